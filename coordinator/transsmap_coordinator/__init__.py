@@ -1,0 +1,1 @@
+"""The coordinator, which runs beside the target's rows."""

@@ -1,0 +1,1 @@
+"""The site agent, which runs beside a source's rows."""

@@ -1,0 +1,1 @@
+"""Studies that need every site's rows in one place. Nothing on the network path imports them."""
