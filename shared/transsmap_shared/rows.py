@@ -34,6 +34,15 @@ class Rows:
             {name: column[picked] for name, column in self.labels.items()},
         )
 
+    def complete(self) -> Self:
+        """The rows that lack nothing."""
+        missing = np.zeros(len(self), bool)
+        for column in self.values.values():
+            missing |= np.isnan(column)
+        for label in self.labels.values():
+            missing |= label.is_null().to_numpy()
+        return self.take(~missing) if missing.any() else self
+
     @classmethod
     def join(cls, runs: list[Self]) -> Self:
         if len(runs) == 1:
