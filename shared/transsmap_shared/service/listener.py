@@ -1,0 +1,96 @@
+"""Taking a port, and serving on it until a signal says stop."""
+
+import asyncio
+import errno
+import os
+import signal
+import socket
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import uvicorn
+from starlette.types import ASGIApp
+from uvicorn.protocols.http.h11_impl import H11Protocol
+
+from transsmap_shared.errors import ConfigError
+from transsmap_shared.service.logs import log, take_over_logging
+from transsmap_shared.tls import ServerSettings
+
+SHUTDOWN_SECONDS = 20
+IDLE_SECONDS = 30
+
+
+class _Impatient(H11Protocol):
+    """Hangs up on a peer that completes no request: uvicorn would let such peers use up its sockets."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._watch = self.loop.call_later(IDLE_SECONDS, self._check_progress, None)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._watch.cancel()
+        super().connection_lost(exc)
+
+    def _check_progress(self, last_request: object) -> None:
+        if self.cycle is last_request and (self.cycle is None or self.cycle.response_complete):
+            self.transport.abort()
+        else:
+            self._watch = self.loop.call_later(IDLE_SECONDS, self._check_progress, self.cycle)
+
+
+@dataclass(frozen=True)
+class Listener:
+    socket: socket.socket
+    tls: ssl.SSLContext | None
+
+    @property
+    def url(self) -> str:
+        host, port = self.socket.getsockname()[:2]
+        return f"{'https' if self.tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+
+    def serve(self, app: ASGIApp) -> None:
+        """Serve until SIGTERM or Ctrl-C, then finish the requests in hand and return."""
+        take_over_logging()
+        tls = self.tls
+        config = uvicorn.Config(
+            app,
+            http=_Impatient,
+            ws="none",
+            workers=1,
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            headers=[("Cache-Control", "no-store"), ("X-Content-Type-Options", "nosniff")],
+            ssl_context_factory=(lambda *_: tls) if tls else None,
+            timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+        )
+        server = uvicorn.Server(config)
+        for stop in (signal.SIGINT, signal.SIGTERM):  # else uvicorn ends by dying of the signal
+            signal.signal(stop, server.handle_exit)
+        log("started", url=self.url)
+        server.run([self.socket])
+        log("stopped")
+
+
+@contextmanager
+def listening(settings: ServerSettings) -> Iterator[Listener]:
+    """Check the TLS settings and take the port, so that a service fails before it has done any work."""
+    tls = settings.server_context()
+    host, port = settings.address
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        taken = socket.create_server((host, port), family=family)
+    except OSError as cause:
+        if cause.errno == errno.EADDRINUSE:
+            fix = "the port is already in use. Stop what is using it, or change 'listen'."
+        else:
+            why = os.strerror(cause.errno) if cause.errno and cause.errno > 0 else "unknown host"
+            fix = f"{why}. Set 'listen' to an address of this machine and a port above 1023."
+        raise ConfigError(f"Cannot listen on {settings.listen}: {fix}") from None
+    with taken:
+        # Connections inherit this. Without it, a reply's body waits 40 ms behind its headers.
+        taken.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        yield Listener(taken, tls)
