@@ -1,0 +1,126 @@
+"""A small certificate authority for a trial network."""
+
+import ipaddress
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Self
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+from filelock import FileLock
+
+from transsmap_shared.errors import ConfigError, StorageError
+from transsmap_shared.files import read_small, write_atomically
+
+CA_DAYS = 3650
+DAYS = 397
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+_HOST = re.compile(r"[A-Za-z0-9_][\w-]{0,62}(\.[\w-]{1,63})*", re.ASCII)
+_MAX_PEM_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class _Pair:
+    certificate: x509.Certificate
+    key: ec.EllipticCurvePrivateKey
+
+    @classmethod
+    def load(cls, folder: Path, name: str) -> Self:
+        cert_file, key_file = files_of(folder, name)
+        try:
+            certificate = x509.load_pem_x509_certificate(read_small(cert_file, _MAX_PEM_BYTES, ConfigError))
+            key = serialization.load_pem_private_key(read_small(key_file, _MAX_PEM_BYTES, ConfigError), None)
+            if isinstance(key, ec.EllipticCurvePrivateKey) and key.public_key() == certificate.public_key():
+                return cls(certificate, key)
+        except (ValueError, TypeError):
+            pass
+        raise ConfigError(f"{cert_file} and {key_file} were not made by this command. Use another folder.")
+
+    def save(self, folder: Path, name: str) -> None:
+        """The certificate goes last, so a run that was cut short is finished by the next."""
+        cert_file, key_file = files_of(folder, name)
+        pem = serialization.Encoding.PEM
+        secret = self.key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+        write_atomically(key_file, secret, private=True)
+        write_atomically(cert_file, self.certificate.public_bytes(pem))
+
+
+def files_of(folder: Path, name: str) -> tuple[Path, Path]:
+    """Where a name's certificate and key are kept."""
+    stem = name.replace(":", "_")
+    return folder / f"{stem}.crt", folder / f"{stem}.key"
+
+
+def make_certificates(folder: Path, names: Sequence[str]) -> dict[str, bool]:
+    """Make "ca" and each name's certificate, unless it is there. Says of each whether it is new."""
+    hosts = {name: [_subject_name(host) for host in dict.fromkeys([name, *LOOPBACK])] for name in names}
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / ".lock", mode=0o600):
+            made = {name: not files_of(folder, name)[0].exists() for name in ["ca", *hosts]}
+            if made["ca"]:
+                if any(folder.glob("*.crt")):
+                    raise ConfigError(f"{folder} holds certificates but no ca.crt. Use an empty folder.")
+                _issue("transsmap trial CA", [], None).save(folder, "ca")
+            for name in filter(made.get, hosts):
+                _issue(name, hosts[name], _Pair.load(folder, "ca")).save(folder, name)
+    except OSError as cause:
+        raise StorageError(
+            f"Cannot write in {folder}: {cause.strerror}. Check the folder's rights."
+        ) from None
+    return made
+
+
+def _subject_name(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        if not _HOST.fullmatch(host) or len(host) > 200 or host.lower() == "ca":
+            raise ConfigError(
+                f"{host!r} cannot name a certificate. Give the host name or IP address that clients use."
+            ) from None
+        return x509.DNSName(host)
+
+
+def _issue(name: str, hosts: list[x509.GeneralName], issuer: _Pair | None) -> _Pair:
+    """A certificate for a server or a client, or with no issuer, for the authority itself."""
+    key, now, is_ca = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC), issuer is None
+    subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name[:64])])
+    signer = issuer.key if issuer else key
+    usage = x509.KeyUsage(
+        digital_signature=not is_ca,
+        key_cert_sign=is_ca,
+        crl_sign=is_ca,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        encipher_only=False,
+        decipher_only=False,
+    )
+    builder = (
+        x509.CertificateBuilder()
+        .subject_name(subject)
+        .issuer_name(issuer.certificate.subject if issuer else subject)
+        .public_key(key.public_key())
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(now - timedelta(days=1))  # clocks differ
+        .not_valid_after(now + timedelta(days=CA_DAYS if is_ca else DAYS))
+        .add_extension(x509.BasicConstraints(is_ca, 0 if is_ca else None), critical=True)
+        .add_extension(usage, critical=True)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+        .add_extension(
+            x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False
+        )
+    )
+    if not is_ca:
+        purposes = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH])
+        builder = builder.add_extension(purposes, critical=False)
+        builder = builder.add_extension(x509.SubjectAlternativeName(hosts), critical=False)
+    return _Pair(builder.sign(signer, hashes.SHA256()), key)

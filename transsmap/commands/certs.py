@@ -1,0 +1,24 @@
+"""transsmap certs"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from transsmap.commands.terminal import show
+
+
+def certs(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the CA and certificates are kept.")],
+    names: Annotated[list[str], typer.Argument(metavar="NAME...", help="Host names or IP addresses.")],
+) -> None:
+    """Make a CA and certificates for a trial network.
+
+    Each NAME gets NAME.crt and NAME.key, good for a server or a client, under that name and on loopback.
+    Files that exist are kept: to renew a certificate, delete it and run this again.
+    """
+    from transsmap_shared.certificates import files_of, make_certificates
+
+    for name, new in make_certificates(folder, names).items():
+        cert, key = files_of(folder, name)
+        show(f"{'Made' if new else 'Kept'} {cert} and {key}")
