@@ -1,0 +1,19 @@
+"""One reader for every table. The study says which columns and types to expect, so nothing is guessed.
+
+Each format opens as a `sheet.Sheet` of cells as stored; `columns.ColumnReader` types them by the study.
+"""
+
+from transsmap_shared.table.layout import Layout
+from transsmap_shared.table.read import Batch, read_rows, read_to_predict
+from transsmap_shared.table.source import Table, TableLike, TableSettings, as_table
+
+__all__ = [
+    "Batch",
+    "Layout",
+    "Table",
+    "TableLike",
+    "TableSettings",
+    "as_table",
+    "read_rows",
+    "read_to_predict",
+]

@@ -1,0 +1,174 @@
+"""What one cell means under the study. Every rule on cells is here; `columns` only applies them quickly."""
+
+import math
+import re
+import sys
+from collections.abc import Callable, Iterable
+from decimal import Decimal
+from functools import lru_cache
+from numbers import Real
+
+import numpy as np
+
+from transsmap_shared.errors import ConfigError
+from transsmap_shared.study import Variable
+from transsmap_shared.table.layout import Mark
+from transsmap_shared.table.numbers import readings
+from transsmap_shared.text import did_you_mean, fold
+
+USUAL_MISSING = frozenset({"", "na", "n/a", "null", "?", "nan", "#n/a", "<na>", ".", "\\n"})
+_TRUTH = {"true": 1.0, "false": 0.0}
+_WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]*))[.,]0+")
+_PADDED = re.compile(r"[-+]?0[0-9]")
+_LISTED_LEVELS = 12
+
+
+class BadCell(Exception):
+    """Why a cell cannot be used, as the end of a sentence that begins "'column' is "cell", "."""
+
+
+def as_number(cell: object) -> float | None:
+    """A cell that is stored as a number, or as a truth value."""
+    if not isinstance(cell, float | int | Real | Decimal | np.bool_):
+        return None
+    try:
+        return float(cell)
+    except OverflowError:
+        return math.inf
+
+
+def as_text(cell: object) -> str:
+    """A cell as a name: trimmed, with 1.0 as 1, and 001 as it is."""
+    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
+        return ""
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    text = str(cell).strip()
+    return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
+
+
+def _code_value(text: str) -> float | None:
+    """The number that a level or a missing code stands for. 001 is a name, not a number."""
+    found = readings(text)
+    return None if _PADDED.match(text) else found.get(".", found.get(","))
+
+
+class Missing:
+    """The codes for a missing value."""
+
+    def __init__(self, codes: Iterable[str]) -> None:
+        folded = set(map(fold, codes))
+        self.texts = USUAL_MISSING | folded
+        self.numbers = frozenset(value for code in folded if (value := _code_value(code)) is not None)
+
+    def label(self, cell: object) -> str | None:
+        """A person's, fold's or site's name. 99 may be one, even where it is a code for missing values."""
+        text = as_text(cell)
+        return None if fold(text) in self.texts and not text.isdigit() else text
+
+
+class NumberRule:
+    def __init__(self, variable: Variable, missing: Missing) -> None:
+        self.variable, self.missing = variable, missing
+        low, self.high = variable.range or (-sys.float_info.max, sys.float_info.max)
+        self.low = max(low, math.ulp(0) if variable.log else 0 if variable.count else low)
+
+    def read(self, cell: object, settle: Callable[[Mark], Mark | None]) -> float:
+        value = cell if type(cell) is float else as_number(cell)
+        if value is None:
+            value = math.nan if cell is None else self._parse(str(cell), settle)
+        if math.isnan(value) or value in self.missing.numbers:
+            return math.nan
+        if self.low <= value <= self.high and (not self.variable.count or value.is_integer()):
+            return value
+        raise BadCell(self._why_refused(value))
+
+    def _parse(self, text: str, settle: Callable[[Mark], Mark | None]) -> float:
+        found = readings(text)
+        if not found:
+            if (folded := fold(text)) in self.missing.texts:
+                return math.nan
+            if folded in _TRUTH:
+                return _TRUTH[folded]
+            if folded.startswith(tuple("<>≤≥")):
+                raise BadCell("a limit and not a number. Agree with the other sites on a number for it.")
+            raise BadCell("which is not a number. Fix the cell, or list it under 'missing'.")
+        if len(set(found.values())) == 1:
+            return found.popitem()[1]
+        if mark := settle("," if "," in text else "."):
+            return found[mark]
+        raise BadCell(
+            f"which may mean {min(found.values(), key=abs):g} or {max(found.values(), key=abs):g}. "
+            """Say which with decimal = "," or decimal = "." (on the command line, --decimal)."""
+        )
+
+    def _why_refused(self, value: float) -> str:
+        bounds, fix = self.variable.range, "Fix the cell, or list it under 'missing'."
+        if math.isinf(value):
+            return f"which is not a finite number. {fix}"
+        if bounds and not bounds[0] <= value <= bounds[1]:
+            return (
+                f"outside the study's range of {bounds[0]:g} to {bounds[1]:g}. Check the cell and its unit."
+            )
+        if self.variable.log:
+            return f"but its logarithm is taken, so it must be above zero. {fix}"
+        return f"but a count is a whole number from zero up. {fix}"
+
+
+class LevelRule:
+    def __init__(
+        self, name: str, levels: tuple[str, ...], codes: tuple[tuple[str, str], ...], missing: Missing
+    ) -> None:
+        self.levels, self.missing = levels, missing
+        self._texts: dict[str, int] = {}
+        for code, level in codes:
+            if self._texts.setdefault(fold(as_text(code)), levels.index(level)) != levels.index(level):
+                raise ConfigError(
+                    f"levels.{name}: the code {code!r} stands for two levels (letter case does not count). "
+                    "Give each level its own codes."
+                )
+        # Where a site numbers the levels its own way, the study's numbers mean nothing there.
+        recoded = {level for _, level in codes if _code_value(level) is not None}
+        for index, level in enumerate(levels):
+            if level not in recoded:
+                self._texts.setdefault(fold(level), index)
+        self._numbers = self._by_value(lambda text: _TRUTH.get(text, _code_value(text)))
+        self._unpadded = self._by_value(lambda text: float(text) if text.isdecimal() else None)
+
+    def _by_value(self, value_of: Callable[[str], float | None]) -> dict[float, int]:
+        found: dict[float, set[int]] = {}
+        for text, index in self._texts.items():
+            if (value := value_of(text)) is not None:
+                found.setdefault(value, set()).add(index)
+        return {value: min(indexes) for value, indexes in found.items() if len(indexes) == 1}
+
+    def read(self, cell: object, label: str | None = None) -> float:
+        """The level's index. `label` is the cell's value label, in a file that has them."""
+        text = fold(as_text(cell))
+        for spelling in (label and fold(label), isinstance(cell, str) and fold(cell), text):
+            if spelling and spelling in self._texts:
+                return self._texts[spelling]
+        value = _TRUTH.get(text, _code_value(text))
+        if value in self._numbers:
+            return self._numbers[value]
+        if value in self._unpadded and not isinstance(cell, str):  # a stored number cannot keep 001's zeros
+            return self._unpadded[value]
+        if text in self.missing.texts or value in self.missing.numbers:
+            return math.nan
+        if label and fold(label) in self.missing.texts:
+            return math.nan
+        listed = ", ".join(self.levels[:_LISTED_LEVELS]) + ", …" * (len(self.levels) > _LISTED_LEVELS)
+        raise BadCell(
+            f"{f'labelled {label!r}, ' if label else ''}but the study lists {listed}."
+            f"{did_you_mean(label or text[:100], self.levels[:200])} "
+            "Fix the cell, add the level, or map your code to one under 'levels'."
+        )
+
+
+@lru_cache(maxsize=8192)
+def rule_for(
+    name: str, variable: Variable, codes: tuple[tuple[str, str], ...], missing: tuple[str, ...]
+) -> NumberRule | LevelRule:
+    if variable.levels is None:
+        return NumberRule(variable, Missing(missing))
+    return LevelRule(name, variable.levels, codes, Missing(missing))

@@ -1,0 +1,139 @@
+"""A column's cells as numbers. Clean cells pass in bulk; the rules in `cells` judge all the others."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from transsmap_shared.arrays import Flags, Floats
+from transsmap_shared.table.cells import BadCell, LevelRule, Missing, NumberRule
+from transsmap_shared.table.layout import Mark
+from transsmap_shared.table.marks import Marks
+from transsmap_shared.table.numbers import EITHER_WAY, WRITTEN_WITH
+from transsmap_shared.table.sheet import Cells, coded
+
+FEW_CELLS = 16
+QUOTED_CHARACTERS = 40
+
+
+@dataclass(frozen=True)
+class Fault:
+    cell: str
+    why: str
+
+    def describe(self, column: str) -> str:
+        return f'{column} is "{self.cell}", {self.why}'
+
+
+Typed = tuple[Floats, dict[int, Fault]]
+"""A value for each cell, NaN where it is missing or bad, and the bad cells by position."""
+
+
+@dataclass(slots=True)
+class ColumnReader:
+    rule: NumberRule | LevelRule
+    place: int
+    marks: Marks
+    value_labels: Mapping[Any, str] | None = None
+
+    def read(self, cells: Cells) -> Typed:
+        if isinstance(cells, list) and len(cells) <= FEW_CELLS:
+            return self._one_by_one(cells)
+        if isinstance(self.rule, LevelRule):
+            return self._by_spelling(cells)
+        if isinstance(cells, list) and set(map(type, cells)) <= {float, type(None)}:
+            cells = np.array(cells, dtype=float)
+        if isinstance(cells, np.ndarray) and cells.dtype.kind != "U":
+            values = cells.astype(float, copy=False)
+            return self._mend(values, cells, self._suspects(values, self.rule))
+        if isinstance(cells, pl.Series) and cells.dtype.is_numeric():
+            return self.read((cells.cast(pl.Float64) if cells.dtype.is_decimal() else cells).to_numpy())
+        if isinstance(cells, pl.Series) and cells.dtype == pl.String:
+            values = self._parse_plain(cells)
+            unread = np.isnan(values)
+            suspects = self._suspects(values, self.rule)
+            return self._mend(values, cells, unread if suspects is None else unread | suspects)
+        return self._by_spelling(cells)
+
+    def _parse_plain(self, text: pl.Series) -> Floats:
+        """The numbers that polars can read, and NaN for the rest."""
+        values = text.cast(pl.Float64, strict=False)
+        if self.marks.trusts_point and values.null_count() - text.null_count() <= len(text) // 100:
+            return values.to_numpy()
+        text = text.str.strip_chars()
+        either_way = text.str.contains(EITHER_WAY)
+        values = pl.repeat(None, len(text), dtype=pl.Float64, eager=True)
+        for mark, pattern in WRITTEN_WITH.items():
+            fits, other = text.str.contains(pattern), "," if mark == "." else "."
+            for written in WRITTEN_WITH:
+                unsure = either_way & text.str.contains(written, literal=True)
+                if unsure.any() and self._settle(written) != mark:
+                    fits &= ~unsure
+            if (fits := fits.fill_null(False) & values.is_null()).any():
+                plain = text.str.replace_many([other, mark], ["", "."]).cast(pl.Float64, strict=False)
+                values = plain.zip_with(fits, values)
+        return values.to_numpy()
+
+    @staticmethod
+    def _suspects(values: Floats, rule: NumberRule) -> Flags | None:
+        """The values that are a missing code or break a rule, or None if there can be none."""
+        low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+        codes = [code for code in rule.missing.numbers if low <= code <= high]
+        if rule.low <= low and high <= rule.high and not codes and not rule.variable.count:
+            return None
+        suspects = (values < rule.low) | (values > rule.high) | np.isin(values, codes)
+        return suspects | (values > np.floor(values)) if rule.variable.count else suspects
+
+    def _mend(self, values: Floats, cells: pl.Series | Floats, suspects: Flags | None) -> Typed:
+        if suspects is None or not len(at := np.flatnonzero(suspects)):
+            return values, {}
+        values = values.copy()  # it may be the caller's own array
+        values[at], faults = self._by_spelling(cells[at])
+        return values, {int(at[position]): fault for position, fault in faults.items()}
+
+    def _by_spelling(self, cells: Cells) -> Typed:
+        column = coded(cells)
+        values, faults = self._one_by_one(column.distinct)
+        at = np.flatnonzero(np.isin(column.codes, list(faults))).tolist() if faults else []
+        return values[column.codes], {position: faults[column.codes[position]] for position in at}
+
+    def _one_by_one(self, cells: list[Any]) -> Typed:
+        values, faults, rule = [], {}, self.rule
+        for position, cell in enumerate(cells):
+            try:
+                if isinstance(rule, NumberRule):
+                    values.append(rule.read(cell, self._settle))
+                else:
+                    values.append(rule.read(cell, self.value_labels.get(cell) if self.value_labels else None))
+            except BadCell as why:
+                text = str(cell)
+                shown = text[:QUOTED_CHARACTERS] + "…" * (len(text) > QUOTED_CHARACTERS)
+                faults[position] = Fault(shown, str(why))
+                values.append(math.nan)
+        return np.array(values, dtype=float), faults
+
+    def _settle(self, written: Mark) -> Mark | None:
+        return self.marks.settle(self.place, written)
+
+
+def read_labels(cells: Cells, missing: Missing) -> pl.Series:
+    """A column of names as text, null where one is missing."""
+    if isinstance(cells, np.ndarray) and cells.dtype.kind in "iu":
+        cells = pl.Series(cells)
+    if isinstance(cells, pl.Series) and (cells.dtype == pl.String or cells.dtype.is_integer()):
+        text = cells.cast(pl.String)
+        # Most identifiers are plainly their own label, and too many to take one by one.
+        plain = text.str.contains(
+            r"^[A-Za-z_-]*[A-Za-z0-9_][A-Za-z0-9_-]*$"
+        ) & ~text.str.to_lowercase().is_in(list(missing.texts))
+        at = (~plain).arg_true()
+        return text.clone().scatter(at, _labels_by_spelling(text[at], missing)) if len(at) else text
+    return _labels_by_spelling(cells, missing)
+
+
+def _labels_by_spelling(cells: Cells, missing: Missing) -> pl.Series:
+    column = coded(cells)
+    return pl.Series([missing.label(cell) for cell in column.distinct], dtype=pl.String).gather(column.codes)

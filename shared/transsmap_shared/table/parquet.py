@@ -1,0 +1,64 @@
+"""A Parquet file, or a folder of them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import polars as pl
+
+from transsmap_shared.errors import TableError
+from transsmap_shared.table.sheet import CHUNK_ROWS, Chunk, Sheet, numbered
+
+SUFFIXES = (".parquet", ".pq", ".parq")
+READ_ROWS = 8 * CHUNK_ROWS  # a row group is decoded whole, and writers make them of up to this size
+READ_CELLS = 16 * READ_ROWS
+
+
+def parquet_files(folder: Path) -> list[Path]:
+    """The Parquet files under a folder, in the order in which they are read."""
+    files = sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in SUFFIXES
+        and path.is_file()
+        and not any(part.startswith((".", "_")) for part in path.relative_to(folder).parts)
+    )
+    if not files:
+        raise TableError(f"{folder} is a folder with no Parquet files in it. Give the table's own file.")
+    return files
+
+
+def open_parquet(path: Path) -> Sheet:
+    files = parquet_files(path) if path.is_dir() else [path]
+
+    def scan(file: Path) -> pl.LazyFrame:
+        # In a partitioned folder, names such as site=MN hold a column's values.
+        return pl.scan_parquet(file.absolute(), glob=False, hive_partitioning=file.parent != path != file)
+
+    with _reading(files[0]):
+        names = scan(files[0]).collect_schema().names()
+
+    def chunks(places: Sequence[int]) -> Iterator[Chunk]:
+        done, step = 0, min(READ_ROWS, READ_CELLS // len(places))
+        for file in files:
+            with _reading(file):
+                whole = scan(file)
+                own = {name: place for place, name in enumerate(whole.collect_schema())}
+                if lacking := {names[place] for place in places} - own.keys():
+                    raise TableError(f"{file} lacks the column {min(lacking)!r}, which {files[0].name} has.")
+                picked = whole.select(pl.nth([own[names[place]] for place in places]))
+                for start in range(0, whole.select(pl.len()).collect().item(), step):
+                    for part in picked.slice(start, step).collect().iter_slices(CHUNK_ROWS):
+                        yield Chunk(dict(zip(places, part, strict=True)), numbered(done, part.height))
+                        done += part.height
+
+    return Sheet(tuple(names), chunks)
+
+
+@contextmanager
+def _reading(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as cause:
+        reason = str(cause).partition("\n")[0]
+        raise TableError(f"Cannot read {file} as Parquet ({reason}). Export it again.") from None

@@ -1,0 +1,82 @@
+"""What every format opens as: a header, and the cells as they are stored, a chunk at a time."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from transsmap_shared.arrays import Ints
+from transsmap_shared.errors import TableError
+from transsmap_shared.text import fold
+
+CHUNK_ROWS = 131_072
+MAX_COLUMNS = 16_384
+MAX_CELL_CHARACTERS = 131_072
+MAX_TITLE_ROWS = 100
+
+
+@dataclass(frozen=True)
+class Coded:
+    """A column as its distinct values and, for each row, an index into them."""
+
+    distinct: list[Any]
+    codes: NDArray[np.integer[Any]]
+
+
+Cells = pl.Series | NDArray[Any] | list[Any] | Coded
+
+
+@dataclass(frozen=True)
+class Chunk:
+    cells: Mapping[int, Cells]  # by the column's place in the header
+    lines: Ints
+    ragged: Mapping[int, str] = field(default_factory=dict)  # a row's position -> what is wrong with it
+
+
+@dataclass(frozen=True)
+class Sheet:
+    header: tuple[str, ...]
+    chunks: Callable[[Sequence[int]], Iterator[Chunk]]  # of the columns at these places; starts afresh
+    separator: str | None = None  # of a text file
+    hand_made: bool = False  # a text file or a workbook, which may hold a totals row
+    value_labels: Mapping[int, Mapping[Any, str]] = field(default_factory=dict)
+
+
+def numbered(start: int, count: int) -> Ints:
+    """Row numbers from the position `start`, as a spreadsheet with the header in row 1 shows them."""
+    return np.arange(start + 2, start + 2 + count)
+
+
+def header_score(row: Sequence[str | None], wanted: Collection[str]) -> tuple[int, int]:
+    """Higher for a likelier header: by how many of the folded names `wanted` it has, then by its width."""
+    names = [fold(cell) for cell in row[: MAX_COLUMNS + 1] if cell]
+    return len(set(names).intersection(wanted)), len(names)
+
+
+def check_width(name: str, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise TableError(f"{name} has more than the limit of {MAX_COLUMNS:,} columns. Export fewer of them.")
+
+
+def coded(cells: Cells) -> Coded:
+    """Group equal cells, so that each spelling is interpreted once."""
+    if isinstance(cells, Coded):
+        return cells
+    if isinstance(cells, list):
+        return Coded(cells, np.arange(len(cells)))
+    if isinstance(cells, np.ndarray):
+        distinct = np.unique(cells)
+        return Coded(distinct.tolist(), np.searchsorted(distinct, cells))
+    if cells.dtype.is_nested() or cells.dtype in (pl.Object, pl.Null):
+        return coded(cells.to_list())
+    if isinstance(cells.dtype, pl.Categorical | pl.Enum):
+        cells = cells.cast(pl.String)
+    found = cells.unique().drop_nulls()
+    if cells.dtype == pl.String:
+        codes = cells.cast(pl.Enum(found)).to_physical().cast(pl.Int64)
+    else:
+        codes = cells.replace_strict(found, np.arange(len(found)), default=None, return_dtype=pl.Int64)
+    return Coded([*found.to_list(), None], codes.fill_null(len(found)).to_numpy())

@@ -1,0 +1,92 @@
+"""The result of a SQL query."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from transsmap_shared.errors import ConfigError, TableError, require_extra
+from transsmap_shared.table.sheet import Chunk, Sheet, numbered
+
+if TYPE_CHECKING:
+    from sqlalchemy import URL, CursorResult
+
+FETCH_ROWS = 16_384
+CONNECT_SECONDS = 15
+
+
+@dataclass(frozen=True)
+class Query:
+    database: str = field(repr=False)  # a SQLAlchemy address, without the password
+    sql: str
+    password_env: str | None = None
+
+
+def open_query(query: Query) -> Sheet:
+    require_extra("sql", "sqlalchemy", "Reading from a database")
+    with _running(query) as result:
+        header = tuple(result.keys())
+
+    def chunks(places: Sequence[int]) -> Iterator[Chunk]:
+        done = 0
+        with _running(query) as result:
+            for rows in result.partitions(FETCH_ROWS):
+                yield Chunk(
+                    {place: [row[place] for row in rows] for place in places}, numbered(done, len(rows))
+                )
+                done += len(rows)
+
+    return Sheet(header, chunks)
+
+
+@contextmanager
+def _running(query: Query) -> Iterator["CursorResult[Any]"]:
+    """Run the query in a transaction that is never committed."""
+    from sqlalchemy import NullPool, create_engine, exc
+
+    address = _address(query)
+    backend = address.get_backend_name()
+    try:
+        engine = create_engine(address, poolclass=NullPool)
+    except (ImportError, exc.ArgumentError) as cause:
+        raise ConfigError(f"database: no driver for {address.drivername!r} ({cause}). Install one.") from None
+    try:
+        with engine.connect() as connection:
+            if backend == "postgresql":
+                connection.execution_options(postgresql_readonly=True)
+            connection.execution_options(stream_results=True, no_parameters=True)
+            with connection.exec_driver_sql(query.sql) as result:
+                yield result
+    except exc.SQLAlchemyError as cause:
+        reason = str(getattr(cause, "orig", cause)).strip().partition("\n")[0]
+        raise TableError(
+            f"The query on {address.render_as_string()} failed: {reason.rstrip('.')}. "
+            "Check 'database', 'password_env' and that 'query' is one SELECT."
+        ) from None
+
+
+def _address(query: Query) -> "URL":
+    from sqlalchemy import exc, make_url
+
+    try:
+        address = make_url(query.database)
+    except (exc.ArgumentError, ValueError):
+        raise ConfigError("database: write an address such as postgresql://user@host/name.") from None
+    if address.password is not None or "password" in address.query:
+        raise ConfigError(
+            "database: the address holds a password. Put it in an environment variable, "
+            "and name that in 'password_env'."
+        )
+    if address.drivername in ("postgres", "postgresql"):
+        options = {"connect_timeout": str(CONNECT_SECONDS), **address.query}
+        address = address.set(drivername="postgresql+psycopg", query=options)
+    if address.drivername == "sqlite":  # read-only, so that a wrong path makes no empty database
+        file = "file:" + quote(address.database or "")
+        address = address.set(database=file, query={"mode": "ro", "uri": "true"})
+    if query.password_env is None:
+        return address
+    if query.password_env not in os.environ:
+        raise ConfigError(f"password_env: the environment variable {query.password_env} is not set. Set it.")
+    return address.set(password=os.environ[query.password_env])

@@ -1,0 +1,57 @@
+"""A totals row would be read as one more person, and a huge one."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import polars as pl
+
+from transsmap_shared.arrays import Floats, Ints
+from transsmap_shared.table.sheet import Cells
+
+LAST_ROWS = 5
+_WORDS = "(grand |sub-?)?(totals?|totale|totaal|sum|summe|somme|suma|gesamt|mean|average|median)"
+_LABEL = re.compile(rf"\W*({_WORDS}\b.{{0,30}}|.{{1,60}} total)", re.IGNORECASE)
+
+
+class Totals:
+    """Looks for a first or last row that is called a total, or holds the sums of all the others."""
+
+    def __init__(self) -> None:
+        self._sums: dict[str, float] = {}
+        self._nonzero: dict[str, int] = {}
+        self._ends: list[tuple[int, str | None, dict[str, float]]] = []
+
+    def add(self, first_column: Cells, values: Mapping[str, Floats], lines: Ints) -> None:
+        """Take a chunk: the cells that may name its rows, and its numeric columns."""
+        for name, column in values.items():
+            self._sums[name] = self._sums.get(name, 0.0) + float(np.nansum(column))
+            self._nonzero[name] = self._nonzero.get(name, 0) + int(np.count_nonzero(np.abs(column) > 0))
+        positions = range(max(len(lines) - LAST_ROWS, 0), len(lines))
+        for at in sorted({*positions, *([] if self._ends else [0])}):
+            numbers = {name: float(column[at]) for name, column in values.items()}
+            self._ends.append((int(lines[at]), _label(first_column, at), numbers))
+        del self._ends[1:-LAST_ROWS]
+
+    def found(self) -> Iterator[tuple[int, str]]:
+        for row, label, numbers in self._ends:
+            filled = [name for name, value in numbers.items() if abs(value) > 0]
+            summed = [
+                name
+                for name in filled
+                if self._nonzero[name] > 10 and abs(self._sums[name] / numbers[name] - 2) < 1e-4
+            ]
+            if label:
+                yield row, f'this looks like a totals row, as it is called "{label}". Delete it.'
+            elif len(summed) >= 2 or (summed and len(filled) == 1):
+                yield (
+                    row,
+                    f"this looks like a totals row, as {summed[0]!r} is the sum of the others. Delete it.",
+                )
+
+
+def _label(cells: Cells, at: int) -> str | None:
+    """The cell, if it names a total. One that other rows have too is a category, such as a total hip."""
+    if not isinstance(cells, pl.Series) or not isinstance(cell := cells[at], str):
+        return None
+    return cell.strip() if _LABEL.fullmatch(cell.strip()) and (cells == cell).sum() == 1 else None
