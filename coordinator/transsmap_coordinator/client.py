@@ -8,22 +8,27 @@ import random
 import socket
 import ssl
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import cache
-from threading import Thread
+from pathlib import Path
 from urllib.parse import quote
 
 import httpx
 
+from transsmap_coordinator.background import in_background
 from transsmap_coordinator.source import AccessEndedError, Source, SourceDownError
-from transsmap_shared.errors import ConfigError, SourceError, TranssmapError
+from transsmap_shared.errors import SourceError, TranssmapError
 from transsmap_shared.files import PathLike
 from transsmap_shared.progress import progress
+from transsmap_shared.tls import client_context
 from transsmap_shared.wire import MAX_RELEASE_BYTES, Release
 
 FIRST_PAUSE = 0.25  # seconds before the first retry; each pause is twice the last
 LEAST_PATIENCE = 10.0  # seconds of silence before a source counts as down, if the deadline is longer
+
+_UNUSED_CONTEXT = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # spares plain HTTP the loading of roots
+_CLIENT_CERTIFICATE = "Set 'cert' and 'key' to one from the CA that the source trusts."
 
 Contexts = Callable[[PathLike | None, PathLike | None, PathLike | None], ssl.SSLContext]
 
@@ -33,26 +38,20 @@ def pull_all(
 ) -> list[Release | TranssmapError]:
     """Each source's unchecked release, or why there is none."""
     progress(f"Pulling {len(sources)} release(s)")
-    result: Future[list[Release | TranssmapError]] = Future()
 
     async def pull() -> list[Release | TranssmapError]:
         contexts = cache(_context)  # loading the trusted roots takes longer than a pull
         return await asyncio.gather(*(_pull(study, s, contexts, deadline, retries) for s in sources))
 
-    def run() -> None:
+    def run() -> list[Release | TranssmapError]:
         # Not asyncio.run, which would wait past the deadline for a name lookup that hangs.
         with closing(asyncio.new_event_loop()) as loop:
             loop.set_default_executor(ThreadPoolExecutor(len(sources)))
-            try:
-                outcomes = loop.run_until_complete(pull())
-                loop.run_until_complete(loop.shutdown_asyncgens())
-                result.set_result(outcomes)
-            except BaseException as error:
-                result.set_exception(error)
+            outcomes = loop.run_until_complete(pull())
+            loop.run_until_complete(loop.shutdown_asyncgens())
+            return outcomes
 
-    # In its own thread, because the caller's may already run a loop, as a notebook's does.
-    Thread(target=run, daemon=True).start()
-    return result.result()
+    return in_background(run).result()  # the caller's thread may already run a loop, as a notebook's does
 
 
 async def _pull(
@@ -85,17 +84,14 @@ def _client(source: Source, contexts: Contexts, deadline: float) -> httpx.AsyncC
     return httpx.AsyncClient(
         headers=headers,
         verify=contexts(source.ca, source.cert, source.key) if source.encrypted else _UNUSED_CONTEXT,
-        proxy=source.proxy if source.encrypted else None,  # a proxy would see a plain request's token
+        proxy=source.proxy if source.proxied else None,
         timeout=max(LEAST_PATIENCE, deadline / 3),
         trust_env=False,
     )
 
 
-_UNUSED_CONTEXT = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # spares plain HTTP the loading of roots
-
-
-def _context(ca: PathLike | None, cert: PathLike | None, key: PathLike | None) -> ssl.SSLContext:
-    raise ConfigError("todo")
+def _context(*files: PathLike | None) -> ssl.SSLContext:
+    return client_context(*(Path(each) if each else None for each in files))
 
 
 async def _attempt(client: httpx.AsyncClient, study: str, source: Source) -> Release | SourceError:
@@ -161,8 +157,7 @@ def _bad_status(status: int, study: str, source: Source) -> SourceError:
 
 def _broken_connection(error: Exception, source: Source) -> SourceError:
     """Return a failure that may pass, and raise one that will not."""
-    proxied = bool(source.proxy and source.encrypted)
-    peer = "The outbound proxy" if proxied else source.url
+    peer = "The outbound proxy" if source.proxied else source.url
     if isinstance(error, httpx.ProxyError):
         return SourceDownError(
             f"The outbound proxy opened no tunnel to {source.url}. "
@@ -183,12 +178,10 @@ def _broken_connection(error: Exception, source: Source) -> SourceError:
             f"{peer} refused the connection or is unreachable. Check that it is running, "
             "the port, and the firewall."
         )
-    hint = f"It may want a client certificate. {_CLIENT_CERTIFICATE}" if source.encrypted else _HTTPS
+    hint = "If it serves TLS, write https:// in 'url'."
+    if source.encrypted:
+        hint = f"It may want a client certificate. {_CLIENT_CERTIFICATE}"
     return SourceDownError(f"{source.url} closed the connection without a whole reply. {hint}")
-
-
-_CLIENT_CERTIFICATE = "Set 'cert' and 'key' to one from the CA that the source trusts."
-_HTTPS = "If it serves TLS, write https:// in 'url'."
 
 
 def _bad_certificate(error: ssl.SSLCertVerificationError, source: Source) -> str:

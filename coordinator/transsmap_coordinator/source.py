@@ -2,12 +2,13 @@
 
 import os
 from dataclasses import KW_ONLY, dataclass, field
-from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from transsmap_shared.errors import ConfigError, SourceError
 from transsmap_shared.files import PathLike, read_small
 from transsmap_shared.text import decode
+from transsmap_shared.tls import is_loopback
+from transsmap_shared.wire import Release
 
 MAX_TOKEN_BYTES = 4096
 
@@ -48,7 +49,7 @@ class Source:
             raise ConfigError("A source takes its token from one place. Keep one of the token keys.")
         if self.url is not None:
             _check_url(self.url)
-        if self.proxy is not None:
+        if self.proxy:
             _host_of(self.proxy, "proxy")
 
     @property
@@ -58,6 +59,10 @@ class Source:
     @property
     def encrypted(self) -> bool:
         return urlsplit(self.url or "").scheme == "https"
+
+    @property
+    def proxied(self) -> bool:
+        return bool(self.proxy) and self.encrypted  # a proxy would see the token of a plain request
 
     def read_token(self) -> str | None:
         """The token, read at each pull so that a new one needs no restart."""
@@ -78,6 +83,16 @@ class Source:
         return token
 
 
+@dataclass(frozen=True)
+class Known:
+    """What earlier pulls have taught about one source."""
+
+    public_key: str | None = None  # pinned
+    release: Release | None = None  # the last good one
+    tried: str | None = None  # when it was last pulled
+    problem: str | None = None  # why that pull failed
+
+
 def _host_of(url: str, key: str) -> str:
     # No message repeats the address: it may hold a password.
     try:
@@ -94,15 +109,8 @@ def _check_url(url: str) -> None:
     host, parts = _host_of(url, "url"), urlsplit(url)
     if "@" in parts.netloc or "?" in url or "#" in url:
         raise ConfigError("'url' takes no user, password or query. Give the token by a token key.")
-    if parts.scheme == "http" and not _is_loopback(host):
+    if parts.scheme == "http" and not is_loopback(host):
         raise ConfigError(
             f"Plain http is for loopback only: the token would cross the network to {host} in clear. "
             "Use https://, and have the source turn on TLS."
         )
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING
 
-from transsmap_coordinator.source import AccessEndedError, Source, SourceDownError
+from transsmap_coordinator.source import AccessEndedError, Known, Source, SourceDownError
 from transsmap_coordinator.trust import accept
 from transsmap_shared.errors import ConfigError, ReleaseError, SourceError, TranssmapError, warn
 from transsmap_shared.files import PathLike
@@ -58,22 +59,24 @@ def gather(
     own = fold(site) if site else None
     others = [each for each in given if fold(_label(each)) != own]
     failures = [(_label(each), OWN_RELEASE) for each in given if fold(_label(each)) == own]
+    outcomes = list(_obtain(study, others, deadline, retries))
     gathered = Gathered()
     seen: dict[str, Release] = {}
-    for source, outcome in zip(others, _obtain(study, others, deadline, retries), strict=True):
-        label = _label(source, outcome)
-        try:
-            if fold(label) == own:
-                raise SourceError(OWN_RELEASE)
-            release = _admit(study, source, outcome, store)
-            _refuse_repeat(release, seen)
-        except (SourceError, ReleaseError) as error:
-            failures.append((label, str(error)))
-            continue
-        seen[fold(release.site)] = release
-        gathered.releases.append(release)
-        if isinstance(outcome, TranssmapError):
-            gathered.stale[release.site] = f"Using its kept release of {release.date}. {outcome}"
+    with store.revising_sources(study.name) if store else nullcontext() as memory:
+        for source, outcome in zip(others, outcomes, strict=True):
+            label = _label(source, outcome)
+            try:
+                if fold(label) == own:
+                    raise SourceError(OWN_RELEASE)
+                release = _admit(study, source, outcome, memory)
+                _refuse_repeat(release, seen)
+            except TranssmapError as error:
+                failures.append((label, str(error)))
+                continue
+            seen[fold(release.site)] = release
+            gathered.releases.append(release)
+            if isinstance(outcome, TranssmapError):
+                gathered.stale[release.site] = f"Its kept release of {release.date} is used. {outcome}"
     taken = {release.site for release in gathered.releases}
     for label, cause in failures:
         spellings = (label if number == 1 else f"{label} ({number})" for number in count(1))
@@ -121,23 +124,27 @@ def _obtain(
                 yield error
 
 
-def _admit(study: Study, source: Release | Source, outcome: Outcome, store: "Store | None") -> Release:
+def _admit(
+    study: Study, source: Release | Source, outcome: Outcome, memory: dict[str, Known] | None
+) -> Release:
     """The checked release of one source: the one it gave or, if it is down, the one that was kept."""
     if isinstance(source, Release):
         return accept(source, study)
     check = partial(accept, study=study, name=source.name, public_key=source.public_key)
-    if store is None or source.name is None:
+    if memory is None or source.name is None:
         return check(_raising(outcome))
-    known = store.source(source.name, study.name)
+    site, now = fold(source.name), datetime.now(UTC).isoformat(timespec="seconds")
+    known = memory.get(site, Known())
     try:
         release = check(_raising(outcome), pinned_key=known.public_key)
-    except (SourceError, ReleaseError) as error:
-        store.note_failure(source.name, study.name, str(error), drop=isinstance(error, AccessEndedError))
-        if isinstance(error, SourceDownError) and known.release:
+    except TranssmapError as error:
+        kept = None if isinstance(error, AccessEndedError) else known.release
+        memory[site] = Known(known.public_key, kept, now, str(error))
+        if kept and isinstance(error, SourceDownError):
             with suppress(ReleaseError):  # the study or the key has changed since
-                return check(known.release, pinned_key=known.public_key)
+                return check(kept, pinned_key=known.public_key)
         raise
-    store.keep(source.name, study.name, _raising(outcome))
+    memory[site] = Known(release.public_key, _raising(outcome), now)  # as it was signed, not as renamed
     return release
 
 

@@ -47,12 +47,12 @@ def _check_signature(release: Release, public_key: str | None, pinned_key: str |
         return
     from transsmap_shared.signing import verify  # cryptography is slow to import
 
-    verify(release, public_key)
-    if not public_key and pinned_key and release.public_key != pinned_key:
+    if not public_key and pinned_key and release.public_key not in (None, pinned_key):
         raise ReleaseError(
-            "Its signing key has changed since it was pinned. If its owner confirms the new key, "
-            f"set public_key = {release.public_key!r} for this source."
+            "Its signing key has changed since it was pinned. If its owner confirms a new key, set "
+            "public_key for this source to what `transsmap agent key` prints there."
         )
+    verify(release, expected)
 
 
 def _in_the_studys_names(release: Release, study: Study) -> Release:
