@@ -107,9 +107,7 @@ class NumberRule:
         if math.isinf(value):
             return f"which is not a finite number. {fix}"
         if bounds and not bounds[0] <= value <= bounds[1]:
-            return (
-                f"outside the study's range of {bounds[0]:g} to {bounds[1]:g}. Check the cell and its unit."
-            )
+            return f"outside the study's range of {bounds[0]:g} to {bounds[1]:g}. Check the cell and its unit."
         if self.variable.log:
             return f"but its logarithm is taken, so it must be above zero. {fix}"
         return f"but a count is a whole number from zero up. {fix}"

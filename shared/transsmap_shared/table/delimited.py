@@ -50,20 +50,10 @@ def open_delimited(path: Path, wanted: Collection[str], *, zipped: bool) -> Shee
 def _possible_headers(
     top: list[str], separator: str, wanted: Collection[str]
 ) -> Iterator[tuple[tuple[int, int], str, int, int, list[str]]]:
-    reader = csv.reader(
-        (line[: MAX_CELL_CHARACTERS * 8] for line in top), delimiter=separator, skipinitialspace=True
-    )
+    reader = csv.reader((line[: MAX_CELL_CHARACTERS * 8] for line in top), delimiter=separator, skipinitialspace=True)
     with suppress(csv.Error):  # a cell past the limit is reported with its row when the body is read
         for row, cells in enumerate(islice(reader, MAX_TITLE_ROWS + 1), 1):
-            matches, width = header_score(cells, wanted)
-            # With no name to go by, a full row of data must not beat a header with an unnamed column.
-            yield (
-                (matches, width if matches else min(width, 3)),
-                separator,
-                row,
-                reader.line_num,
-                cells[: MAX_COLUMNS + 1],
-            )
+            yield header_score(cells, wanted), separator, row, reader.line_num, cells[: MAX_COLUMNS + 1]
 
 
 def _has_row_names(lines: list[str], separator: str, width: int) -> bool:
@@ -126,9 +116,7 @@ class _Body:
         if not full or np.diff(ends, prepend=0).max() > MAX_CELL_CHARACTERS or self.width == 1:
             return None
         schema = {str(place): pl.String for place in range(self.width)}
-        frame = pl.read_csv(
-            block, has_header=False, separator=self.separator, schema=schema, columns=sorted(places)
-        )
+        frame = pl.read_csv(block, has_header=False, separator=self.separator, schema=schema, columns=sorted(places))
         frame = frame.select(str(place) for place in places)
         may_be_blank = frame.to_series().str.strip_chars().fill_null("") == ""
         starts = np.concatenate([[0], ends + 1])
@@ -148,6 +136,8 @@ class _Body:
             if "".join(cells).strip():
                 if len(cells) < self.named or "".join(cells[self.width :]).strip():
                     ragged[len(rows)] = self._why_ragged(len(cells))
+                    # `predict` writes the row back, so the surplus stays, in the last column.
+                    cells[self.width - 1 :] = [self.separator.join(cells[self.width - 1 :])]
                 rows.append([cells[place] or None if place < len(cells) else None for place in places])
                 lines.append(row)
             row += 1
@@ -194,8 +184,6 @@ class _Body:
         return f"the row has {count} cell{'s' * (count != 1)}, but the header has {self.width}. {fix}"
 
 
-def _chunk(
-    rows: list[list[str | None]], places: Sequence[int], lines: list[int], ragged: dict[int, str]
-) -> Chunk:
+def _chunk(rows: list[list[str | None]], places: Sequence[int], lines: list[int], ragged: dict[int, str]) -> Chunk:
     columns = (pl.Series(column, dtype=pl.String) for column in zip(*rows, strict=True))
     return Chunk(dict(zip(places, columns, strict=True)), np.array(lines), ragged)

@@ -19,9 +19,7 @@ def open_frame(frame: Any) -> Sheet:
         return _sliced(frame.columns, frame.height, frame.to_series)
     if hasattr(frame, "iloc") and hasattr(frame, "columns"):
         return _open_pandas(frame)
-    raise TableError(
-        f"A {type(frame).__name__} is not a table. Give a path, a pandas or polars frame, or a dict of columns."
-    )
+    raise TableError(f"A {type(frame).__name__} is not a table. Give a path, a pandas or polars frame, or a dict.")
 
 
 def _open_pandas(frame: Any) -> Sheet:

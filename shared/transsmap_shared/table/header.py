@@ -16,9 +16,7 @@ def _places(header: tuple[str, ...]) -> dict[str, list[int]]:
     return places
 
 
-def find_columns(
-    header: tuple[str, ...], wanted: Mapping[str, Sequence[str]]
-) -> tuple[dict[str, int], list[str]]:
+def find_columns(header: tuple[str, ...], wanted: Mapping[str, Sequence[str]]) -> tuple[dict[str, int], list[str]]:
     """The place of each column, under the first of its spellings that the header has, and the problems."""
     places, found, problems = _places(header), {}, []
     for name, spellings in wanted.items():

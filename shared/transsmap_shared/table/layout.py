@@ -35,8 +35,7 @@ class Layout(Settings):
             return
         known = [*study.variables, *study.absent, *filter(None, [study.id])]
         problems = [
-            f"{key}: {name!r} is not a column of the study, whose names go on the left."
-            + did_you_mean(name, known)
+            f"{key}: {name!r} is not a column of the study, whose names go on the left." + did_you_mean(name, known)
             for key, names in {"columns": self.columns, "levels": self.levels}.items()
             for name in names
             if name not in known

@@ -23,9 +23,7 @@ def blocks(path: Path, *, zipped: bool) -> Iterator[bytes]:
             # A block is cut between characters and decoded alone, so each needs UTF-16's mark.
             mark, rest = (rest, b"") if rest in _WIDE else (b"", rest)
             while block := rest + (more := file.read(BLOCK_BYTES)):
-                end = (
-                    len(block) if len(more) < BLOCK_BYTES else _last_line_end(block, _WIDE.get(mark, "ascii"))
-                )
+                end = len(block) if len(more) < BLOCK_BYTES else _last_line_end(block, _WIDE.get(mark, "ascii"))
                 if not end:
                     raise TableError(
                         f"{path} has a line longer than the limit of {BLOCK_BYTES:,} bytes. "

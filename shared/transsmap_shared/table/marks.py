@@ -35,9 +35,7 @@ class MarksOfTable(Marks):
     thousands separator. The cell then has one possible value, whatever the other rows hold.
     """
 
-    def __init__(
-        self, declared: Mark | None, sheet: Sheet, places: Collection[int], confirm_only: bool
-    ) -> None:
+    def __init__(self, declared: Mark | None, sheet: Sheet, places: Collection[int], confirm_only: bool) -> None:
         super().__init__(declared)
         self._sheet, self._places, self._confirm_only = sheet, places, confirm_only
         if declared is None and sheet.separator not in (None, ","):

@@ -55,10 +55,6 @@ class Problems:
             self.add_row(int(lines[position]), fault.describe(column), column=column, kind=kind)
 
     def error(self, advice: str = "") -> TableError:
-        kinds = sorted(
-            (each for kinds in self._kinds.values() for each in kinds.values()), key=lambda k: k.rows
-        )
-        lines = [f"{self._table}: {each}" for each in self._general] + [
-            f"{self._table}, {each}" for each in kinds
-        ]
+        kinds = sorted((each for kinds in self._kinds.values() for each in kinds.values()), key=lambda k: k.rows)
+        lines = [f"{self._table}: {each}" for each in self._general] + [f"{self._table}, {each}" for each in kinds]
         return TableError("\n".join([*lines, *filter(None, [advice])]))

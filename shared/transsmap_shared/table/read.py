@@ -20,9 +20,7 @@ from transsmap_shared.table.source import Table, TableLike, as_table
 from transsmap_shared.table.totals import Totals
 from transsmap_shared.text import fold
 
-_MAP_OR_OMIT = (
-    "Give your own name for a column under 'columns', or list one that you never record as 'absent'."
-)
+_MAP_OR_OMIT = "Give your own name for a column under 'columns', or list one that you never record as 'absent'."
 
 
 @dataclass(frozen=True)
@@ -77,9 +75,7 @@ class Reading:
         local = self.table.layout.columns.get(name)
         return f"{local!r} ({name})" if local else repr(name)
 
-    def run(
-        self, marks: Marks, also: Sequence[int] = ()
-    ) -> Iterator[tuple[Chunk, Rows, dict[str, dict[int, Fault]]]]:
+    def run(self, marks: Marks, also: Sequence[int] = ()) -> Iterator[tuple[Chunk, Rows, dict[str, dict[int, Fault]]]]:
         """Each chunk as stored (with the columns at `also`), as typed, and its bad cells by column."""
         readers = {
             name: ColumnReader(
@@ -106,8 +102,7 @@ class Reading:
                 if bad:
                     faults[name] = bad
             labels = {
-                name: read_labels(chunk.cells[self.places[name]], Missing(self._missing))
-                for name in self._labels
+                name: read_labels(chunk.cells[self.places[name]], Missing(self._missing)) for name in self._labels
             }
             yield chunk, Rows(values, chunk.lines, labels), faults
 
@@ -141,11 +136,9 @@ def _strictly(reading: Reading, part: bool) -> Iterator[Rows]:
         for name, bad in faults.items():
             problems.add_cells(reading.title(name), bad, rows.lines, by_cell=name not in reading.numeric)
         if sheet.hand_made:
-            is_level = any(
-                at == 0 and n in rows.values.keys() - reading.numeric for n, at in reading.places.items()
-            )
+            is_level = any(at == 0 and n in rows.values.keys() - reading.numeric for n, at in reading.places.items())
             numbers = {name: rows.values[name] for name in reading.numeric}
-            totals.add([] if is_level else chunk.cells[0], numbers, rows.lines)
+            totals.add(None if is_level else chunk.cells[0], numbers, rows.lines)
         empty = [name for name in empty if name not in faults and _is_empty(rows, name)]
         count += len(rows) - len(chunk.ragged)
         if not problems:

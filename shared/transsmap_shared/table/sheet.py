@@ -53,7 +53,9 @@ def numbered(start: int, count: int) -> Ints:
 def header_score(row: Sequence[str | None], wanted: Collection[str]) -> tuple[int, int]:
     """Higher for a likelier header: by how many of the folded names `wanted` it has, then by its width."""
     names = [fold(cell) for cell in row[: MAX_COLUMNS + 1] if cell]
-    return len(set(names).intersection(wanted)), len(names)
+    matches = len(set(names).intersection(wanted))
+    # With no name to go by, a full row of data must not beat a header that has an unnamed column.
+    return matches, len(names) if matches else min(len(names), 3)
 
 
 def check_width(name: str, columns: int) -> None:

@@ -98,9 +98,7 @@ def _open_file(path: Path, wanted: Collection[str], layout: Layout) -> Sheet:
         with path.open("rb") as file:
             start = file.read(4)
     except OSError as cause:
-        raise TableError(
-            f"Cannot read {path}: {cause.strerror}. Check the path and the file's rights."
-        ) from None
+        raise TableError(f"Cannot read {path}: {cause.strerror}. Check the path and the file's rights.") from None
     if start == b"PAR1":
         return open_parquet(path)
     if start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):

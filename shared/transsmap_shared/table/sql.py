@@ -33,9 +33,7 @@ def open_query(query: Query) -> Sheet:
         done = 0
         with _running(query) as result:
             for rows in result.partitions(FETCH_ROWS):
-                yield Chunk(
-                    {place: [row[place] for row in rows] for place in places}, numbered(done, len(rows))
-                )
+                yield Chunk({place: [row[place] for row in rows] for place in places}, numbered(done, len(rows)))
                 done += len(rows)
 
     return Sheet(header, chunks)

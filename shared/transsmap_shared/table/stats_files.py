@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from transsmap_shared.errors import TableError, require_extra
 from transsmap_shared.table.sheet import CHUNK_ROWS, Chunk, Sheet, numbered
 
@@ -29,10 +31,15 @@ def open_stats_file(path: Path) -> Sheet:
         while count == CHUNK_ROWS:
             columns, _ = _read(reader, path, usecols=used, row_offset=done, row_limit=CHUNK_ROWS)
             if count := len(columns[used[0]]):
-                yield Chunk({place: list(columns[names[place]]) for place in places}, numbered(done, count))
+                yield Chunk({place: _series(columns[names[place]]) for place in places}, numbered(done, count))
             done += count
 
     return Sheet(tuple(names), chunks, value_labels={names.index(name): labels[name] for name in labels})
+
+
+def _series(cells: Any) -> pl.Series:
+    series = pl.Series(list(cells), strict=False)
+    return series.fill_nan(None) if series.dtype.is_float() else series
 
 
 def _catalogue_labels(path: Path, formats: dict[str, str]) -> dict[str, dict[Any, str]]:

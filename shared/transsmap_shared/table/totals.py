@@ -22,7 +22,7 @@ class Totals:
         self._nonzero: dict[str, int] = {}
         self._ends: list[tuple[int, str | None, dict[str, float]]] = []
 
-    def add(self, first_column: Cells, values: Mapping[str, Floats], lines: Ints) -> None:
+    def add(self, first_column: Cells | None, values: Mapping[str, Floats], lines: Ints) -> None:
         """Take a chunk: the cells that may name its rows, and its numeric columns."""
         for name, column in values.items():
             self._sums[name] = self._sums.get(name, 0.0) + float(np.nansum(column))
@@ -37,9 +37,7 @@ class Totals:
         for row, label, numbers in self._ends:
             filled = [name for name, value in numbers.items() if abs(value) > 0]
             summed = [
-                name
-                for name in filled
-                if self._nonzero[name] > 10 and abs(self._sums[name] / numbers[name] - 2) < 1e-4
+                name for name in filled if self._nonzero[name] > 10 and abs(self._sums[name] / numbers[name] - 2) < 1e-4
             ]
             if label:
                 yield row, f'this looks like a totals row, as it is called "{label}". Delete it.'
@@ -50,8 +48,8 @@ class Totals:
                 )
 
 
-def _label(cells: Cells, at: int) -> str | None:
+def _label(cells: Cells | None, at: int) -> str | None:
     """The cell, if it names a total. One that other rows have too is a category, such as a total hip."""
-    if not isinstance(cells, pl.Series) or not isinstance(cell := cells[at], str):
+    if not isinstance(cells, pl.Series | list) or not isinstance(cell := cells[at], str):
         return None
-    return cell.strip() if _LABEL.fullmatch(cell.strip()) and (cells == cell).sum() == 1 else None
+    return cell.strip() if _LABEL.fullmatch(cell.strip()) and list(cells).count(cell) == 1 else None
