@@ -1,1 +1,70 @@
 """Better predictions at a small site, from other sites' coefficients and none of their rows."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from transsmap_shared.errors import (
+    ConfigError,
+    DisclosureError,
+    FitError,
+    MissingExtraError,
+    ReleaseError,
+    SourceError,
+    StorageError,
+    StudyError,
+    TableError,
+    TranssmapError,
+    TranssmapWarning,
+)
+
+if TYPE_CHECKING:
+    from transsmap.api import fit, release
+    from transsmap_coordinator.model import Model, load_model
+    from transsmap_coordinator.source import Source
+    from transsmap_shared.study import Study
+    from transsmap_shared.table import Table
+    from transsmap_shared.wire import Release
+
+# Loaded on first use, so that the command line starts without numpy.
+_HOMES = {
+    "fit": "transsmap.api",
+    "release": "transsmap.api",
+    "Model": "transsmap_coordinator.model",
+    "load_model": "transsmap_coordinator.model",
+    "Source": "transsmap_coordinator.source",
+    "Study": "transsmap_shared.study",
+    "Table": "transsmap_shared.table",
+    "Release": "transsmap_shared.wire",
+}
+
+__all__ = [
+    "ConfigError",
+    "DisclosureError",
+    "FitError",
+    "MissingExtraError",
+    "Model",
+    "Release",
+    "ReleaseError",
+    "Source",
+    "SourceError",
+    "StorageError",
+    "Study",
+    "StudyError",
+    "Table",
+    "TableError",
+    "TranssmapError",
+    "TranssmapWarning",
+    "fit",
+    "load_model",
+    "release",
+]
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'transsmap' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

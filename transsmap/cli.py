@@ -16,6 +16,28 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+# While the commands are being written, only those that exist are registered.
+for _name in [
+    "demo",
+    "init",
+    "check",
+    "agent",
+    "fit",
+    "predict",
+    "validate",
+    "coordinator",
+    "doctor",
+    "certs",
+    "evaluate",
+    "simulate",
+]:
+    if __import__("importlib.util").util.find_spec(f"transsmap.commands.{_name}"):
+        _module = __import__("importlib").import_module(f"transsmap.commands.{_name}")
+        if hasattr(_module, "app"):
+            app.add_typer(_module.app, name=_name)
+        else:
+            app.command()(getattr(_module, _name))
+
 
 @app.callback(invoke_without_command=True)
 def _options(version: bool = typer.Option(False, "--version", help="Print the version and stop.")) -> None:

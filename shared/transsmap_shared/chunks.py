@@ -51,7 +51,7 @@ class LocalStore:
         self._chunks.append(chunk if self._bytes <= MEMORY_BYTES else self._spill(chunk))
 
     def apply(self, jobs: Sequence[Callable[[Any], R]]) -> list[R]:
-        results = []
+        results: list[R] = []
         for job, chunk in zip(jobs, self._chunks, strict=True):
             if len(jobs) > 1:
                 progress(f"Passing over the rows: part {len(results) + 1} of {len(jobs)}")

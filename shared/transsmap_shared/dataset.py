@@ -44,6 +44,10 @@ class Dataset:
     def n(self) -> int:
         return sum(self.chunks.sizes)
 
+    @property
+    def shortfall(self) -> str:
+        return f"{self.incomplete:,} of {self.n + self.incomplete:,} rows lack a value that the study uses"
+
     @cached_property
     def person(self) -> Ints | None:
         """Each row's person, numbered in order of appearance; None if the study has no `id`."""

@@ -48,7 +48,7 @@ class MissingExtraError(TranssmapError):
 
 
 class TranssmapWarning(UserWarning):
-    """Something the user should know, which did not stop the work. Never holds a cell's value."""
+    """Something the user should know, which did not stop the work. Like TableError, it may quote a cell."""
 
 
 def warn(message: str) -> None:

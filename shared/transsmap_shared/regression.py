@@ -112,9 +112,7 @@ def maximise(expand: Expansion, prior: Prior, start: Floats | None = None) -> Fl
     return np.where(found[..., None], theta, _newton(expand, prior.weakened(), None, 4 * _NEWTON_STEPS)[0])
 
 
-def _newton(
-    expand: Expansion, prior: Prior, theta: Floats | None, steps: int = _NEWTON_STEPS
-) -> tuple[Floats, Flags]:
+def _newton(expand: Expansion, prior: Prior, theta: Floats | None, steps: int = _NEWTON_STEPS) -> tuple[Floats, Flags]:
     def cost(loss: Floats, at: Floats) -> Floats:
         away = at - prior.centre[0]
         total: Floats = loss + np.vecdot(away @ prior.penalty, away)

@@ -1,6 +1,7 @@
 """How smooth each curve is: one parameter a term, by restricted maximum likelihood (REML)."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -23,6 +24,13 @@ class SmoothFit:
     dispersion: float
     edf: float
     """Effective degrees of freedom."""
+
+    @classmethod
+    def at(cls, theta: Floats, prior: Prior, gram: Floats, n: float) -> Self:
+        edf = float(np.vdot(invert(gram, prior).matrix, gram[:-1, :-1]))
+        residual = np.append(-theta, 1.0)
+        least, most = prior.basis.family.dispersion
+        return cls(prior, theta, gram, min(max(residual @ gram @ residual / max(n - edf, 1), least), most), edf)
 
 
 def fit_smooth(basis: Basis, expand: Expansion, n: float, start: Floats | None = None) -> SmoothFit:
@@ -47,10 +55,7 @@ def fit_smooth(basis: Basis, expand: Expansion, n: float, start: Floats | None =
         else:
             theta = maximise(expand, prior)
             gram = expand(theta)[0]
-    edf = float(np.vdot(invert(gram, prior).matrix, gram[:-1, :-1]))
-    residual = np.append(-theta, 1.0)
-    dispersion = float(np.clip(residual @ gram @ residual / max(n - edf, 1), *family.dispersion))
-    return SmoothFit(prior, theta, gram, dispersion, edf)
+    return SmoothFit.at(theta, prior, gram, n)
 
 
 def _stiff(plain: Prior, gram: Floats) -> Prior:

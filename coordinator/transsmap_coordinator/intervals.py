@@ -1,0 +1,44 @@
+"""Conformal prediction intervals, from errors on rows that neither the fits nor the weights saw."""
+
+from typing import Self
+
+import numpy as np
+
+from transsmap_shared.arrays import Floats
+from transsmap_shared.errors import ConfigError
+from transsmap_shared.settings import Settings
+
+LEVELS = (*(n / 100 for n in (*range(5, 75, 5), *range(75, 100))), 0.975, 0.995, 0.999)
+
+
+def scores_of(family: str, y: Floats, mean: Floats) -> Floats:
+    """Counts are compared as square roots, whose spread does not grow with the mean."""
+    return np.abs(np.sqrt(y) - np.sqrt(mean) if family == "poisson" else y - mean)
+
+
+class Intervals(Settings):
+    levels: tuple[float, ...]
+    widths: tuple[float, ...]
+    """The score that a new row stays within, at each level that the rows can support."""
+
+    @classmethod
+    def of(cls, scores: Floats, people: int) -> Self:
+        """The ⌈(m + 1) level⌉-th of m scores, where m counts people, since their rows are alike."""
+        levels = np.sort(LEVELS)
+        ranks = np.ceil((people + 1) * levels - 1e-9)
+        widths = np.quantile(scores, ranks[ranks <= people] / people - 1e-12, method="inverted_cdf")
+        return cls(levels=tuple(levels[ranks <= people].tolist()), widths=tuple(widths.tolist()))
+
+    def around(self, family: str, mean: Floats, level: float) -> tuple[Floats, Floats]:
+        """A level between two stored ones gets the wider interval."""
+        if not 0 < level < 1:
+            raise ConfigError(f"An interval's level lies between 0 and 1, such as 0.9, and {level} does not.")
+        if level > self.levels[-1] + 1e-12:
+            raise ConfigError(
+                f"The rows behind this model support intervals up to the level {self.levels[-1]}, not {level}. "
+                "Ask for less, or fit on more rows."
+            )
+        width = self.widths[int(np.searchsorted(self.levels, level - 1e-12))]
+        if family == "poisson":
+            return np.maximum(np.sqrt(mean) - width, 0) ** 2, (np.sqrt(mean) + width) ** 2
+        return mean - width, mean + width

@@ -1,0 +1,78 @@
+"""A site's fit to its own rows, as passes over its chunks."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from transsmap_shared.arrays import Flags, Floats
+from transsmap_shared.basis import Basis
+from transsmap_shared.blocks import BLOCKS, Blocked, deal
+from transsmap_shared.chunks import Chunks
+from transsmap_shared.dataset import SAMPLE_ROWS, Dataset
+from transsmap_shared.design import Design
+from transsmap_shared.lasso import Profile, fit_lasso, lasso_smoothness
+from transsmap_shared.regression import Prior, invert
+from transsmap_shared.smoothness import SmoothFit, fit_smooth
+
+PAPER_DF = 3
+"""What the paper gives a smooth term."""
+
+_WARM_UP_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class LocalFit:
+    basis: Basis
+    designs: Chunks[Design]
+    fit: SmoothFit
+
+    @property
+    def coefficients(self) -> dict[str, float]:
+        return self.basis.coefficients(self.fit.theta)
+
+    @property
+    def aliased(self) -> Flags:
+        """The linear terms that the rows cannot tell from other columns. A prior does not count as evidence."""
+        basis, gram = self.basis, self.fit.gram
+        curves = Prior.smooth(basis, basis.roughness.any(axis=0) * gram[basis.p, basis.p])
+        directions = invert(gram, replace(curves, held=self.fit.prior.held)).open
+        if directions is None:
+            return np.zeros(basis.p, bool)
+        return np.asarray(np.linalg.norm(directions[: basis.p], axis=1) > 1e-5)
+
+
+def fit_local(data: Dataset, *, paper: bool = False) -> LocalFit:
+    """With `paper`, automatic smooth terms have df = 3, and a lasso uses the paper's grid of λ."""
+    basis = Basis.of(data, PAPER_DF if paper else None)
+    designs = _designs(data, basis)
+    if data.study.penalty:
+        return LocalFit(basis, designs, _fit_sparse(Blocked.of(data, basis, deal(data, BLOCKS, 0)), paper))
+    return LocalFit(basis, designs, fit_passes(data, basis, designs))
+
+
+def fit_passes(data: Dataset, basis: Basis, designs: Chunks[Design] | None = None) -> SmoothFit:
+    """Each Newton step is a pass, so a large table starts from the fit to a few of its rows."""
+    start = None
+    if data.n > SAMPLE_ROWS and not basis.family.quadratic:
+        few = np.zeros(data.n, bool)
+        few[:: data.n // _WARM_UP_ROWS] = True
+        start = fit_passes(data.where(few), basis).theta
+    return fit_smooth(basis, partial(_expand, designs or _designs(data, basis)), data.n, start)
+
+
+def _designs(data: Dataset, basis: Basis) -> Chunks[Design]:
+    return data.chunks.then(basis.design).kept(8 * (basis.size + 2))
+
+
+def _expand(designs: Chunks[Design], theta: Floats | None) -> tuple[Floats, Floats]:
+    grams, losses = zip(*designs.map(partial(Design.expand, theta=theta)), strict=True)
+    return np.sum(grams, axis=0), np.sum(losses, axis=0)
+
+
+def _fit_sparse(table: Blocked, paper: bool) -> SmoothFit:
+    """A zero coefficient counts as held, so the degrees of freedom count the non-zero ones."""
+    prior = lasso_smoothness(table)
+    beta = fit_lasso(table, prior, paper=paper)[None]
+    theta = Profile(table.design, prior).complete(beta)[0]
+    return SmoothFit.at(theta, prior.holding(np.where(beta == 0, 0.0, np.nan)), table.design.gram(), table.design.n)
