@@ -44,6 +44,7 @@ def fit_model(
     seed: int = 0,
     left_out: Mapping[str, str] = _NONE,
     stale: Mapping[str, str] = _NONE,
+    own_check: bool = True,
 ) -> Model:
     """Weight the candidates by their cross-validated loss on the target's rows.
 
