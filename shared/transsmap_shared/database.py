@@ -9,7 +9,7 @@ from typing import Any
 
 from transsmap_shared.errors import StorageError
 
-WAIT_SECONDS = 20.0
+WAIT_SECONDS = 10.0
 
 
 class Database:

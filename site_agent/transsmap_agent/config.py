@@ -5,6 +5,8 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
+from transsmap_agent.privacy import DEFAULT_CAP, DEFAULT_DELTA, Budget
+from transsmap_agent.privacy.budget import EPSILON_LIMITS
 from transsmap_shared.disclosure import Rules
 from transsmap_shared.errors import ConfigError
 from transsmap_shared.files import PathLike
@@ -15,14 +17,14 @@ from transsmap_shared.text import did_you_mean, fold
 from transsmap_shared.tls import ServerSettings
 from transsmap_shared.wire import Name
 
-Epsilon = Annotated[float, Field(gt=0, strict=True)]
+Epsilon = Annotated[float, Field(ge=EPSILON_LIMITS[0], le=EPSILON_LIMITS[1], strict=True)]
 
 
 class StudySettings(TableSettings):
     """One [[studies]] table. With `epsilon`, its releases are differentially private."""
 
     epsilon: Epsilon | None = None
-    delta: Annotated[float, Field(gt=0, lt=1)] = 1e-6
+    delta: float = DEFAULT_DELTA
 
     @model_validator(mode="after")
     def _check_delta(self) -> Self:
@@ -30,18 +32,31 @@ class StudySettings(TableSettings):
             raise ValueError("'delta' needs 'epsilon'. Add epsilon = 1 for a differentially private release.")
         return self
 
+    def budget(self) -> Budget | None:
+        return None if self.epsilon is None else Budget.of(self.epsilon, self.delta)
+
 
 class SiteConfig(ServerSettings):
     site: Name
     state: ConfigPath = Field(Path("state"), validate_default=True)
     listen: str = "127.0.0.1:8101"
     rules: Rules = Field(default_factory=Rules)
-    lifetime_epsilon: Epsilon = 4.0  # the cap on all private releases of one outcome together
+    lifetime_epsilon: Epsilon | None = None  # the cap on all private releases of one outcome together
     studies: Annotated[tuple[StudySettings, ...], Field(min_length=1)]
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
         return load_settings(cls, path)
+
+    @property
+    def cap(self) -> float:
+        """The ρ that one outcome may ever spend."""
+        return Budget.of(self.lifetime_epsilon).rho if self.lifetime_epsilon else DEFAULT_CAP
+
+    def own_files(self) -> set[Path]:
+        """The files that the config names."""
+        tables = [*self.studies, *filter(None, [self.tls])]
+        return {value.resolve() for table in tables for _, value in table if isinstance(value, Path)}
 
     def load_studies(self, only: str | None = None) -> list[tuple[Study, StudySettings]]:
         """Each study with its settings, or the one named."""

@@ -1,0 +1,195 @@
+"""transsmap agent ...: a data owner's commands."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from transsmap.commands import tokens as token_commands
+from transsmap.commands.terminal import show, tell, working
+
+if TYPE_CHECKING:
+    from transsmap_agent.config import SiteConfig, StudySettings
+    from transsmap_agent.state import State
+    from transsmap_shared.study import Study
+
+app = typer.Typer(help="Release this site's coefficients, and control who reads them.", no_args_is_help=True)
+
+Config = Annotated[Path, typer.Argument(metavar="CONFIG", help="The site's site.toml.")]
+Only = Annotated[str | None, typer.Option("--study", metavar="NAME", help="Only the study of this name.")]
+
+
+@app.command()
+def release(
+    config: Config,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the signed release here.")] = None,
+    only: Only = None,
+    amend: Annotated[
+        bool, typer.Option("--amend", help="If too few rows changed for a refresh, leave some out at random.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be released, and stop.")] = False,
+) -> None:
+    """Fit, apply the disclosure rules, and freeze a signed release."""
+    from transsmap_shared.errors import ConfigError, TranssmapError
+    from transsmap_shared.files import write_atomically
+
+    site, state = _open(config)
+    studies = site.load_studies(only)
+    if out and len(studies) > 1:
+        raise ConfigError("--out takes one release, and this site has several studies. Add --study NAME.")
+    if out and out.resolve() in site.own_files() | {config.resolve(), state.database.path.resolve()}:
+        raise ConfigError(f"--out would overwrite {out}, which this site needs. Give another name.")
+    withdrawn = {name for name, each in state.published().items() if each.withdrawn}
+    failed = False
+    for study, settings in studies:
+        if len(studies) > 1 and study.name in withdrawn:
+            tell(f"{study.name}: withdrawn, and left so. To publish it again, name it with --study.")
+            continue
+        try:
+            document = _release(site, state, study, settings, amend=amend, dry_run=dry_run)
+        except TranssmapError as error:  # the other studies still get their turn
+            tell(f"Error: {study.name}: {error}")
+            failed = True
+            continue
+        if document and out:
+            write_atomically(out, document)
+        elif document:
+            sys.stdout.buffer.write(document)
+    raise typer.Exit(failed)
+
+
+@app.command()
+def serve(config: Config) -> None:
+    """Hand the stored releases to readers with a token. Makes a study's first release if it has none."""
+    from transsmap_agent.config import SiteConfig
+    from transsmap_agent.server import serve as serve_site
+
+    serve_site(SiteConfig.load(config))
+
+
+@app.command()
+def withdraw(config: Config, only: Only = None) -> None:
+    """Stop serving a release, and tell readers so when they next ask."""
+    withdrawn = _open(config)[1].withdraw(only)
+    show(f"The release of {withdrawn.study} is withdrawn. A copy sent as a file is not recalled.")
+
+
+@app.command()
+def token(
+    config: Config,
+    reader: Annotated[str, typer.Argument(help="Who the token is for, as the audit log will name them.")],
+    expires: token_commands.Expires = None,
+    only: Only = None,
+) -> None:
+    """Print a new token, once. Only its hash is kept."""
+    site, state = _open(config)
+    study = None if only is None else site.load_studies(only)[0][0].name
+    token_commands.issue_token(state.tokens, reader, expires, study)
+
+
+@app.command()
+def tokens(config: Config) -> None:
+    """List the tokens."""
+    token_commands.list_tokens(_open(config)[1].tokens)
+
+
+@app.command()
+def revoke(config: Config, which: token_commands.Which) -> None:
+    """Revoke a reader's tokens. A running agent refuses them at once."""
+    token_commands.revoke_tokens(_open(config)[1].tokens, which)
+
+
+@app.command()
+def audit(
+    config: Config,
+    anchor: Annotated[
+        str | None,
+        typer.Option(metavar="HASH", help="A hash noted earlier, which must still be in the chain."),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="One JSON object an entry, with its hash.")] = False,
+) -> None:
+    """Show the audit log and verify its hash chain."""
+    from transsmap_agent.audit import START, verified
+    from transsmap_agent.config import SiteConfig
+    from transsmap_agent.state import State
+
+    count, last = 0, START
+    for entry in verified(State(SiteConfig.load(config).state, create=False).database, anchor):
+        show(entry.as_json() if as_json else entry.as_line())
+        count, last = entry.number, entry.hash
+    tell(f"Verified: the chain is intact. Entries: {count:,}. Newest hash, to keep for --anchor: {last}")
+
+
+@app.command()
+def key(
+    config: Config,
+    rotate: Annotated[
+        bool, typer.Option("--rotate", help="Replace the key, and sign again with it.")
+    ] = False,
+) -> None:
+    """Print the public key that this site's releases are signed with."""
+    _, state = _open(config)
+    if rotate:
+        state.rotate_key()
+        tell("The key is replaced. Coordinators refuse this site until its public_key is set to the new one.")
+    show(state.public_key())
+
+
+@app.command()
+def budget(config: Config) -> None:
+    """Show the differential-privacy budget that each outcome has spent and has left."""
+    from transsmap_agent.ledger import accounts
+    from transsmap_agent.snapshot import name_marks
+    from transsmap_agent.summary import describe_account
+
+    site, state = _open(config)
+    private = {s.outcome.column: name_marks(s, each) for s, each in site.load_studies() if each.epsilon}
+    with state.database.read() as db:
+        found = accounts(db, site.cap, private)
+    for outcome, account in found.items():
+        show(describe_account(outcome, account))
+    if not found:
+        show("No study here sets 'epsilon', and no budget has been spent.")
+
+
+def _open(config: Path) -> tuple["SiteConfig", "State"]:
+    from transsmap_agent.config import SiteConfig
+    from transsmap_agent.state import State
+
+    site = SiteConfig.load(config)
+    return site, State(site.state)
+
+
+def _release(
+    site: "SiteConfig",
+    state: "State",
+    study: "Study",
+    settings: "StudySettings",
+    *,
+    amend: bool,
+    dry_run: bool,
+) -> bytes | None:
+    from transsmap_agent.publishing import Stored, plan_release
+    from transsmap_agent.summary import describe
+    from transsmap_shared.errors import DisclosureError
+
+    with state.releasing():
+        try:
+            with working(f"Fitting {study.name}"):
+                plan = plan_release(site, state, study, settings, amend=amend)
+        except DisclosureError:
+            if not dry_run:
+                state.record("release refused", study=study.name)
+            raise
+        if dry_run:
+            show(describe(plan))
+            tell("This was a dry run: nothing was released.")
+            return None
+        tell(describe(plan))
+        if not isinstance(plan, Stored) and sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
+            typer.confirm("A release cannot be unmade. Make it?", abort=True, err=True)
+        with working(f"Releasing {study.name}"):
+            document = plan.carry_out(state)
+    tell(f"{study.name}: {'the stored release is' if isinstance(plan, Stored) else 'signed and'} published.")
+    return document
