@@ -30,12 +30,10 @@ LEAST_PATIENCE = 10.0  # seconds of silence before a source counts as down, if t
 _UNUSED_CONTEXT = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # spares plain HTTP the loading of roots
 _CLIENT_CERTIFICATE = "Set 'cert' and 'key' to one from the CA that the source trusts."
 
-Contexts = Callable[[PathLike | None, PathLike | None, PathLike | None], ssl.SSLContext]
+Contexts = Callable[..., ssl.SSLContext]  # from a source's ca, cert and key
 
 
-def pull_all(
-    study: str, sources: Sequence[Source], deadline: float, retries: int
-) -> list[Release | TranssmapError]:
+def pull_all(study: str, sources: Sequence[Source], deadline: float, retries: int) -> list[Release | TranssmapError]:
     """Each source's unchecked release, or why there is none."""
     progress(f"Pulling {len(sources)} release(s)")
 
@@ -175,8 +173,7 @@ def _broken_connection(error: Exception, source: Source) -> SourceError:
             return SourceDownError(f"{peer}: the name lookup failed. Check the host's spelling, and DNS.")
     if isinstance(error, httpx.ConnectError):
         return SourceDownError(
-            f"{peer} refused the connection or is unreachable. Check that it is running, "
-            "the port, and the firewall."
+            f"{peer} refused the connection or is unreachable. Check that it is running, the port, and the firewall."
         )
     hint = "If it serves TLS, write https:// in 'url'."
     if source.encrypted:

@@ -104,9 +104,7 @@ def _label(source: Release | Source, outcome: Outcome | None = None) -> str:
     return source.name or (outcome.site if isinstance(outcome, Release) else source.place)
 
 
-def _obtain(
-    study: Study, sources: list[Release | Source], deadline: float, retries: int
-) -> Iterator[Outcome]:
+def _obtain(study: Study, sources: list[Release | Source], deadline: float, retries: int) -> Iterator[Outcome]:
     pulled: Iterator[Outcome] = iter(())
     if agents := [each for each in sources if isinstance(each, Source) and each.url]:
         from transsmap_coordinator.client import pull_all  # httpx is slow to import
@@ -124,9 +122,7 @@ def _obtain(
                 yield error
 
 
-def _admit(
-    study: Study, source: Release | Source, outcome: Outcome, memory: dict[str, Known] | None
-) -> Release:
+def _admit(study: Study, source: Release | Source, outcome: Outcome, memory: dict[str, Known] | None) -> Release:
     """The checked release of one source: the one it gave or, if it is down, the one that was kept."""
     if isinstance(source, Release):
         return accept(source, study)

@@ -1,0 +1,98 @@
+"""coordinator.toml."""
+
+from base64 import b64decode
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, StrictInt, model_validator
+
+from transsmap_coordinator.estimator import Method
+from transsmap_coordinator.source import Source
+from transsmap_coordinator.sources import DEADLINE, RETRIES
+from transsmap_coordinator.store import FILE
+from transsmap_shared.errors import ConfigError
+from transsmap_shared.files import PathLike
+from transsmap_shared.settings import ConfigPath, Settings, load_settings
+from transsmap_shared.table import TableSettings
+from transsmap_shared.tls import ServerSettings
+from transsmap_shared.wire import Name
+
+ED25519_KEY_BYTES = 32
+
+Folds = StrictInt | str
+Seed = Annotated[StrictInt, Field(ge=0, lt=2**63)]
+
+
+def _check_public_key(key: str) -> str:
+    try:
+        if len(b64decode(key.strip(), validate=True)) == ED25519_KEY_BYTES:
+            return key.strip()
+    except ValueError:
+        pass
+    raise ValueError("it must be the line that `transsmap agent key` prints at the source.")
+
+
+class FitOptions(Settings):
+    method: Method = "auto"
+    folds: Folds = 5
+    seed: Seed = 0
+
+
+class Outbound(Settings):
+    """How agents are reached: [outbound] holds for every source that does not say otherwise."""
+
+    ca: ConfigPath | None = None
+    cert: ConfigPath | None = None
+    key: ConfigPath | None = None
+    proxy: str | None = Field(None, repr=False)  # empty for none
+
+
+class SourceSettings(Outbound):
+    """One [sources.NAME] table."""
+
+    url: str | None = None
+    file: ConfigPath | None = None
+    token_file: ConfigPath | None = None
+    token_env: str | None = None
+    public_key: Annotated[str, AfterValidator(_check_public_key)] | None = None
+
+
+class Limits(Settings):
+    """What one request to the service may hold."""
+
+    body_bytes: Annotated[StrictInt, Field(ge=1024)] = 8 << 20
+    rows: Annotated[StrictInt, Field(ge=1)] = 10_000
+
+
+class CoordinatorConfig(TableSettings, ServerSettings, FitOptions):
+    site: Name | None = None
+    state: ConfigPath = Field(Path("state"), validate_default=True)
+    listen: str = "127.0.0.1:8100"
+    deadline: Annotated[float, Field(gt=0, le=3600)] = DEADLINE
+    retries: Annotated[StrictInt, Field(ge=0, le=10)] = RETRIES
+    outbound: Outbound = Field(default_factory=Outbound)
+    limits: Limits = Field(default_factory=Limits)
+    sources: dict[Name, SourceSettings] = Field(default_factory=dict)
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        return load_settings(cls, path)
+
+    def source(self, name: str) -> Source:
+        keys = self.outbound.model_dump() | self.sources[name].model_dump(exclude_none=True)
+        return Source(name=name, **keys)
+
+    def own_files(self) -> set[Path]:
+        """Every file that this config relies on, so that no output takes the place of one."""
+        tables = [self, self.outbound, *filter(None, [self.tls]), *self.sources.values()]
+        named = [value for table in tables for _, value in table if isinstance(value, Path)]
+        return {path.resolve() for path in (*named, self.state / FILE)}
+
+    @model_validator(mode="after")
+    def _check_sources(self) -> Self:
+        for name in self.sources:
+            try:
+                self.source(name)
+            except ConfigError as error:
+                raise ValueError(f"sources.{name}: {error}") from None
+        return self

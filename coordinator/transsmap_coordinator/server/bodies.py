@@ -1,0 +1,92 @@
+"""What clients send and get."""
+
+from typing import Annotated, Any, Self, TypeVar
+
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
+
+from transsmap_coordinator.model import Kind
+from transsmap_coordinator.run import Summary
+from transsmap_coordinator.source import Known, Source
+
+Row = dict[str, int | FiniteFloat | str | bool | None]
+
+B = TypeVar("B", bound=BaseModel)
+
+
+class Question(BaseModel):
+    """Rows to predict. Each maps a column's name to its value."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    rows: Annotated[list[Row], Field(fail_fast=True)]
+    kind: Annotated[Kind, Field(description="For a log outcome.")] = "median"
+    interval: Annotated[float | None, Field(gt=0, lt=1, description="A level, such as 0.9.")] = None
+    impute: Annotated[bool, Field(description="Fill a missing predictor from the training rows.")] = False
+
+
+class Answer(BaseModel):
+    predictions: Annotated[list[float | None], Field(description="One a row; null where there is none.")]
+    lower: list[float | None] | None = None
+    upper: list[float | None] | None = None
+    reasons: Annotated[dict[int, str], Field(description="Why a row has null, by its position from 0.")]
+    imputed: Annotated[list[int], Field(description="The positions of rows with a filled predictor.")]
+    outside: Annotated[list[int], Field(description="The positions of rows beyond the training range.")]
+
+
+class Listed(BaseModel):
+    id: str
+    created: str
+    study: str
+    method: str
+    rows: int
+
+
+class Stored(Summary, Listed):
+    """A model's results, and the releases, settings and version that made it. It never changes."""
+
+
+class Models(BaseModel):
+    models: list[Listed]
+
+
+class SourceStatus(BaseModel):
+    """A configured source, as its last pull left it."""
+
+    name: str
+    place: Annotated[str, Field(description="Its address or file.")]
+    public_key: Annotated[str | None, Field(description="Configured, or else pinned.")]
+    release_id: str | None
+    release_date: str | None
+    tried: Annotated[str | None, Field(description="When it was last pulled.")]
+    problem: Annotated[str | None, Field(description="Why that pull failed.")]
+
+    @classmethod
+    def of(cls, source: Source, known: Known) -> Self:
+        return cls(
+            name=source.name or source.place,
+            place=source.place,
+            public_key=source.public_key or known.public_key,
+            release_id=known.release.id if known.release else None,
+            release_date=known.release.date if known.release else None,
+            tried=known.tried,
+            problem=known.problem,
+        )
+
+
+class Sources(BaseModel):
+    sources: list[SourceStatus]
+
+
+def takes(kind: type[BaseModel], *, required: bool) -> dict[str, Any]:
+    """The OpenAPI entry of a body that the route reads with `parse`."""
+    content = {"application/json": {"schema": kind.model_json_schema()}}
+    return {"requestBody": {"required": required, "content": content}}
+
+
+def parse(kind: type[B], body: bytes) -> B:
+    """Strict JSON of the right shape, or a 422. FastAPI's own reader takes "5" for 5, and is slower."""
+    try:
+        return kind.model_validate_json(body, strict=True)
+    except ValidationError as error:
+        raise RequestValidationError(error.errors(include_input=False)) from None

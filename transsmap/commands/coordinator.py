@@ -1,0 +1,53 @@
+"""transsmap coordinator ...: the target's web service and its clients' tokens."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from transsmap.commands import tokens as token_commands
+
+if TYPE_CHECKING:
+    from transsmap_shared.tokens import Tokens
+
+app = typer.Typer(help="Serve fits and predictions over HTTP, and control who may ask.", no_args_is_help=True)
+
+Config = Annotated[Path, typer.Argument(metavar="CONFIG", help="The target's coordinator.toml.")]
+
+
+@app.command()
+def serve(config: Config) -> None:
+    """Fit, store models and predict for clients with a token. /docs describes the routes."""
+    from transsmap_coordinator import server
+    from transsmap_coordinator.config import CoordinatorConfig
+
+    server.serve(CoordinatorConfig.load(config))
+
+
+@app.command()
+def token(
+    config: Config,
+    client: Annotated[str, typer.Argument(help="Who the token is for, as the log will name them.")],
+    expires: token_commands.Expires = None,
+) -> None:
+    """Print a new token, once. Only its hash is kept."""
+    token_commands.issue_token(_tokens(config), client, expires)
+
+
+@app.command()
+def tokens(config: Config) -> None:
+    """List the tokens."""
+    token_commands.list_tokens(_tokens(config))
+
+
+@app.command()
+def revoke(config: Config, which: token_commands.Which) -> None:
+    """Revoke a client's tokens. A running service refuses them at once."""
+    token_commands.revoke_tokens(_tokens(config), which)
+
+
+def _tokens(config: Path) -> "Tokens":
+    from transsmap_coordinator.config import CoordinatorConfig
+    from transsmap_coordinator.store import Store
+
+    return Store(CoordinatorConfig.load(config).state).tokens

@@ -1,0 +1,61 @@
+"""transsmap fit"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from transsmap.commands.terminal import show, tell, working
+
+
+def fit(
+    config: Annotated[Path, typer.Argument(metavar="CONFIG", help="The target's coordinator.toml.")],
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the model here.")] = None,
+    data: Annotated[Path | None, typer.Option(metavar="FILE", help="Rows in place of the config's.")] = None,
+    method: Annotated[str | None, typer.Option(metavar="M", help="auto (default), refit or paper.")] = None,
+    folds: Annotated[
+        str | None, typer.Option(metavar="J", help="A count (default 5), loo, or a column's name.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Seeds the folds (default 0).")] = None,
+    report: Annotated[Path | None, typer.Option(metavar="FILE", help="Write an HTML report here.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Pull the sources' releases, and fit a model to the target's rows."""
+    from transsmap_coordinator.config import CoordinatorConfig, FitOptions
+    from transsmap_coordinator.run import Summary, run_fit
+    from transsmap_shared.files import write_atomically
+    from transsmap_shared.settings import check_settings
+
+    settings = CoordinatorConfig.load(config)
+    count = int(folds) if folds and folds.removeprefix("-").isdecimal() else folds
+    given = {"method": method, "folds": count, "seed": seed}
+    options = check_settings(FitOptions, {k: v for k, v in given.items() if v is not None}, "fit")
+    _check_outputs({"--out": out, "--report": report}, {config, *filter(None, [data]), *settings.own_files()})
+    with working("Fitting"):
+        model = run_fit(settings, options, data)
+        result = Summary.of(model).model_dump_json(indent=2, ensure_ascii=True) if as_json else str(model)
+        if out:
+            model.save(out)
+        if report:
+            from transsmap_coordinator.report import render_report
+
+            write_atomically(report, render_report(model).encode())
+    show(result)
+    tell(f"The model is saved in {out}." if out else "The model is not saved. To keep it, add --out FILE.")
+    if report:
+        tell(f"The report is in {report}.")
+
+
+def _check_outputs(outputs: dict[str, Path | None], inputs: set[Path]) -> None:
+    """Fail before the fit, not after it."""
+    from transsmap_shared.errors import ConfigError
+
+    taken = {path.resolve() for path in inputs}
+    for option, path in outputs.items():
+        if path is None:
+            continue
+        if path.resolve() in taken:
+            raise ConfigError(f"{option} would overwrite {path}, which this fit needs. Give another name.")
+        if not path.resolve().parent.is_dir():
+            raise ConfigError(f"{option}: there is no folder {path.parent}. Make it, or give another path.")
+        taken.add(path.resolve())
