@@ -1,1 +1,22 @@
-"""Studies that need every site's rows in one place. Nothing on the network path imports them."""
+"""Studies that need every site's rows in one place. Nothing on the network path imports them.
+
+network = additive(sources=3, n0=150).draw(seed=0)
+releases = [transsmap.release(site.study, site.table, site.name) for site in network.sources]
+model = transsmap.fit(network.target.study, network.target.table, releases)
+error = ((model.predict(network.new.table) - network.new.mean) ** 2).mean()
+"""
+
+from transsmap.studies.designs import additive, high_dimensional, one_misspecified, real_like
+from transsmap.studies.generator import Curve, Network, Population, Scenario, Site
+
+__all__ = [
+    "Curve",
+    "Network",
+    "Population",
+    "Scenario",
+    "Site",
+    "additive",
+    "high_dimensional",
+    "one_misspecified",
+    "real_like",
+]
