@@ -1,7 +1,7 @@
 """From a list of sources to the releases that a fit may use, with a cause for each one left out."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -20,7 +20,7 @@ from transsmap_shared.wire import Release
 if TYPE_CHECKING:
     from transsmap_coordinator.store import Store
 
-__all__ = ["DEADLINE", "RETRIES", "Gathered", "Source", "SourceLike", "gather"]
+__all__ = ["DEADLINE", "RETRIES", "Gathered", "Outcome", "Source", "SourceLike", "gather", "obtain"]
 
 DEADLINE = 30.0
 RETRIES = 3
@@ -59,7 +59,7 @@ def gather(
     own = fold(site) if site else None
     others = [each for each in given if fold(_label(each)) != own]
     failures = [(_label(each), OWN_RELEASE) for each in given if fold(_label(each)) == own]
-    outcomes = list(_obtain(study, others, deadline, retries))
+    outcomes = list(obtain(study, others, deadline, retries))
     gathered = Gathered()
     seen: dict[str, Release] = {}
     with store.revising_sources(study.name) if store else nullcontext() as memory:
@@ -104,7 +104,8 @@ def _label(source: Release | Source, outcome: Outcome | None = None) -> str:
     return source.name or (outcome.site if isinstance(outcome, Release) else source.place)
 
 
-def _obtain(study: Study, sources: list[Release | Source], deadline: float, retries: int) -> Iterator[Outcome]:
+def obtain(study: Study, sources: Sequence[Release | Source], deadline: float, retries: int) -> Iterator[Outcome]:
+    """Each source's unchecked release, or why there is none."""
     pulled: Iterator[Outcome] = iter(())
     if agents := [each for each in sources if isinstance(each, Source) and each.url]:
         from transsmap_coordinator.client import pull_all  # httpx is slow to import

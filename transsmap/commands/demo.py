@@ -1,0 +1,81 @@
+"""transsmap demo"""
+
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from shlex import quote
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+import typer
+
+from transsmap.commands.terminal import show, tell, working
+
+
+def demo(
+    sample: Annotated[str, typer.Argument(help="houses, clinics, or clinics-binary (yes/no).")] = "houses",
+    keep: Annotated[
+        Path | None, typer.Option("--dir", metavar="DIR", help="Keep every site's files here, as a template.")
+    ] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="By default transsmap-demo-SAMPLE.html, or in DIR.")
+    ] = None,
+) -> None:
+    """Run real agents on a real table, and show what the smallest site gains by borrowing."""
+    from transsmap.commands.tokens import show_columns
+    from transsmap.demo.network import Sample, running, write_network
+    from transsmap.demo.splits import HeldBack
+    from transsmap_coordinator.config import CoordinatorConfig, FitOptions
+    from transsmap_coordinator.run import run_fit
+    from transsmap_shared.files import write_atomically
+
+    sites = Sample.load(sample)
+    for name in ("SIGTERM", "SIGHUP"):  # to unwind as Ctrl-C does, which stops the agents
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), lambda number, _: sys.exit(128 + number))
+    with _workplace(keep) as folder:
+        config, agents = write_network(sites, folder)
+        tell(f"Starting {len(agents)} agents, each a process with only its own site's rows.")
+        with working("Starting the agents"), running(agents):
+            model = run_fit(CoordinatorConfig.load(config), FitOptions())
+        with working("Holding rows back"):
+            held_back = HeldBack.measure(model.study, sites.tables[sites.target], model.releases)
+        model.save(config.with_name("model.json"))
+
+    show(f"The target is {sites.target}, the smallest site. It predicts {model.study.outcome.column}.")
+    show(f"The sources are the {len(agents)} largest. Each sent its linear coefficients, and no row.\n")
+    places = {"target": (sites.target, "target")} | {agent.site: (agent.site, agent.url) for agent in agents}
+    lines = [
+        [site, place, str(sites.tables[site].height), f"{model.weights.get(key, 0):.3f}"]
+        for key, (site, place) in places.items()
+    ]
+    show_columns([["site", "agent", "rows", "weight"], *lines])
+    show(f"\n{held_back.describe(model.evidence.verdict.metric)}\n")
+    from transsmap_coordinator.report import render_report
+
+    report = report or (keep / "report.html" if keep else Path(f"transsmap-demo-{sample}.html"))
+    write_atomically(report, render_report(model).encode())
+    show(f"The report is in {report}.")
+    if keep:
+        show(f"Each site's files are in {keep}. To run it by hand, start each agent as in the first line:")
+        show(f"  transsmap agent serve {quote(str(agents[0].config))}")
+        show(f"  transsmap fit {quote(str(config))} --out model.json")
+
+
+@contextmanager
+def _workplace(keep: Path | None) -> Iterator[Path]:
+    from transsmap_shared.errors import ConfigError
+
+    if keep is None:
+        with TemporaryDirectory(prefix="transsmap-demo-") as folder:
+            yield Path(folder)
+        return
+    try:
+        keep.mkdir(parents=True, exist_ok=True)
+        if any(keep.iterdir()):
+            raise ConfigError(f"--dir: {keep} is not empty, and the demo overwrites nothing. Name a new folder.")
+        yield keep
+    except OSError as cause:
+        raise ConfigError(f"--dir: cannot write in {keep}: {cause.strerror}. Name another folder.") from None

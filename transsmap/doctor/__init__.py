@@ -1,0 +1,34 @@
+"""Checks a config from end to end, changes nothing, and names the fix for each fault."""
+
+from collections.abc import Iterator
+from importlib.metadata import version
+from pathlib import Path
+from platform import python_version
+
+from pydantic import BaseModel
+
+from transsmap.doctor.findings import Finding
+from transsmap.doctor.source import examine_source
+from transsmap.doctor.target import examine_target
+from transsmap_agent.config import SiteConfig
+from transsmap_coordinator.config import CoordinatorConfig
+from transsmap_shared.settings import load_settings
+from transsmap_shared.wire import FORMAT
+
+__all__ = ["Finding", "examine"]
+
+
+class _Kind(BaseModel):
+    studies: object = None  # which only a site.toml has
+
+
+def examine(path: Path) -> Iterator[Finding]:
+    """Raises ConfigError if the config itself cannot be read."""
+    if load_settings(_Kind, path).studies is None:
+        kind, findings = "target", examine_target(CoordinatorConfig.load(path))
+    else:
+        kind, findings = "source", examine_source(SiteConfig.load(path))
+    versions = f"transsmap {version('transsmap')}, release format {FORMAT}, Python {python_version()}"
+    yield Finding("ok", "versions", versions)
+    yield Finding("ok", "config", f"{path} describes a {kind}.")
+    yield from findings
