@@ -1,0 +1,73 @@
+"""The geometry of a chart. Positions are percentages, so a chart fits any width and its text keeps its size."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from math import ceil, floor, log10
+from typing import Self
+
+
+@dataclass(frozen=True)
+class Axis:
+    low: float
+    high: float
+    title: str = ""
+    shares: bool = False
+    """Label the ticks as percentages."""
+
+    @classmethod
+    def over(cls, values: Iterable[float], title: str = "", *, shares: bool = False) -> Self:
+        """An axis that holds `values`, with a margin."""
+        low, *_, high = sorted(2 * list(values))
+        margin = max(0.06 * (high - low), 1e-9 * abs(high)) if high - low > 1e-100 else abs(high) / 10 or 1.0
+        return cls(low - margin, high + margin, title, shares)
+
+    def at(self, value: float) -> float:
+        """From 0 at the low end to 100 at the high end. A value beyond an end stays on it."""
+        return round(100 * min(max((value - self.low) / (self.high - self.low), 0.0), 1.0), 2)
+
+    def ticks(self, most: int = 5) -> list[tuple[float, str]]:
+        """The position and label of round values: at most `most`, and fewer if their labels are long."""
+        for limit in range(most, 1, -1):
+            ticks = self._round_values(limit)
+            if len(ticks) <= 2 or sum(len(label) + 2 for _, label in ticks) <= 7 * most:
+                break
+        return ticks
+
+    def _round_values(self, most: int) -> list[tuple[float, str]]:
+        least = floor(log10((self.high - self.low) / most))
+        for power, digit in ((power, digit) for power in (least, least + 1) for digit in (1, 2, 5)):
+            step = digit * 10.0**power
+            multiples = range(ceil(self.low / step), floor(self.high / step) + 1)
+            if len(multiples) <= most:
+                break
+        return [(self.at(k * step), self._label(k * step, power)) for k in multiples]
+
+    def _label(self, value: float, power: int) -> str:
+        if self.shares:
+            return f"{value:.{max(-power - 2, 0)}%}"
+        largest = floor(log10(max(abs(self.low), abs(self.high))))
+        if value and not -5 < largest < 7:
+            return f"{value:.{max(largest - power, 0)}e}"
+        return f"{value:{',' if largest > 3 else ''}.{max(-power, 0) if value else 0}f}"  # a year takes no comma
+
+
+@dataclass(frozen=True)
+class Point:
+    x: float
+    y: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    x: Axis
+    y: Axis
+    reference: Sequence[tuple[float, float]]
+    """A dashed line to compare with."""
+    line: Sequence[tuple[float, float]] = ()
+    points: Sequence[Point] = ()
+
+    def path(self, corners: Sequence[tuple[float, float]]) -> str:
+        return " ".join(f"{self.x.at(x):g},{100 - self.y.at(y):g}" for x, y in corners)
