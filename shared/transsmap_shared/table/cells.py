@@ -18,7 +18,7 @@ from transsmap_shared.text import did_you_mean, fold
 
 USUAL_MISSING = frozenset({"", "na", "n/a", "null", "?", "nan", "#n/a", "<na>", ".", "\\n"})
 _TRUTH = {"true": 1.0, "false": 0.0}
-_WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]*))[.,]0+")
+_WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:\.|,(?!000$))0+")
 _PADDED = re.compile(r"[-+]?0[0-9]")
 _LISTED_LEVELS = 12
 

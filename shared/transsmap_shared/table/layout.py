@@ -36,7 +36,7 @@ class Layout(Settings):
         known = [*study.variables, *study.absent, *filter(None, [study.id])]
         problems = [
             f"{key}: {name!r} is not a column of the study, whose names go on the left." + did_you_mean(name, known)
-            for key, names in {"columns": self.columns, "levels": self.levels}.items()
+            for key, names in [("columns", list(self.columns)), ("levels", list(self.levels))]
             for name in names
             if name not in known
         ]

@@ -55,7 +55,7 @@ def _text_lengths(archive: zipfile.ZipFile) -> Ints:
             found = _NEXT_TEXT.finditer(archive.read(part))
             starts += [np.fromiter((each.start() for each in found), np.intp), np.array([part.file_size])]
             break
-    return np.diff(np.concatenate(starts))
+    return np.diff(np.concatenate(starts)).astype(np.intp)
 
 
 def _check_part(path: Path, pieces: Iterator[bytes], lengths: Ints) -> int:

@@ -1,0 +1,75 @@
+"""transsmap check"""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from transsmap.commands.outputs import refuse_overwriting
+from transsmap.commands.table_options import Decimal, Sheet, with_options
+from transsmap.commands.terminal import show, tell, working
+
+if TYPE_CHECKING:
+    from transsmap.tables.checking import Job
+
+
+def check(
+    study: Annotated[Path, typer.Argument(metavar="STUDY", help="A study file, a site.toml or a coordinator.toml.")],
+    data: Annotated[
+        Path | None, typer.Argument(metavar="[DATA]", help="The table. A config file names its own.")
+    ] = None,
+    absent: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="A column never recorded here. May be repeated.")
+    ] = None,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Plot the outcome against each column, for local use.")
+    ] = None,
+    epsilon: Annotated[float | None, typer.Option(help="Forecast a differentially private release at this ε.")] = None,
+    delta: Annotated[float | None, typer.Option(help="Its δ. The default is 1e-6.")] = None,
+) -> None:
+    """Say what would be read, withheld and released. Nothing is released, and only --plot writes a file."""
+    from transsmap.tables.checking import jobs_from
+    from transsmap_agent.privacy import DEFAULT_DELTA, Budget
+    from transsmap_shared.errors import ConfigError, TranssmapError
+
+    if delta is not None and epsilon is None:
+        raise ConfigError("--delta needs --epsilon. Give both.")
+    budget = None if epsilon is None else Budget.of(epsilon, DEFAULT_DELTA if delta is None else delta)
+    jobs = jobs_from(study, data)
+    if plot and len(jobs) > 1:
+        raise ConfigError(f"--plot draws one study, and {study} has several. Give that study's file and table.")
+    if plot:
+        refuse_overwriting(plot, [study, *(job.table.source for job in jobs if isinstance(job.table.source, Path))])
+    failed = False
+    for job in jobs:
+        job.table.layout = with_options(job.table.layout, sheet, decimal)
+        if job is not jobs[0]:
+            show("")
+        try:
+            _check(replace(job, study=job.study.without(absent or ()), budget=budget or job.budget), plot)
+        except TranssmapError as error:  # the other studies still get their turn
+            tell(f"Error: {error}")
+            failed = True
+    raise typer.Exit(failed)
+
+
+def _check(job: "Job", plot: Path | None) -> None:
+    from transsmap.tables import checking
+
+    with working(f"Reading {job.table.name}"):
+        data, account = checking.read(job)
+        doubt = checking.undeclared_person(job)
+    show("\n".join(account))
+    if doubt:
+        tell(f"Warning: {doubt}")
+    if plot:
+        from transsmap.plots import plot_columns
+
+        plot_columns(data, plot)
+        tell(f"Wrote {plot}. It shows this site's rows, so keep it here.")
+    with working("Fitting"):
+        lines = checking.outlook(job, data)
+    show("\n".join(lines))

@@ -1,0 +1,77 @@
+"""transsmap predict"""
+
+import io
+import sys
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from transsmap.commands.outputs import refuse_overwriting
+from transsmap.commands.table_options import Decimal, Sheet, with_options
+from transsmap.commands.terminal import show, tell, working
+
+if TYPE_CHECKING:
+    from transsmap.tables.predictions import Predicted
+
+
+def predict(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="The model.json that `fit` wrote.")],
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="The rows to predict.")],
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A .csv, .parquet or .xlsx file, not standard output.")
+    ] = None,
+    interval: Annotated[
+        float | None, typer.Option(metavar="LEVEL", help="Add the bounds of an interval, such as 0.9.")
+    ] = None,
+    kind: Annotated[
+        Literal["median", "mean"], typer.Option(help="What to predict of an outcome with a log transform.")
+    ] = "median",
+    impute: Annotated[
+        bool, typer.Option("--impute", help="Fill a missing predictor from the training rows, and flag the row.")
+    ] = False,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+) -> None:
+    """Write the rows back, in order and as typed, with a `prediction` column."""
+    from transsmap.tables.predictions import predict_table
+    from transsmap.tables.writers import writer_for
+    from transsmap_coordinator.model import load_model
+    from transsmap_shared.errors import StorageError
+    from transsmap_shared.files import replacing
+    from transsmap_shared.table import as_table
+
+    if out:
+        refuse_overwriting(out, [model, data])
+        write = writer_for(out)
+    fitted = load_model(model)
+    table = as_table(data, with_options(fitted.layout, sheet, decimal))
+    try:
+        with tempfile.TemporaryFile() as spool:
+            with working(f"Predicting {data}"):
+                predicted = predict_table(fitted, table, spool, kind=kind, level=interval, impute=impute)
+            if out:
+                with working(f"Writing {out}"), replacing(out) as scratch, scratch.open("wb") as file:
+                    write(predicted, file)
+            else:
+                _print(predicted)
+    except BrokenPipeError:  # as under `| head`, which Typer ends quietly
+        raise
+    except OSError as cause:
+        raise StorageError(
+            f"Cannot write the predictions: {cause.strerror}. Check the free space, in {tempfile.gettempdir()} too."
+        ) from None
+    if warning := predicted.warning():
+        tell(f"Warning: {warning}")
+
+
+def _print(predicted: "Predicted") -> None:
+    from transsmap.tables.writers import write_csv
+
+    if sys.stdout.isatty():  # a cell's control codes must not act on the terminal
+        write_csv(predicted, text := io.BytesIO())
+        show(text.getvalue().decode().removesuffix("\n"))
+    else:
+        write_csv(predicted, sys.stdout.buffer)
+        sys.stdout.flush()

@@ -1,0 +1,1 @@
+"""The work behind `init`, `check` and `predict`."""
