@@ -115,6 +115,12 @@ class Scenario:
     sources: tuple[Population, ...]
     new_rows: int = 500
 
+    @property
+    def informative(self) -> tuple[Population, ...]:
+        """The sites that have the target's β and omit nothing."""
+        sites = (self.target, *self.sources)
+        return tuple(site for site in sites if site.beta == self.target.beta and not (site.omitted or site.flipped))
+
     def draw(self, seed: Seed = 0) -> Network:
         sources = tuple(source.draw(seed) for source in self.sources)
         return Network(self.target.draw(seed), sources, self.target.draw(seed, self.new_rows))

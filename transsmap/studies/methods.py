@@ -1,0 +1,58 @@
+"""Every method that a study can compare, by name."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from math import log
+
+import numpy as np
+
+from transsmap.studies import baselines, lassos
+from transsmap.studies.trial import Estimate, Trial
+from transsmap_coordinator.estimator import Method
+from transsmap_coordinator.fitting import fit_model
+from transsmap_shared.errors import ConfigError, require_extra
+from transsmap_shared.text import did_you_mean
+
+
+def borrowing(trial: Trial, method: Method, folds: int | str = 5) -> Estimate:
+    """The product's own fit."""
+    data, releases = trial.target.data, [source.release for source in trial.sources]
+    model = fit_model(data, releases, method=method, folds=folds, seed=trial.seed, own_check=False)
+    beta = np.array(list(model.coefficients.values()))
+    return Estimate(model.record.predictor.eta(data.study, trial.new), beta, model.weights)
+
+
+def target_only(trial: Trial) -> Estimate:
+    """The paper's LSE-Tar, or else what `auto` makes of the target's rows alone."""
+    if trial.target.paper:
+        return trial.estimate(trial.target.local.fit.theta)
+    return borrowing(Trial(trial.target, (), (), trial.new, trial.seed), "auto")
+
+
+METHODS: Mapping[str, Callable[[Trial], Estimate]] = {
+    "auto": partial(borrowing, method="auto"),
+    "refit": partial(borrowing, method="refit"),
+    "paper": partial(borrowing, method="paper"),
+    "simple-average": baselines.simple_average,
+    "smoothed-bic": partial(baselines.smoothed, price=log),
+    "smoothed-aic": partial(baselines.smoothed, price=lambda n: 2.0),
+    "target-only": target_only,
+    "pooled": baselines.pooled,
+    "trans-lasso": partial(baselines.on_raw_rows, fit=lassos.trans_lasso),
+    "trans-glm": partial(baselines.on_raw_rows, fit=lassos.trans_glm),
+}
+OURS = ("auto", "refit", "paper")
+LASSOS = ("trans-lasso", "trans-glm")
+
+
+def pick(wanted: str | Iterable[str], known: Iterable[str], aliases: Mapping[str, str]) -> list[str]:
+    """The methods that a user named, in a list or with commas between, in the order of `known`."""
+    choices = list(known)
+    given = [name.strip().lower() for name in (wanted.split(",") if isinstance(wanted, str) else wanted)]
+    names = [aliases.get(name, name) for name in given if name] or [""]
+    for name in names:
+        if name not in choices:
+            raise ConfigError(f"{name!r} is not a method here.{did_you_mean(name, choices)} Use {', '.join(choices)}.")
+        if name in LASSOS:
+            require_extra("sklearn", "sklearn", f"The method {name!r}")
+    return [name for name in choices if name in names]

@@ -1,0 +1,98 @@
+"""One β fitted to every site's rows, beside each site's own curves.
+
+A site's own coefficients are eliminated from its Gram matrix, so the cost grows with the number of sites, not its cube.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from transsmap_shared.arrays import Floats
+from transsmap_shared.design import Design
+from transsmap_shared.local_fit import LocalFit
+from transsmap_shared.regression import RANK_TOLERANCE, WEAK_PRIOR_SD
+
+_NEWTON_STEPS = 25
+
+
+@dataclass(frozen=True)
+class Reduced:
+    """A site's loss as a function of v = (β, the common intercept, −1), with its own coefficients at their best."""
+
+    gram: Floats
+    """The loss is vᵀ gram v."""
+    to_theta: Floats
+    """The site's θ is to_theta v."""
+
+
+@dataclass(frozen=True)
+class Share:
+    """A site's part in the pooled fit. Its curves keep the smoothness that its own fit chose."""
+
+    local: LocalFit
+    design: Design
+    own_intercept: bool
+    """If not, it has the common one, a curve is zero at its least z, and a line at z = 0: the paper's LSE-All."""
+
+    @cached_property
+    def at_own_fit(self) -> Reduced:
+        return self._reduce(self.local.fit.gram)
+
+    def near(self, theta: Floats) -> Reduced:
+        return self._reduce(self.design.expand(theta)[0])
+
+    @cached_property
+    def maps(self) -> tuple[Floats, Floats]:
+        """A and B in (θ, −1) = Av + Bu, where u holds the site's own coefficients."""
+        basis, p = self.local.basis, self.local.basis.p
+        place = {term.name: index for index, term in enumerate(basis.study.shared_terms)}
+        places = [place[term.name] for term in basis.study.terms]
+        common, own = np.zeros((basis.size + 1, len(place) + 2)), np.eye(basis.size + 1)[:, p:-1]
+        common[np.arange(p), places], common[-1, -1] = 1 / basis.units, 1.0
+        if not self.own_intercept:
+            common[p, [*places, -2, -1]] = np.r_[basis.centre, 1.0, basis.y_centre] / basis.y_scale
+            zeros = (spline(spline.knots[:1] * (spline.degree > 1))[0] for spline in basis.splines.values())
+            own[p] = -np.concatenate([[0.0], *zeros])
+        return common, own
+
+    def _reduce(self, gram: Floats) -> Reduced:
+        (common, own), p = self.maps, self.local.basis.p
+        penalised = gram.copy()
+        penalised[p:-1, p:-1] += self.local.fit.prior.penalty[p:, p:]
+        best = common - own @ _solve(own.T @ penalised @ own, own.T @ penalised @ common)
+        return Reduced(best.T @ penalised @ best * self.local.basis.y_scale**2, best[:-1])
+
+
+def pool(target: Share, others: Sequence[Share]) -> Floats:
+    """The target's θ. A yes/no or count outcome takes Newton steps, under the weak prior against separation."""
+    shares, basis = [target, *others], target.local.basis
+    parts = [share.at_own_fit for share in shares]
+    if basis.family.quadratic:
+        return parts[0].to_theta @ _least(sum(part.gram for part in parts))
+    common = target.maps[0]
+    prior = common.T @ block_diag(basis.effects / WEAK_PRIOR_SD**2, 0.0) @ common
+    thetas = [share.local.fit.theta for share in shares]
+    for _ in range(_NEWTON_STEPS):
+        v = _least(sum((part.gram for part in parts), prior))
+        steps = [part.to_theta @ v - theta for part, theta in zip(parts, thetas, strict=True)]
+        # A step of at most 1 on the link scale cannot overshoot far.
+        thetas = [theta + step / max(np.abs(step).max(), 1.0) for theta, step in zip(thetas, steps, strict=True)]
+        if np.abs(steps[0]).max() < 1e-5:
+            break
+        parts = [share.near(theta) for share, theta in zip(shares, thetas, strict=True)]
+    return thetas[0]
+
+
+def _least(gram: Floats) -> Floats:
+    return np.append(_solve(gram[:-1, :-1], gram[:-1, -1:]), -1.0)
+
+
+def _solve(system: Floats, sides: Floats) -> Floats:
+    """Whatever the columns' units, and with zero for what the system leaves open."""
+    size = np.sqrt(np.maximum(system.diagonal(), 0.0))[:, None]
+    scale = np.divide(1.0, size, out=np.zeros_like(size), where=size > 0)
+    solved: Floats = scale * np.linalg.lstsq(system * scale * scale.T, sides * scale, rcond=RANK_TOLERANCE)[0]
+    return solved

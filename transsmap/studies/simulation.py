@@ -1,0 +1,150 @@
+"""Run one of the paper's experiments."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache, partial
+from importlib.util import find_spec
+
+import numpy as np
+import polars as pl
+
+from transsmap.studies.experiments import OTHER_FOLDS, Experiment, Kind, experiment
+from transsmap.studies.generator import Population, Scenario, Site
+from transsmap.studies.methods import LASSOS, METHODS, borrowing, pick
+from transsmap.studies.parallel import cores, in_order
+from transsmap.studies.trial import Estimate, Member, Trial, quietly
+from transsmap_shared.dataset import Dataset
+from transsmap_shared.errors import ConfigError, require_extra, warn
+from transsmap_shared.progress import progress
+from transsmap_shared.rows import Rows
+
+LASSO_REPLICATIONS = 20
+MAX_REPLICATIONS = 100_000
+
+_RUN = {
+    **METHODS,
+    "trans-smap": METHODS["paper"],
+    "trans-hmap": METHODS["paper"],
+    **{name: partial(borrowing, method="paper", folds=folds) for name, folds in OTHER_FOLDS.items()},
+}
+
+
+@dataclass(frozen=True)
+class Simulation:
+    kind: Kind
+    number: int
+    replications: Mapping[str, int]
+    """By method."""
+    results: pl.DataFrame
+    """The mean and standard deviation of each measure, in the columns of tables.csv."""
+
+
+def simulate(
+    *,
+    table: int | None = None,
+    figure: int | None = None,
+    replications: int | None = None,
+    lasso_replications: int | None = None,
+    seed: int = 0,
+    methods: str | Iterable[str] | None = None,
+    jobs: int | None = 1,
+) -> Simulation:
+    """Rebuild one table or figure. A method's numbers depend on the seed and its replications alone.
+
+    Without `replications`, it takes the paper's, and 20 for the slow Trans-Lasso and Trans-GLM.
+    `jobs` is the number of processes, or None for one a core. With more than one, a script needs a `__main__` guard.
+    """
+    kind: Kind = "figure" if table is None else "table"
+    number = figure if table is None else table
+    if number is None or None not in (table, figure):
+        raise ConfigError("Choose one table or one figure, such as --table 1 or --figure 2.")
+    plan = experiment(kind, number)
+    for name, count in {"replications": replications, "lasso replications": lasso_replications, "jobs": jobs}.items():
+        if count is not None and not 1 <= count <= MAX_REPLICATIONS:
+            raise ConfigError(f"The number of {name} must be from 1 to {MAX_REPLICATIONS:,}, not {count}.")
+    if seed < 0:
+        raise ConfigError(f"'seed' must be a whole number from 0 up, not {seed}.")
+    usual, slow = replications or plan.replications, lasso_replications or replications or LASSO_REPLICATIONS
+    counts = {name: slow if name in LASSOS else usual for name in _methods(plan, methods, kind)}
+    values: dict[tuple[int, str, str], list[float]] = defaultdict(list)
+    total, work = max(counts.values()), partial(_replicate, kind, number, counts, seed)
+    for done, found in enumerate(in_order(work, total, jobs or cores()), 1):
+        progress(f"{kind.title()} {number}: {done} of {total} replications")
+        for key, value in found.items():
+            values[key].append(value)
+    rows = [
+        {kind: number, **plan.cells[cell].labels, "metric": metric, "method": method}
+        | {"mean": np.mean(draws), "sd": np.std(draws, ddof=1) if len(draws) > 1 else None}
+        for (cell, method, metric), draws in values.items()
+    ]
+    return Simulation(kind, number, counts, pl.DataFrame(rows, schema_overrides={"sd": pl.Float64}))
+
+
+def _methods(plan: Experiment, wanted: str | Iterable[str] | None, kind: Kind) -> list[str]:
+    papers = plan.methods[0]
+    if plan.cells[0].scenario.target.study.penalty:
+        require_extra("sklearn", "sklearn", "The high-dimensional design")
+    if wanted is None:
+        if find_spec("sklearn") or LASSOS[0] not in plan.methods:
+            return list(plan.methods)
+        warn("Trans-Lasso and Trans-GLM are left out. They need the 'sklearn' extra: pip install \".[sklearn]\"")
+        return [name for name in plan.methods if name not in LASSOS]
+    chosen = pick(wanted, [*plan.methods, "refit"], dict.fromkeys(("paper", "trans-smap", "trans-hmap"), papers))
+    scaled = kind == "figure" and plan.metrics == ("mse",)  # Figures 4 and 5 divide by the paper's method
+    return [papers, *chosen] if scaled and papers not in chosen else chosen
+
+
+@quietly()
+def _replicate(
+    kind: Kind, number: int, counts: Mapping[str, int], seed: int, index: int
+) -> dict[tuple[int, str, str], float]:
+    """One draw of every cell. Cells that have a site in common share its rows and its fit."""
+
+    @cache
+    def member(population: Population, paper: bool) -> Member:
+        site = population.draw((seed, index))
+        return Member(site.name, Dataset.from_rows(site.study, [_rows(site)]), paper)
+
+    plan, found = experiment(kind, number), {}
+    for at, cell in enumerate(plan.cells):
+        scenario, trials = cell.scenario, {}
+        new = scenario.target.draw((seed, index), scenario.new_rows)
+        for method in (name for name, count in counts.items() if index < count):
+            paper = method not in ("auto", "refit")
+            if paper not in trials:
+                target, *sources = (member(site, paper) for site in (scenario.target, *scenario.sources))
+                # The paper's tables with unequal smooth terms leave the splines out of AIC and BIC.
+                equal = cell.labels["dimensions"] != "heterogeneous"
+                trials[paper] = Trial(target, sources, sources, _rows(new), count_splines=equal)
+            if "seconds" in plan.metrics:
+                _ = [source.release for source in trials[paper].sources]  # only the target's step is timed
+            start = time.process_time()
+            estimate = _RUN[method](trials[paper])
+            measures = _measures(plan.metrics, estimate, scenario, new, time.process_time() - start)
+            found |= {(at, method, metric): value for metric, value in measures}
+    return found
+
+
+def _rows(site: Site) -> Rows:
+    return Rows(site.columns, np.arange(len(site.mean)))
+
+
+def _measures(
+    metrics: Iterable[str], estimate: Estimate, scenario: Scenario, new: Site, seconds: float
+) -> Iterator[tuple[str, float]]:
+    weights = estimate.weights or {}
+    for metric in metrics:
+        match metric:
+            case "mse" | "mspe":
+                yield metric, float(np.mean((estimate.eta - new.mean) ** 2))
+            case "sse":
+                yield metric, float(np.sum((estimate.beta - new.beta) ** 2))
+            case "weights":
+                for site in (scenario.target, *scenario.sources):
+                    yield f"weight-{site.name}", weights.get(site.name, 0.0)
+            case "informative":
+                yield "weight-informative", sum(weights.get(site.name, 0.0) for site in scenario.informative)
+            case "seconds" if estimate.weights:
+                yield metric, seconds

@@ -1,0 +1,104 @@
+"""One target, its sources and some new rows: what every method is given, and what it gives back."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from transsmap.studies.pooling import Share
+from transsmap_agent.release import new_release
+from transsmap_shared.arrays import Floats
+from transsmap_shared.dataset import Dataset
+from transsmap_shared.design import Design
+from transsmap_shared.disclosure import Rules, disclose
+from transsmap_shared.errors import TranssmapWarning
+from transsmap_shared.local_fit import LocalFit, fit_local
+from transsmap_shared.progress import LOGGER
+from transsmap_shared.rows import Rows
+from transsmap_shared.wire import Release
+
+
+@dataclass(frozen=True)
+class Member:
+    """A site's rows. What follows from them alone is worked out once, however many trials it is in."""
+
+    name: str
+    data: Dataset
+    paper: bool = False
+    """Whether to fit as the paper does, with df = 3 and its grid of λ, and to run the baselines as it does."""
+    rules: Rules | None = None
+    """The disclosure rules for its release, if any."""
+
+    @cached_property
+    def rows(self) -> Rows:
+        return self.data.collect(np.ones(self.data.n, bool))
+
+    @cached_property
+    def local(self) -> LocalFit:
+        return fit_local(self.data, paper=self.paper)
+
+    @cached_property
+    def design(self) -> Design:
+        return self.local.basis.design(self.rows)
+
+    @cached_property
+    def release(self) -> Release:
+        fitted = self.local if self.rules is None else disclose(self.data, self.rules)
+        return new_release(self.data.study, self.name, fitted.coefficients)
+
+    @cached_property
+    def loss(self) -> float:
+        """Its own fit's mean squared error, or mean deviance, on its own rows."""
+        design = self.design
+        scaled = design.family.deviance(design.y, design.eta(self.local.fit.theta))
+        return float(scaled.mean()) * self.local.basis.y_scale**2
+
+    @cached_property
+    def share(self) -> Share:
+        return Share(self.local, self.design, own_intercept=not self.paper)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    eta: Floats
+    """The linear predictor at each new row."""
+    beta: Floats
+    """In the table's units, for the target's terms."""
+    weights: Mapping[str, float] | None = None
+    """By site, from the methods that cross-validate them."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    target: Member
+    sources: Sequence[Member]
+    """The other sites that release."""
+    others: Sequence[Member]
+    """All the other sites, for the methods that take raw rows."""
+    new: Rows
+    seed: int = 0
+    count_splines: bool = True
+    """Whether AIC and BIC count all of a fit's degrees of freedom, or only its linear terms."""
+
+    def estimate(self, theta: Floats) -> Estimate:
+        """From θ on the basis of the target's own fit."""
+        basis = self.target.local.basis
+        return Estimate(basis.y_centre + basis.y_scale * self._new_design.eta(theta), theta[: basis.p] * basis.units)
+
+    @cached_property
+    def _new_design(self) -> Design:
+        return self.target.local.basis.design(self.new)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Hide the warnings and progress of single fits, of which a study makes thousands."""
+    before, LOGGER.disabled = LOGGER.disabled, True
+    try:
+        with warnings.catch_warnings(action="ignore", category=TranssmapWarning):
+            yield
+    finally:
+        LOGGER.disabled = before
