@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from math import exp
+from math import exp, floor, log10
 from typing import TYPE_CHECKING
 
 from transsmap_coordinator.trust import TARGET
@@ -82,7 +82,9 @@ def ratio(coefficient: float) -> str:
     """exp(coefficient), with enough figures to tell a ratio near 1 from 1."""
     if abs(coefficient) > _LARGEST_LOG_RATIO:
         return "> 1e6" if coefficient > 0 else "< 1e-6"
-    return number(exp(coefficient), 3 + sum(0 < abs(coefficient) < near for near in (0.1, 0.01, 0.001, 0.0001)))
+    if 1e-7 < abs(coefficient) < 0.1:
+        return f"{exp(coefficient):.{1 - floor(log10(abs(coefficient)))}f}"
+    return number(exp(coefficient))
 
 
 def _binary_scores(model: "Model") -> Iterator[str]:

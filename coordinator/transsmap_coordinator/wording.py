@@ -28,6 +28,10 @@ def plain(name: str) -> str:
     return name if name.isprintable() else repr(name)
 
 
+def with_unit(name: str, unit: str | None) -> str:
+    return f"{name} ({plain(unit)})" if unit else name
+
+
 def predicted(outcome: Outcome) -> str:
     """What a model of this outcome predicts."""
     column = plain(outcome.column)

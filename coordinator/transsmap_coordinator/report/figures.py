@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 
 from transsmap_coordinator.metrics import Bin
 from transsmap_coordinator.report.charts import Axis, Chart, Point
+from transsmap_coordinator.uncertainty import Estimate
 from transsmap_coordinator.verdict import Verdict
-from transsmap_coordinator.wording import plain
+from transsmap_coordinator.wording import plain, with_unit
 from transsmap_shared.study import Outcome
 
 if TYPE_CHECKING:
     from transsmap_coordinator.model import Model
 
-_Z = 1.645  # a 90% interval
 _LEAST_CHANGE = 0.05  # so that a trifling change looks trifling
 _LARGEST_LOG = 700.0
 
@@ -31,7 +31,7 @@ def effect_name(outcome: Outcome) -> str:
     column = plain(outcome.column)
     if outcome.family != "gaussian":
         return f"log {'odds' if outcome.family == 'binomial' else 'rate'} of {column}"
-    return f"log {column}" if outcome.transform else _with_unit(column, outcome.unit)
+    return f"log {column}" if outcome.transform else with_unit(column, outcome.unit)
 
 
 def curves(model: "Model") -> list[Chart]:
@@ -40,7 +40,7 @@ def curves(model: "Model") -> list[Chart]:
     effects = [0.0, *(effect for trace in traces.values() for effect in trace.effects)]
     y = Axis.over(effects, f"Change in {effect_name(model.study.outcome)}")
     for name, trace in traces.items():
-        x = Axis.over(trace.values, _with_unit(plain(name), model.study.smooth[name].unit))
+        x = Axis.over(trace.values, with_unit(plain(name), model.study.smooth[name].unit))
         line = list(zip(trace.values, trace.effects, strict=True))
         charts.append(Chart(plain(name), x, y, [(x.low, 0), (x.high, 0)], line=line))
     return charts
@@ -57,28 +57,14 @@ def calibration(model: "Model") -> list[Chart]:
     values = [value for points in panels.values() for p in points for value in (p.x, p.low, p.high)]
     if not values:
         return []
-    binary, name = outcome.family == "binomial", _with_unit(plain(outcome.column), outcome.unit)
+    binary, name = outcome.family == "binomial", with_unit(plain(outcome.column), outcome.unit)
     x = Axis.over(values, f"Predicted {'probability' if binary else name}", shares=binary)
     y = Axis.over(values, f"Observed {'share of events' if binary else name}", shares=binary)
     return [Chart(title, x, y, [(x.low, x.low), (x.high, x.high)], points=points) for title, points in panels.items()]
 
 
 def _point(group: Bin, outcome: Outcome) -> Point:
-    low, high = group.observed - _Z * group.error, group.observed + _Z * group.error
-    if outcome.transform:
-        return Point(*(exp(min(value, _LARGEST_LOG)) for value in (group.predicted, group.observed, low, high)))
-    if outcome.family == "binomial":
-        low, high = _wilson(group)
-    return Point(group.predicted, group.observed, max(low, 0.0) if outcome.family == "poisson" else low, high)
-
-
-def _wilson(group: Bin) -> tuple[float, float]:
-    """An interval for a share that keeps its width where a group has no events, or nothing else."""
-    share, variance = group.observed, group.observed * (1 - group.observed)
-    pull = _Z**2 * max(1 / group.rows, group.error**2 / variance if variance else 0.0)
-    half = (pull * variance + pull**2 / 4) ** 0.5
-    return (share + pull / 2 - half) / (1 + pull), (share + pull / 2 + half) / (1 + pull)
-
-
-def _with_unit(name: str, unit: str | None) -> str:
-    return f"{name} ({plain(unit)})" if unit else name
+    interval = {"binomial": Estimate.share, "poisson": Estimate.positive}.get(outcome.family, Estimate.of)
+    found = interval(group.observed, group.error, group.rows)
+    values = (group.predicted, found.value, found.low, found.high)
+    return Point(*(exp(min(value, _LARGEST_LOG)) if outcome.transform else value for value in values))
