@@ -19,7 +19,7 @@ from transsmap_shared.wire import Name
 
 ED25519_KEY_BYTES = 32
 
-Folds = StrictInt | str
+Folds = Annotated[StrictInt, Field(ge=2)] | Annotated[str, Field(min_length=1, max_length=200)]
 Seed = Annotated[StrictInt, Field(ge=0, lt=2**63)]
 
 

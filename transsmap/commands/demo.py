@@ -28,6 +28,7 @@ def demo(
     from transsmap.demo.network import Sample, running, write_network
     from transsmap.demo.splits import HeldBack
     from transsmap_coordinator.config import CoordinatorConfig, FitOptions
+    from transsmap_coordinator.report import render_report
     from transsmap_coordinator.run import run_fit
     from transsmap_shared.files import write_atomically
 
@@ -53,7 +54,6 @@ def demo(
     ]
     show_columns([["site", "agent", "rows", "weight"], *lines])
     show(f"\n{held_back.describe(model.evidence.verdict.metric)}\n")
-    from transsmap_coordinator.report import render_report
 
     report = report or (keep / "report.html" if keep else Path(f"transsmap-demo-{sample}.html"))
     write_atomically(report, render_report(model).encode())

@@ -22,6 +22,7 @@ def fit(
 ) -> None:
     """Pull the sources' releases, and fit a model to the target's rows."""
     from transsmap_coordinator.config import CoordinatorConfig, FitOptions
+    from transsmap_coordinator.report import render_report
     from transsmap_coordinator.run import Summary, run_fit
     from transsmap_shared.files import write_atomically
     from transsmap_shared.settings import check_settings
@@ -37,8 +38,6 @@ def fit(
         if out:
             model.save(out)
         if report:
-            from transsmap_coordinator.report import render_report
-
             write_atomically(report, render_report(model).encode())
     show(result)
     tell(f"The model is saved in {out}." if out else "The model is not saved. To keep it, add --out FILE.")

@@ -43,7 +43,7 @@ class Sample:
         rows = pl.read_csv((folder / "rows.csv").read_bytes(), infer_schema_length=None).drop_nulls()
         if name == "clinics-binary":  # are the gum pockets at the last visit deeper than the trial's median?
             depth = pl.col("depth_visit5")
-            rows = rows.with_columns(deep_pockets=(depth > depth.median()).cast(pl.Int8)).drop(depth)
+            rows = rows.with_columns(deep_pockets=(depth > depth.median()).cast(pl.Int8)).drop("depth_visit5")
             study = study.replace('"periodontal-depth"', '"periodontal-deep-pockets"')
             study = study.replace('"depth_visit5"', '"deep_pockets"\nfamily = "binomial"')
         tables = rows.partition_by("site", as_dict=True, include_key=False)

@@ -17,7 +17,9 @@ B = TypeVar("B", bound=BaseModel)
 class Question(BaseModel):
     """Rows to predict. Each maps a column's name to its value."""
 
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(
+        extra="forbid", json_schema_extra={"examples": [{"rows": [{"age": 31, "tobacco": "No"}]}]}
+    )
 
     rows: Annotated[list[Row], Field(fail_fast=True)]
     kind: Annotated[Kind, Field(description="For a log outcome.")] = "median"

@@ -3,12 +3,14 @@
 from typing import Annotated, Any
 
 from anyio import CapacityLimiter, to_thread
-from fastapi import FastAPI, HTTPException, Query, Request, Response
+from fastapi import Depends, FastAPI, HTTPException, Query, Request, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse
+from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from transsmap_coordinator.config import CoordinatorConfig, FitOptions
 from transsmap_coordinator.model import Model
+from transsmap_coordinator.report import render_report
 from transsmap_coordinator.server import bodies
 from transsmap_coordinator.server.fits import Fitter
 from transsmap_coordinator.server.monitor import Monitor
@@ -37,12 +39,6 @@ def add_routes(app: FastAPI, config: CoordinatorConfig, store: Store, monitor: M
     _add_predictions(app, config, store, monitor)  # first, since routes are tried in order
     _add_models(app, store, Fitter(config, store, monitor))
     _add_status(app, config, store, monitor)
-    # For the schema alone: the guard checks the token.
-    schema = app.openapi()
-    schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-    for path, operations in schema["paths"].items():
-        for operation in operations.values() if path != "/healthz" else ():
-            operation["security"] = [{"token": []}]
 
 
 def _add_predictions(app: FastAPI, config: CoordinatorConfig, store: Store, monitor: Monitor) -> None:
@@ -65,8 +61,8 @@ def _add_predictions(app: FastAPI, config: CoordinatorConfig, store: Store, moni
     @app.post(
         "/v1/models/{id}/predictions",
         response_model=bodies.Answer,
-        responses=_may_answer(404, 413, 422),
-        openapi_extra=bodies.takes(bodies.Question, required=True),
+        responses=_documented(404, 413, 422)["responses"],  # without the dependency, which costs time
+        openapi_extra=bodies.takes(bodies.Question, required=True) | {"security": [{"HTTPBearer": []}]},
     )
     async def predict(id: str, request: Request) -> Response:
         """A row that cannot be predicted gets null and a reason, and the others are still predicted."""
@@ -84,41 +80,39 @@ def _add_models(app: FastAPI, store: Store, fitter: Fitter) -> None:
     @app.post(
         "/v1/fits",
         response_model=bodies.Stored,
-        responses=_may_answer(409, 413, 422, 424),
         openapi_extra=bodies.takes(FitOptions, required=False),
+        **_documented(409, 413, 422, 424),
     )
     async def fit(request: Request) -> Response:
         """Pull every configured source, fit, and store the model. The config fills in what is left out."""
         return _json(await fitter.fit(bodies.parse(FitOptions, await request.body() or b"{}")))
 
-    @app.get("/v1/models", responses=_may_answer())
+    @app.get("/v1/models", **_documented())
     def list_models(
         limit: Annotated[int, Query(ge=1, le=1000)] = 100, offset: Annotated[int, Query(ge=0, le=10**9)] = 0
     ) -> bodies.Models:
         """The newest first."""
         return bodies.Models(models=list(map(bodies.Listed.model_validate_json, store.summaries(limit, offset))))
 
-    @app.get("/v1/models/{id}", response_model=bodies.Stored, responses=_may_answer(404))
+    @app.get("/v1/models/{id}", response_model=bodies.Stored, **_documented(404))
     def get_model(id: str) -> Response:
         return _json(_found(store.summary(id)))
 
-    @app.get("/v1/models/{id}/file", responses=_may_answer(404))
+    @app.get("/v1/models/{id}/file", **_documented(404))
     def get_model_file(id: str) -> Response:
         """The file that `transsmap predict` and `transsmap.load_model` read."""
         return _json(_found(store.document(id)))
 
-    @app.get("/v1/models/{id}/report", response_class=HTMLResponse, responses=_may_answer(404))
+    @app.get("/v1/models/{id}/report", response_class=HTMLResponse, **_documented(404))
     def get_report(id: str) -> Response:
         """One self-contained page."""
-        from transsmap_coordinator.report import render_report
-
         return HTMLResponse(render_report(_load(store, id)), headers={"Content-Security-Policy": _REPORT_POLICY})
 
 
 def _add_status(app: FastAPI, config: CoordinatorConfig, store: Store, monitor: Monitor) -> None:
     study = config.load_study().name
 
-    @app.get("/v1/sources", responses=_may_answer())
+    @app.get("/v1/sources", **_documented())
     def list_sources() -> bodies.Sources:
         """What the last pull of each source gave. It asks no source anything."""
         known = store.sources(study)
@@ -126,7 +120,7 @@ def _add_status(app: FastAPI, config: CoordinatorConfig, store: Store, monitor: 
             sources=[bodies.SourceStatus.of(config.source(n), known.get(fold(n), Known())) for n in config.sources]
         )
 
-    @app.get("/metrics", response_class=PlainTextResponse, responses=_may_answer())
+    @app.get("/metrics", response_class=PlainTextResponse, **_documented())
     def get_metrics() -> Response:
         """In Prometheus's text format."""
         for source in list_sources().sources:
@@ -149,5 +143,9 @@ def _json(content: str) -> Response:
     return Response(content, media_type="application/json")
 
 
-def _may_answer(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    return {status: {"description": _MEANINGS[status]} for status in sorted((*statuses, 401, 429))}
+def _documented(*statuses: int) -> dict[str, Any]:
+    """For the schema alone: the guard checks the token."""
+    return {
+        "responses": {status: {"description": _MEANINGS[status]} for status in sorted((*statuses, 401, 429))},
+        "dependencies": [Depends(HTTPBearer(auto_error=False))],
+    }

@@ -1,0 +1,215 @@
+import json
+import shutil
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import numpy as np
+import pytest
+import schemathesis
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from playwright.sync_api import sync_playwright
+from prometheus_client.parser import text_string_to_metric_families
+
+from support.network import Target, invoke, signed
+from support.peer import answers, peer, sends
+from support.site import bearer
+from transsmap_coordinator.model import Model, load_model
+
+ROW = {"x": 0.5, "z": 0.5, "ward": "b"}
+CANARY = "Jane-Doe-1961"
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    target = Target(tmp_path_factory.mktemp("target"))
+    with peer(sends(signed("MN"))) as source:
+        sources = {"MN": {"url": source.url}, "KY": {"file": "lost.json"}}
+        target.rows = target.rows.rename({"z": "Z_LOCAL"})
+        target.rows.write_csv(target.folder / "rows.csv")
+        limits = {"rows": 500, "body_bytes": 100_000}
+        target.set_config(sources=sources, columns={"z": "Z_LOCAL"}, retries=0, seed=3, limits=limits)
+        with target.serving() as (target.service, target.client):
+            target.source, target.first = source, target.client.post("/v1/fits", json={}).json()
+            target.model = f"/v1/models/{target.first['id']}"
+            yield target
+
+
+def ask(running, rows, **options):
+    return running.client.post(f"{running.model}/predictions", json={"rows": rows, **options})
+
+
+def test_a_fit_is_stored_with_what_made_it_and_matches_the_command(running, tmp_path):
+    first, client = running.first, running.client
+    assert (list(first["weights"]), list(first["left_out"])) == (["target", "MN"], ["KY"])
+    assert (first["method"], first["folds"], first["seed"]) == ("auto", 5, 3)
+    assert first["releases"][0]["signature"] and first["version"]
+    second = client.post("/v1/fits", json={"method": "refit", "folds": "loo"}).json()
+    assert (second["method"], second["folds"], second["seed"]) == ("refit", "loo", 3)
+    assert client.get(running.model).json() == first
+    assert client.get("/v1/models", params={"limit": 1}).json()["models"][0]["id"] == second["id"]
+    assert client.delete(running.model).status_code == 405
+    invoke("fit", running.config, "--out", tmp_path / "model.json")
+    assert load_model(tmp_path / "model.json").weights == pytest.approx(first["weights"])
+
+
+@pytest.mark.parametrize("copies", [1, 5])  # a small body and a large one are answered in different threads
+def test_predictions_are_the_models_own(running, copies):
+    model = Model.from_json(running.client.get(f"{running.model}/file").content)
+    rows = running.rows.head(40)
+    found = ask(running, rows.to_dicts() * copies, interval=0.8).json()
+    expected = [model.predict(rows), *model.predict_interval(rows, 0.8)]
+    np.testing.assert_allclose([found["predictions"], found["lower"], found["upper"]], np.tile(expected, copies))
+
+
+def test_a_bad_row_gets_null_and_a_reason_and_spoils_no_other(running):
+    spelled = {"X": "0.5", "z_local": 0.5, "Ward": "B", "note": CANARY}
+    rows = [ROW, ROW | {"ward": CANARY}, ROW | {"x": 10**400}, {"z": 0.5, "ward": "a"}, {}, spelled, ROW | {"x": 4.9}]
+    reply = ask(running, rows)
+    found = reply.json()
+    assert [value is None for value in found["predictions"]] == [False, True, True, True, True, False, False]
+    assert found["predictions"][0] == found["predictions"][5] == ask(running, [ROW]).json()["predictions"][0]
+    assert "levels (a, b, c)" in found["reasons"]["1"]
+    assert "'x' must be a number from -5 to 5" in found["reasons"]["2"]
+    assert "no value for 'x'" in found["reasons"]["3"]
+    assert found["outside"] == [6]
+    assert ask(running, rows, impute=True).json()["imputed"] == [3, 4]
+    assert ask(running, []).json()["predictions"] == []
+    assert CANARY not in reply.text + running.service.log + running.client.get("/metrics").text
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "",
+        "[]",
+        '{"rows": [{"x": NaN}]}',
+        '{"rows": [{"x": 1e999}]}',
+        '{"rows": [{"x": [1]}]}',
+        '{"rows": [{"x": "\\ud800"}]}',
+        f'{{"rows": "{CANARY}"}}',
+        '{"rows": [], "impute": "yes"}',
+        '{"rows": [], "level": 0.9}',
+        '{"rows": [{}], "interval": 0.9999}',
+        '{"rows": []} 1',
+        pytest.param('{"rows": ' + "[" * 50_000, id="deep"),
+    ],
+)
+def test_a_body_that_is_not_strict_json_of_the_right_shape_gets_422(running, body):
+    reply = running.client.post(f"{running.model}/predictions", content=body)
+    assert reply.status_code == 422
+    assert CANARY not in reply.text
+
+
+@pytest.mark.parametrize("body", [{"sources": {}}, {"data": "other.csv"}, {"seed": "1"}, {"folds": 1}])
+def test_a_request_chooses_no_source_or_file(running, body):
+    assert running.client.post("/v1/fits", json=body).status_code == 422
+
+
+def test_too_much_gets_413_before_it_is_sent(running):
+    assert (ask(running, [ROW] * 500).status_code, ask(running, [ROW] * 501).status_code) == (200, 413)
+    token = running.client.headers["Authorization"]
+    with socket.create_connection(("127.0.0.1", running.port), 30) as raw:
+        head = f"POST /v1/fits HTTP/1.1\r\nHost: x\r\nAuthorization: {token}\r\nContent-Length: {2**30}\r\n\r\n"
+        raw.sendall(head.encode())
+        assert raw.recv(100).startswith(b"HTTP/1.1 413")
+
+
+def test_every_route_but_healthz_needs_a_live_token(running):
+    token = invoke("coordinator", "token", running.config, "ward app").stdout.strip()
+    assert running.client.get("/v1/models", headers=bearer(token)).status_code == 200
+    invoke("coordinator", "revoke", running.config, "ward app")
+    assert "revoked" in invoke("coordinator", "tokens", running.config).stdout
+    paths = running.client.get("/openapi.json").json()["paths"]
+    assert len(paths) == 9
+    with httpx.Client(base_url=running.service.url, trust_env=False) as stranger:
+        for path, (method,) in paths.items():
+            for headers in ({}, bearer(token)):
+                reply = stranger.request(method, path.format(id=running.first["id"]), headers=headers)
+                assert reply.status_code == (200 if path == "/healthz" else 401)
+
+
+def test_predictions_are_served_while_a_fit_runs(running, monkeypatch):
+    pulling, go_on, usual = threading.Event(), threading.Event(), running.source.behaviour
+    monkeypatch.setattr(running.source, "behaviour", lambda r: (pulling.set(), go_on.wait(60), usual(r)))
+    with ThreadPoolExecutor() as pool:
+        fits = [pool.submit(running.client.post, "/v1/fits") for _ in range(2)]
+        assert pulling.wait(60)
+        assert ask(running, [ROW]).status_code == 200
+        assert not any(fit.done() for fit in fits)
+        go_on.set()
+        assert len({fit.result().json()["id"] for fit in fits}) == 2
+
+
+def test_sources_and_metrics_follow_the_last_pull(running, monkeypatch):
+    def status():
+        families = text_string_to_metric_families(running.client.get("/metrics").text)
+        up = {s.labels["site"]: s.value for f in families if f.name == "transsmap_source_up" for s in f.samples}
+        return up["MN"], running.client.get("/v1/sources").json()["sources"][0]
+
+    running.client.post("/v1/fits")
+    up, source = status()
+    assert (up, source["problem"], source["public_key"]) == (1, None, signed("MN").public_key)
+    monkeypatch.setattr(running.source, "behaviour", answers(503))
+    assert source["release_date"] in running.client.post("/v1/fits").json()["stale"]["MN"]
+    monkeypatch.setattr(running.source, "behaviour", answers(410))
+    reply = running.client.post("/v1/fits")
+    assert (reply.status_code, "MN: It has withdrawn" in reply.json()["detail"]) == (424, True)
+    up, source = status()
+    assert (up, source["release_id"]) == (0, None)
+
+
+def test_a_bad_cell_at_the_target_reaches_no_reply_or_log(running):
+    rows = running.folder / "rows.csv"
+    good = rows.read_text()
+    rows.write_text(f"{good}someone,1,{CANARY},0.5,a\n")
+    reply = running.client.post("/v1/fits")
+    rows.write_text(good)
+    assert (reply.status_code, "transsmap doctor" in reply.text) == (409, True)
+    assert CANARY not in reply.text + running.service.log
+    events = [json.loads(line) for line in running.service.log.splitlines()]
+    assert any(each["event"] == "source left out" and each["site"] == "KY" for each in events)
+
+
+def test_the_report_and_an_unknown_model(running):
+    report = running.client.get(f"{running.model}/report")
+    assert report.headers["Content-Type"].startswith("text/html")
+    assert "MN" in report.text
+    assert running.client.post("/v1/models/none/predictions", json={"rows": []}).status_code == 404
+
+
+def test_the_api_page_works_with_no_other_host(running):
+    with sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=shutil.which("chromium") or pytest.skip("needs chromium"))
+        page, outside = browser.new_page(), []
+        page.route(lambda url: not url.startswith(running.service.url), lambda r: (outside.append(r), r.abort()))
+        page.goto(f"{running.service.url}/docs")
+        page.get_by_role("button", name="Authorize", exact=True).click()
+        page.locator(".auth-container input").fill(running.client.headers["Authorization"].split()[1])
+        page.locator(".auth-btn-wrapper .authorize").click()
+        page.locator(".btn-done").click()
+        page.locator("[data-path='/v1/sources']").click()
+        page.get_by_role("button", name="Try it out").click()
+        page.get_by_role("button", name="Execute").click()
+        assert "lost.json" in page.locator(".live-responses-table").inner_text()
+    assert not outside
+
+
+def test_schemathesis_finds_no_server_error(running):
+    schema = schemathesis.openapi.from_dict(running.client.get("/openapi.json").json())
+    operations = [schema[path][method] for path in schema for method in schema[path]]
+    usual, negative = schemathesis.GenerationMode.POSITIVE, schemathesis.GenerationMode.NEGATIVE
+    cases = [each.as_strategy(usual) for each in operations]
+    cases += [each.as_strategy(negative) for each in operations if each.method == "post" or each.query]
+
+    @settings(max_examples=150)
+    @given(st.one_of(cases), st.booleans())
+    def check(case, real_model):
+        if real_model and "{id}" in case.path:
+            case.path_parameters = {"id": running.first["id"]}
+        headers = {"Authorization": running.client.headers["Authorization"]}
+        assert case.call(base_url=running.service.url, headers=headers).status_code < 500
+
+    check()

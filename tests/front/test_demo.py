@@ -1,0 +1,72 @@
+import re
+import signal
+import subprocess
+import time
+
+import numpy as np
+import polars as pl
+import psutil
+import pytest
+
+import transsmap
+from support.network import invoke
+from support.processes import COMMAND, PATIENCE, run
+from transsmap.demo import splits
+from transsmap.demo.network import SAMPLES, Sample, write_network
+from transsmap_coordinator.config import CoordinatorConfig
+
+
+def processes_under(folder):
+    return [p for p in psutil.process_iter(["cmdline"]) if f"{folder}/" in " ".join(p.info["cmdline"] or [])]
+
+
+def test_the_demo_prints_weights_and_errors_and_leaves_a_template(tmp_path):
+    printed = run("demo", "clinics-binary", "--dir", tmp_path).stdout
+    assert not processes_under(tmp_path)
+    weights = {site: float(w) for site, w in re.findall(r"^(\w+) .* (\d\.\d{3})$", printed, re.M)}
+    model = transsmap.load_model(tmp_path / "NY" / "model.json")
+    assert weights == pytest.approx({"NY": model.weights.pop("target"), **model.weights}, abs=1e-3)
+    assert len(re.findall(r"^  with(?:out)? borrowing +\d", printed, re.M)) == 2
+    assert "KY" in (tmp_path / "report.html").read_text()
+    for site in ("KY", "MN", "MS"):
+        assert '"route": "/v1/studies/{name}/release", "status": 200' in (tmp_path / site / "agent.log").read_text()
+    assert invoke("doctor", tmp_path / "KY" / "site.toml").exit_code == 0
+    assert "not empty" in str(invoke("demo", "--dir", tmp_path).exception)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_demo_leaves_no_process_or_file(tmp_path, monkeypatch, stop):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    heed = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}  # a background job ignores it
+    with subprocess.Popen([*COMMAND, "demo", "clinics"], cwd=tmp_path, stderr=subprocess.PIPE, **heed) as demo:
+        while not processes_under(tmp_path):
+            assert demo.poll() is None
+            time.sleep(0.05)
+        demo.send_signal(stop)
+        assert b"Traceback" not in demo.communicate(timeout=PATIENCE)[1]
+    assert demo.returncode != 0
+    assert (processes_under(tmp_path), list(tmp_path.iterdir())) == ([], [])
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_each_site_gets_only_its_own_rows_and_the_smallest_is_the_target(tmp_path, name):
+    sample = Sample.load(name)
+    config, agents = write_network(sample, tmp_path)
+    tables = {path.parent.name: pl.read_csv(path) for path in tmp_path.glob("*/rows.csv")}
+    assert tables[config.parent.name].height == min(table.height for table in sample.tables.values())
+    assert all(table.height == sample.tables[site].height for site, table in tables.items())
+    assert list(CoordinatorConfig.load(config).sources) == [agent.site for agent in agents]
+
+
+def test_the_held_back_error_is_what_the_python_api_gives(tmp_path, monkeypatch):
+    monkeypatch.setattr(splits, "SPLITS", 1)
+    sample = Sample.load("houses")
+    (tmp_path / "study.toml").write_text(sample.study)
+    study, table = transsmap.Study.load(tmp_path / "study.toml"), sample.tables[sample.target]
+    releases = [transsmap.release(study, sample.tables["North_Ames"], "North_Ames")]
+    found = splits.HeldBack.measure(study, table, releases)
+    training = np.random.default_rng(0).permutation(table.height) < table.height // 2
+    held = table.filter(~training)
+    for sources, loss in [(releases, found.borrowing), ([], found.alone)]:
+        predicted = transsmap.fit(study, table.filter(training), sources).predict_details(held).values
+        assert loss == pytest.approx([np.mean(np.log(predicted / held["sale_price"].to_numpy()) ** 2)])

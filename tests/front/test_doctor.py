@@ -1,0 +1,79 @@
+from support.network import Target, invoke, signed
+from support.peer import answers, peer, sends
+from support.processes import free_port
+from support.site import Site
+from transsmap_shared import certificates
+
+
+def doctor(config):
+    """The exit code, and each subject's level and text."""
+    result = invoke("doctor", config)
+    lines = [line for line in result.stdout.splitlines() if line.startswith(("ok", "warn", "FAIL"))]
+    return result.exit_code, {line[6:].split("  ")[0]: line for line in lines}
+
+
+def test_a_healthy_pair_passes_and_nothing_is_written(tmp_path):
+    site, target = Site(tmp_path), Target(tmp_path / "target")
+    assert doctor(site.config)[0] == 0
+    assert not site.state.parent.exists()
+    (target.folder / "mn.token").write_text(site.run("token", "NY"))
+    (target.folder / "mn.token").chmod(0o644)
+    target.set_config(sources={"MN": {"url": f"http://127.0.0.1:{site.port}", "token_file": "mn.token"}})
+    with site.serving():
+        (source_code, at_source), (target_code, at_target) = doctor(site.config), doctor(target.config)
+    assert (source_code, target_code) == (0, 0)
+    assert "service is up" in at_source["listen"]
+    assert site.run("key") in at_source["release"]
+    assert site.run("key") in at_target["source MN"]
+    assert at_target["file rights"].startswith("warn") and "chmod 600" in at_target["file rights"]
+    assert not (target.folder / "state").exists()
+
+
+def test_each_fault_of_a_target_is_named_in_one_run(tmp_path):
+    target = Target(tmp_path)
+    invoke("fit", target.config)
+    signed("KY", by="other").save(tmp_path / "ky.json")
+    target.rows.drop("x").write_csv(tmp_path / "rows.csv")
+    with (
+        peer(answers(401)) as refusing,
+        peer(answers(200, b'{"format": 2}')) as newer,
+        peer(sends(signed("differs", fingerprint="0"))) as differing,
+    ):
+        urls = {"refuses": refusing.url, "newer": newer.url, "differs": differing.url}
+        urls["down"] = f"http://127.0.0.1:{free_port()}"
+        target.set_config(sources={name: {"url": url} for name, url in urls.items()} | {"KY": {"file": "ky.json"}})
+        code, found = doctor(target.config)
+    fixes = {
+        "data": "no column 'x'",
+        "source refuses": "transsmap agent token",
+        "source newer": "Upgrade transsmap",
+        "source differs": "fingerprint",
+        "source down": "firewall",
+        "source KY": "key has changed",
+    }
+    assert code == 1
+    assert {subject for subject, line in found.items() if line.startswith("FAIL")} == fixes.keys()
+    assert all(fix in found[subject] for subject, fix in fixes.items())
+
+
+def test_each_fault_of_a_source_is_named_in_one_run(tmp_path, monkeypatch):
+    site = Site(tmp_path)
+    site.release()
+    site.set_study(linear={"x": {"unit": "kg"}})
+    site.set_rows(site.rows.head(30))
+    monkeypatch.setattr(certificates, "DAYS", -0.5)
+    certificates.make_certificates(tmp_path, ["mn"])
+    site.set_config(tls={"cert": "mn.crt", "key": "ca.key"})
+    code, found = doctor(site.config)
+    fixes = {"certificate": "expired", "listen": "its key", "data": "50", "release": "another fingerprint"}
+    assert code == 1
+    assert all(found[subject].startswith("FAIL") and fix in found[subject] for subject, fix in fixes.items())
+    assert "agent token" in found["tokens"]
+
+
+def test_a_port_that_another_program_holds_is_a_fault(tmp_path):
+    target = Target(tmp_path)
+    with peer(answers(404)) as other:
+        target.set_config(listen=f"127.0.0.1:{other.server_port}")
+        code, found = doctor(target.config)
+    assert (code, "change 'listen'" in found["listen"]) == (1, True)

@@ -1,0 +1,63 @@
+import json
+
+import polars as pl
+import pytest
+
+from support.network import Target, invoke
+from support.processes import run
+from support.site import Site
+from transsmap_coordinator.model import load_model
+
+
+@pytest.fixture
+def target(tmp_path):
+    return Target(tmp_path / "target")
+
+
+def test_a_fit_borrows_from_a_real_agent_until_it_withdraws(target, tmp_path):
+    site = Site(tmp_path)
+    (target.folder / "mn.token").write_text(site.run("token", "NY") + "\n")
+    agent = {"url": f"http://127.0.0.1:{site.port}", "token_file": "mn.token"}
+    target.set_config(sources={"MN": agent, "KY": {"file": "ky.json"}, "MS": {"file": "lost.json"}}, retries=0)
+    out, report = tmp_path / "model.json", tmp_path / "report.html"
+    with site.serving():
+        done = run("fit", target.config, "--out", out, "--report", report, "--json")
+        site.run("withdraw")
+        with pytest.warns(match="left out"):
+            after = json.loads(invoke("fit", target.config, "--json").stdout)
+    result, model = json.loads(done.stdout), load_model(out)
+    assert list(result["weights"]) == ["target", "MN", "KY"]
+    assert (result["weights"], result["coefficients"]) == (model.weights, model.coefficients)
+    assert result["verdict"]["word"] == model.evidence.verdict.word
+    assert f"Warning: MS is left out. {result['left_out']['MS']}" in done.stderr
+    assert "MN" in report.read_text()
+    assert "withdrawn" in after["left_out"]["MN"]
+
+
+def test_options_outrank_the_config_and_the_summary_is_printed(target, tmp_path):
+    target.set_config(method="paper", seed=4)
+    target.rows.head(60).with_columns(part=pl.int_range(60) % 3).write_parquet(tmp_path / "other.parquet")
+    for folds, expected in {"3": 3, "loo": "loo", "part": "part"}.items():
+        options = ["--data", tmp_path / "other.parquet", "--method", "refit", "--folds", folds]
+        result = invoke("fit", target.config, "--out", tmp_path / "model.json", *options)
+        model = load_model(tmp_path / "model.json")
+        assert (model.rows, model.method, model.folds, model.seed) == (60, "refit", expected, 4)
+        assert result.stdout.strip() == str(model).strip()
+
+
+@pytest.mark.parametrize("name", ["rows.csv", "study.toml", "coordinator.toml", "ky.json", "link"])
+@pytest.mark.parametrize("option", ["--out", "--report"])
+def test_an_output_never_overwrites_an_input(target, option, name):
+    (target.folder / "link").symlink_to("rows.csv")
+    before = (target.folder / name).read_bytes()
+    assert "would overwrite" in str(invoke("fit", target.config, option, target.folder / name).exception)
+    assert (target.folder / name).read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [(["--method", "best"], "method"), (["--folds", "1"], "folds"), (["--out", "no/where.json"], "no folder")],
+)
+def test_a_bad_option_fails_before_any_source_is_asked(target, options, message):
+    assert message in str(invoke("fit", target.config, *options).exception)
+    assert not (target.folder / "state").exists()
