@@ -7,16 +7,23 @@ error = ((model.predict(network.new.table) - network.new.mean) ** 2).mean()
 """
 
 from transsmap.studies.designs import additive, high_dimensional, one_misspecified, real_like
+from transsmap.studies.evaluation import evaluate
+from transsmap.studies.findings import Evaluation
 from transsmap.studies.generator import Curve, Network, Population, Scenario, Site
+from transsmap.studies.simulation import Simulation, simulate
 
 __all__ = [
     "Curve",
+    "Evaluation",
     "Network",
     "Population",
     "Scenario",
+    "Simulation",
     "Site",
     "additive",
+    "evaluate",
     "high_dimensional",
     "one_misspecified",
     "real_like",
+    "simulate",
 ]

@@ -1,0 +1,67 @@
+"""transsmap evaluate"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from transsmap.commands.outputs import refuse_overwriting
+from transsmap.commands.table_options import Decimal, Sheet, with_options
+from transsmap.commands.terminal import show, tell, working
+
+
+def evaluate(
+    study: Annotated[Path, typer.Argument(metavar="STUDY", help="The study file.")],
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="One table with every site's rows.")],
+    site_column: Annotated[str, typer.Option(metavar="COLUMN", help="The column that names each row's site.")],
+    report: Annotated[Path | None, typer.Option(metavar="FILE", help="Write an HTML report here.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write each site's error by split and method, as CSV.")
+    ] = None,
+    weights: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the matrix of mean weights, as CSV.")
+    ] = None,
+    methods: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A,B",
+            help="Of auto, refit, paper, simple-average and pooled (the default), smoothed-aic, smoothed-bic, "
+            "trans-lasso and trans-glm; or all.",
+        ),
+    ] = None,
+    splits: Annotated[int, typer.Option(metavar="N", help="Random splits of each site.")] = 20,
+    train_rows: Annotated[
+        int | None, typer.Option(metavar="N", help="Train on this many rows, where half a site's is more.")
+    ] = None,
+    seed: Annotated[int, typer.Option(metavar="S", help="The same seed gives the same numbers.")] = 0,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+) -> None:
+    """Find out whether a network is worth setting up, from a table that holds several sites."""
+    from transsmap.studies import evaluation
+    from transsmap.studies.saving import check_places
+    from transsmap_shared.errors import warn
+    from transsmap_shared.table import Layout, as_table
+
+    paths = [path for path in (report, out, weights) if path]
+    check_places(paths)
+    for path in paths:
+        refuse_overwriting(path, [study, data])
+    table = as_table(data, with_options(Layout(), sheet, decimal))
+    with working("Evaluating"):
+        found = evaluation.evaluate(
+            study, table, site_column, methods=methods, splits=splits, train_rows=train_rows, seed=seed
+        )
+    if found.incomplete:
+        warn(f"{found.incomplete:,} rows lack their site or a value that the study uses, and are left out.")
+    show(str(found))
+    for wanted, save, what in [
+        (report, found.save_report, "report is"),
+        (out, found.save_errors, "errors are"),
+        (weights, found.save_weights, "weights are"),
+    ]:
+        if wanted:
+            save(wanted)
+            tell(f"The {what} in {wanted}.")
+    if not paths:
+        tell("For box plots, the weights and the network, add --report FILE. For CSV, add --out and --weights.")

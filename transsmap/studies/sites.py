@@ -1,0 +1,73 @@
+"""A table of many sites, split into the sites of a network that is yet to be."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from transsmap.studies.trial import Member, quietly
+from transsmap_shared.dataset import Dataset
+from transsmap_shared.disclosure import Rules
+from transsmap_shared.errors import ConfigError, DisclosureError
+from transsmap_shared.progress import progress
+from transsmap_shared.rows import Rows
+from transsmap_shared.study import Study
+from transsmap_shared.table import TableLike, read_rows
+from transsmap_shared.text import fold
+
+MAX_SITES = 500
+
+
+@dataclass(frozen=True)
+class Part:
+    """One site's part of the table."""
+
+    name: str
+    member: Member
+    """Its name is a number, since a release cannot carry every name that a table can."""
+    refusal: str | None
+    """Why the disclosure rules let nothing out, if so."""
+
+
+def read_sites(study: Study, table: TableLike, site_column: str, rules: Rules) -> tuple[list[Part], int]:
+    """The sites by name, and the number of rows that are left out for a missing value."""
+    if fold(site_column) in map(fold, [*study.variables, study.id or ""]):
+        raise ConfigError(
+            f"The site column {site_column!r} is part of the study. Give the column that names the sites."
+        )
+    rows = Rows.join(list(read_rows(table, study, labels=[site_column])))
+    groups = rows.labels[site_column].to_frame("site").with_row_index().drop_nulls().group_by("site").agg("index")
+    if not 2 <= len(groups) <= MAX_SITES:
+        raise ConfigError(
+            f"An evaluation takes 2 to {MAX_SITES} sites, and {site_column!r} names {len(groups):,}. "
+            "Give the column that names the sites."
+        )
+    parts = []
+    for at, (name, indices) in enumerate(groups.sort("site").iter_rows()):
+        progress(f"Making the release of site {at + 1} of {len(groups)}")
+        with quietly():
+            member = Member(f"{at:04}", _dataset(study, rows.take(np.array(indices))), rules=rules)
+            parts.append(Part(name, member, _refusal(member)))
+    return parts, len(rows) - sum(part.member.data.n for part in parts)
+
+
+def _dataset(study: Study, rows: Rows) -> Dataset:
+    """A column that is empty here counts as `absent`, as the site would declare it."""
+    empty = list(_empty_columns(study, rows))
+    if any(all(column not in empty for column, _ in term.parts) for term in study.terms):
+        study = study.without(empty)
+    return Dataset.from_rows(study, [replace(rows, values={name: rows.values[name] for name in study.variables})])
+
+
+def _empty_columns(study: Study, rows: Rows) -> Iterator[str]:
+    for name, variable in study.variables.items():
+        if variable.role in ("linear", "smooth") and np.isnan(rows.values[name]).all():
+            yield name
+
+
+def _refusal(member: Member) -> str | None:
+    try:
+        _ = member.release
+    except DisclosureError as error:
+        return str(error)
+    return None
