@@ -73,9 +73,7 @@ class Columns:
                 block[at] = values == level
             else:
                 values = np.clip(values, *variable.range)
-                block[at] = ((np.log(values) if variable.log else values) - self.middles[at]) / self.halves[
-                    at
-                ]
+                block[at] = ((np.log(values) if variable.log else values) - self.middles[at]) / self.halves[at]
         return block
 
 

@@ -34,12 +34,12 @@ class Curator:
     """Answers questions with Gaussian noise until `rho` is spent."""
 
     def __init__(self, add_up: AddUp, rho: float) -> None:
-        self._add_up, self._rho = add_up, rho
+        self._add_up, self.rho = add_up, rho
         self._left = SHARES
 
     def noise(self, shares: int) -> float:
         """The standard deviation of an answer that costs `shares`."""
-        return (1 + 1e-9) / sqrt(2 * self._rho * shares / SHARES)  # a little more, to cover rounding
+        return (1 + 1e-9) / sqrt(2 * self.rho * shares / SHARES)  # a little more, to cover rounding
 
     def ask(self, question: Question, shares: int) -> Floats:
         """The noisy sum, in units where one row adds at most 1."""
