@@ -74,8 +74,8 @@ def pull_many(study: Study, folder: Path) -> bool:
     return found.releases == releases and seconds < 2
 
 
-async def ask(address: Address, request: bytes, seconds: float) -> tuple[int, int]:
-    """How many of CLIENTS clients' requests were answered well, and how many were not."""
+async def ask(address: Address, request: bytes, seconds: float, clients: int) -> tuple[int, int]:
+    """How many of the clients' requests were answered well, and how many were not."""
     end, counts = time.monotonic() + seconds, {True: 0, False: 0}
 
     async def client() -> None:
@@ -87,14 +87,14 @@ async def ask(address: Address, request: bytes, seconds: float) -> tuple[int, in
                 body = await reader.readexactly(int(re.findall(rb"content-length: (\d+)", head)[0]))
                 counts[head.startswith(b"HTTP/1.1 200") and b"null" not in body] += 1
 
-    broken = await asyncio.gather(*(client() for _ in range(CLIENTS)), return_exceptions=True)
+    broken = await asyncio.gather(*(client() for _ in range(clients)), return_exceptions=True)
     return counts[True], counts[False] + sum(error is not None for error in broken)
 
 
 def endure(service: psutil.Process, address: Address, request: bytes, seconds: float) -> bool:
     answered, errors, megabytes = 0, 0, []
     for _ in range(6):
-        good, bad = asyncio.run(ask(address, request, seconds / 6))
+        good, bad = asyncio.run(ask(address, request, seconds / 6, CLIENTS))
         answered, errors = answered + good, errors + bad
         megabytes.append(service.memory_info().rss / 1e6)
     print(f"{CLIENTS} clients for {seconds:g} s: {answered:,} predictions, {errors} errors")
@@ -102,17 +102,19 @@ def endure(service: psutil.Process, address: Address, request: bytes, seconds: f
     return bool(errors == 0 and megabytes[-1] < 1.02 * megabytes[0])
 
 
-def compare_rates(service: psutil.Process, address: Address, request: bytes) -> bool:
+def compare_rates(service: psutil.Process, address: Address, request: bytes, clients: int) -> float:
     def rate(request: bytes) -> float:
         """Per second of the service's own processor time, which a busy machine disturbs least."""
         before = sum(service.cpu_times()[:2])
-        answered, _ = asyncio.run(ask(address, request, 2))
+        answered, _ = asyncio.run(ask(address, request, 2, clients))
         return float(answered / (sum(service.cpu_times()[:2]) - before))
 
     rounds = [(rate(request), rate(b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n")) for _ in range(ROUNDS)]
     predictions, health = map(statistics.median, zip(*rounds, strict=True))
-    print(f"One row: {predictions:,.0f} a second. /healthz: {health:,.0f}. Ratio: {predictions / health:.2f}")
-    return bool(predictions >= health / 2)
+    print(
+        f"{clients} client(s): one row {predictions:,.0f}/s, /healthz {health:,.0f}/s, ratio {predictions / health:.2f}"
+    )
+    return float(predictions / health)
 
 
 @contextmanager
@@ -142,7 +144,9 @@ def main(folder: Path, seconds: float) -> bool:
             f"POST /v1/models/{fit.json()['id']}/predictions HTTP/1.1\r\nHost: x\r\n"
             f"Authorization: {bearer}\r\nContent-Length: {len(body)}\r\n\r\n{body}"
         ).encode()
-        met += [endure(service, config.address, request, seconds), compare_rates(service, config.address, request)]
+        met.append(endure(service, config.address, request, seconds))
+        met.append(compare_rates(service, config.address, request, CLIENTS) >= 0.5)
+        compare_rates(service, config.address, request, 1)  # with nothing to batch
     return all(met)
 
 

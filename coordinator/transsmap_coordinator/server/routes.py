@@ -14,7 +14,7 @@ from transsmap_coordinator.report import render_report
 from transsmap_coordinator.server import bodies
 from transsmap_coordinator.server.fits import Fitter
 from transsmap_coordinator.server.monitor import Monitor
-from transsmap_coordinator.server.predictions import answer
+from transsmap_coordinator.server.predictions import Batcher, answers
 from transsmap_coordinator.source import Known
 from transsmap_coordinator.store import Store
 from transsmap_shared.errors import ConfigError
@@ -32,6 +32,10 @@ _MEANINGS = {
     424: "No source gave a usable release.",
     429: "Too many fits are waiting, or too many tokens have failed.",
 }
+_ID_AND_TOKEN = {
+    "parameters": [{"name": "id", "in": "path", "required": True, "schema": {"type": "string"}}],
+    "security": [{"HTTPBearer": []}],
+}
 _REPORT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 
@@ -44,36 +48,39 @@ def add_routes(app: FastAPI, config: CoordinatorConfig, store: Store, monitor: M
 def _add_predictions(app: FastAPI, config: CoordinatorConfig, store: Store, monitor: Monitor) -> None:
     loaded: dict[str, Model] = {}  # the most recently used is last
     large_bodies = CapacityLimiter(2)  # parsed rows take many times their size in memory
+    batcher = Batcher()
     predicted, failed = monitor.rows.labels("predicted"), monitor.rows.labels("failed")
 
-    def respond(model: Model, body: bytes) -> Response:
+    def read(body: bytes) -> bodies.Question:
         question = bodies.parse(bodies.Question, body)
         if len(question.rows) > (limit := config.limits.rows):
             raise HTTPException(413, f"The body has more rows than the limit of {limit:,}. Send them in parts.")
+        return question
+
+    # It declares no parameter and no dependency, since FastAPI's handling of them costs as much as the work.
+    @app.post(
+        "/v1/models/{id}/predictions",
+        response_model=bodies.Answer,
+        responses=_documented(404, 413, 422)["responses"],
+        openapi_extra=bodies.takes(bodies.Question, required=True) | _ID_AND_TOKEN,
+    )
+    async def predict(request: Request) -> Response:
+        """A row that cannot be predicted gets null and a reason, and the others are still predicted."""
+        id, body = request.path_params["id"], await request.body()
+        model = loaded.pop(id, None) or await to_thread.run_sync(_load, store, id)
+        loaded[id] = model
+        if len(loaded) > MODELS_IN_MEMORY:
+            del loaded[next(iter(loaded))]
         try:
-            found = answer(model, question)
+            if len(body) <= SMALL_BODY_BYTES:
+                found = await batcher.ask(model, read(body))
+            else:
+                (found,) = await to_thread.run_sync(lambda: answers(model, [read(body)]), limiter=large_bodies)
         except ConfigError as error:  # an interval that this model cannot give
             raise HTTPException(422, [{"loc": ["interval"], "msg": str(error), "type": "value_error"}]) from None
         predicted.inc(len(found.predictions) - len(found.reasons))
         failed.inc(len(found.reasons))
         return _json(found.model_dump_json(exclude_unset=True))
-
-    @app.post(
-        "/v1/models/{id}/predictions",
-        response_model=bodies.Answer,
-        responses=_documented(404, 413, 422)["responses"],  # without the dependency, which costs time
-        openapi_extra=bodies.takes(bodies.Question, required=True) | {"security": [{"HTTPBearer": []}]},
-    )
-    async def predict(id: str, request: Request) -> Response:
-        """A row that cannot be predicted gets null and a reason, and the others are still predicted."""
-        body = await request.body()
-        model = loaded.pop(id, None) or await to_thread.run_sync(_load, store, id)
-        loaded[id] = model
-        if len(loaded) > MODELS_IN_MEMORY:
-            del loaded[next(iter(loaded))]
-        if len(body) <= SMALL_BODY_BYTES:
-            return respond(model, body)
-        return await to_thread.run_sync(respond, model, body, limiter=large_bodies)
 
 
 def _add_models(app: FastAPI, store: Store, fitter: Fitter) -> None:
