@@ -111,7 +111,7 @@ def _as_target(target: Part, parts: Sequence[Part], protocol: Protocol) -> tuple
             failure = str(error)
             continue
         losses = {name: _loss(trial, estimate) for name, estimate in estimates.items()}
-        if losses[ALONE] > 1e-20 * np.mean(estimates[ALONE].eta ** 2):
+        if losses[ALONE] > 1e-28 * np.mean(estimates[ALONE].eta ** 2):
             scored[split] = losses, dict(estimates[protocol.weighted].weights or {})
         else:
             failure = "The target alone predicts without error, so nothing can improve on it."

@@ -1,0 +1,159 @@
+import csv
+import shutil
+
+import numpy as np
+import polars as pl
+import pytest
+import tomli_w
+from playwright.sync_api import sync_playwright
+
+import transsmap
+from support.multisite import study_of, table_of
+from support.processes import run
+from transsmap.studies import evaluate
+from transsmap.studies.evaluation import training_rows
+from transsmap_shared.dataset import load_dataset
+
+
+def ratios(found):
+    return dict(found.summary.select("method", "ratio").rows())
+
+
+@pytest.mark.filterwarnings("ignore::transsmap.TranssmapWarning")
+@pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson"])
+def test_a_split_is_what_a_user_would_get_from_release_and_fit(family):
+    study, table = study_of(family), table_of(family)
+    found = evaluate(study, table, "site", splits=1, seed=3, methods="auto")
+    target, *others = table.partition_by("site")
+    seed = int(np.random.SeedSequence(3).generate_state(1)[0])
+    train = training_rows(load_dataset(study, target), None, seed)
+    releases = [transsmap.release(study, rows, rows["site"][0]) for rows in others]
+    y = target.filter(~train)["y"].to_numpy()
+    for method, sources in [("target-only", []), ("auto", releases)]:
+        model = transsmap.fit(study, target.filter(train), sources, seed=seed)
+        mean = model.predict(target.filter(~train))
+        if family == "binomial":
+            losses = -2 * np.log(np.where(y, mean, 1 - mean))
+        elif family == "poisson":
+            losses = 2 * (y * np.log(np.maximum(y, 1) / mean) - y + mean)
+        else:
+            losses = (y - mean) ** 2
+        assert found.errors.filter(site="north", method=method)["error"].item() == pytest.approx(losses.mean())
+    assert found.weights.filter(target="north")["weight"].to_list() == pytest.approx(list(model.weights.values()))
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson"])
+def test_like_sites_help_a_small_target(family):
+    found = evaluate(study_of(family, smooth={}), table_of(family, rows=300), "site", splits=8, train_rows=30)
+    assert ("paper" in ratios(found)) == (family == "gaussian")
+    assert max(ratios(found)[name] for name in ("refit", "simple-average", "pooled")) < 0.98
+    assert f"{1 - ratios(found)['auto']:.1%} lower" in found.verdict
+
+
+def test_a_site_with_other_coefficients_gets_little_weight_and_spoils_pooling():
+    table = table_of().with_columns(y=pl.col("y") + 4 * pl.col("b") * (pl.col("site") == "west"))
+    found = evaluate(study_of(), table, "site", splits=3, methods="all")
+    assert found.weights.filter(target="north", source="west")["weight"].item() < 0.1
+    assert ratios(found)["auto"] < 1.05 and ratios(found)["pooled"] > 1.5
+    assert len(ratios(found)) == 10
+
+
+def test_a_split_keeps_people_whole_and_shares_out_the_events():
+    rows = table_of("binomial", ["one"], rows=400).with_columns(person=pl.int_range(400) // 4)
+    rows = rows.with_columns(y=(pl.col("person") < 10).cast(int))
+    data = load_dataset(study_of("binomial", id="person"), rows)
+    for seed, (most, share) in enumerate([(None, 0.5), (80, 0.2), (10_000, 0.5)]):
+        train = training_rows(data, most, seed)
+        assert not set(rows.filter(train)["person"]) & set(rows.filter(~train)["person"])
+        assert (train.sum(), rows.filter(train)["y"].sum()) == (400 * share, 40 * share)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson"])
+def test_sites_that_cannot_take_part_are_named_and_the_rest_go_on(family):
+    site = pl.col("site")
+    table = pl.concat(
+        [table_of(family, names=["full", "no b", "no y", "flat"]), table_of(family, ["tiny"], 1)]
+    ).with_columns(
+        b=pl.when(site != "no b").then("b"),
+        y=pl.when(site == "flat").then(0).when(site != "no y").then("y"),
+    )
+    found = evaluate(study_of(family), table, "site", splits=2, methods="all")
+    assert [site.name for site in found.targets] == ["full", "no b"]
+    assert [site.name for site in found.sites if site.refusal] == ["flat", "no y", "tiny"]
+    assert found.weights.filter(pl.col("source").is_in(["flat", "no y", "tiny"]))["weight"].sum() == 0
+    assert found.incomplete == 160
+    assert found.errors["error"].is_finite().all() and found.summary["worst"].max() < 2
+    assert "no b: Has no b." in str(found) and "tiny: Not a target" in str(found)
+
+
+def test_a_lasso_study_may_have_more_columns_than_rows():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(360, 60))
+    columns = {f"x{j}": x[:, j] for j in range(60)} | {"z": random.random(360), "site": np.repeat(["a", "b"], 180)}
+    table = pl.DataFrame(columns | {"y": x[:, :4].sum(axis=1) + np.repeat([0, 50], 180) + random.normal(size=360)})
+    study = study_of(penalty="lasso", linear={f"x{j}": {} for j in range(60)})
+    found = ratios(evaluate(study, table, "site", splits=1, train_rows=40, methods="auto,pooled,simple-average"))
+    assert max(found["auto"], found["pooled"], found["simple-average"]) < 0.95
+
+
+@pytest.mark.parametrize(
+    ("family", "options", "message"),
+    [
+        ("binomial", {"methods": "paper"}, "for gaussian outcomes, not binomial"),
+        ("poisson", {"methods": ["trans-lasso"]}, "for gaussian outcomes, not poisson"),
+        ("gaussian", {"site_column": "ward"}, "is part of the study"),
+        ("gaussian", {"site_column": "sight"}, "sight"),
+        ("gaussian", {"site_column": "days"}, "2 to 500 sites"),
+        ("gaussian", {"splits": 0}, "from 1 to"),
+        ("gaussian", {"train_rows": 5}, "at least 20 rows"),
+        ("gaussian", {"table": table_of(rows=30)}, "No site can be a target"),
+    ],
+)
+def test_what_makes_no_sense_is_refused(family, options, message):
+    with pytest.raises(transsmap.TranssmapError, match=message):
+        evaluate(study_of(family), **{"table": table_of(family, rows=200), "site_column": "site"} | options)
+
+
+NAMES = ["<img src=x onerror=alert(1)>", "=SUM(A1)", 'São "Paulo", \x1b[31m' + "o" * 120, "target"]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("evaluate")
+    (folder / "study.toml").write_text(tomli_w.dumps(study_of().model_dump(exclude_defaults=True)))
+    table_of(names=NAMES).write_csv(folder / "rows.csv")
+    outputs = ["--report", "report.html", "--out", "errors.csv", "--weights", "weights.csv"]
+    done = run("evaluate", "study.toml", "rows.csv", "--site-column", "site", "--splits", 2, *outputs, cwd=folder)
+    assert "\x1b" not in done.stdout and "simple-average" in done.stdout
+    return folder
+
+
+def test_site_names_stay_text_in_the_csv_files(folder):
+    expected = [NAMES[0], "'=SUM(A1)", *NAMES[2:]]
+    header, *matrix = csv.reader((folder / "weights.csv").read_text("utf-8").splitlines())
+    assert header[1:] == [row[0] for row in matrix] == expected
+    assert [sum(map(float, row[1:])) for row in matrix] == pytest.approx([1] * 4)
+    errors = pl.read_csv(folder / "errors.csv")
+    assert errors["site"].unique(maintain_order=True).to_list() == expected and len(errors) == 4 * 2 * 6
+
+
+def test_the_report_works_offline_and_shows_names_as_text(folder):
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        requests = []
+        page.on("request", lambda request: requests.append(request.url))
+        page.set_viewport_size({"width": 390, "height": 800})
+        page.goto((folder / "report.html").as_uri())
+        assert requests == [page.url]
+        assert page.locator("img, script").count() == 0
+        assert page.locator(".matrix tbody th").first.inner_text() == NAMES[0]
+        assert page.locator("figure rect").count() == 4 * 6
+        assert page.locator(".network circle").count() == 4 and page.locator(".network .arrow").count() >= 4
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_the_table_is_never_overwritten(folder):
+    done = run(
+        "evaluate", "study.toml", "rows.csv", "--site-column", "site", "--out", "rows.csv", cwd=folder, check=False
+    )
+    assert "would overwrite" in done.stderr
