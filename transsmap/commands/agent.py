@@ -1,6 +1,7 @@
 """transsmap agent ...: a data owner's commands."""
 
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -124,9 +125,7 @@ def audit(
 @app.command()
 def key(
     config: Config,
-    rotate: Annotated[
-        bool, typer.Option("--rotate", help="Replace the key, and sign again with it.")
-    ] = False,
+    rotate: Annotated[bool, typer.Option("--rotate", help="Replace the key, and sign again with it.")] = False,
 ) -> None:
     """Print the public key that this site's releases are signed with."""
     _, state = _open(config)
@@ -188,7 +187,8 @@ def _release(
             return None
         tell(describe(plan))
         if not isinstance(plan, Stored) and sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
-            typer.confirm("A release cannot be unmade. Make it?", abort=True, err=True)
+            with redirect_stdout(sys.stderr):  # a prompt must not end up in the redirected release
+                typer.confirm("A release cannot be unmade. Make it?", abort=True)
         with working(f"Releasing {study.name}"):
             document = plan.carry_out(state)
     tell(f"{study.name}: {'the stored release is' if isinstance(plan, Stored) else 'signed and'} published.")

@@ -1,0 +1,49 @@
+"""kill -9, a full disk and two commands at once, with real processes."""
+
+import json
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from support import crashes
+from support.processes import run
+from support.site import Site
+
+
+@pytest.mark.parametrize("entry", [{}, {"epsilon": 1}], ids=["exact", "private"])
+def test_a_release_cut_short_at_any_write_loses_nothing_and_draws_nothing_free(tmp_path, entry):
+    (tmp_path / "site").mkdir()
+    site = Site(tmp_path / "site")
+    site.set_config(entry)
+    site.run("token", "KY")
+    script = [sys.executable, "-P", crashes.__file__, site.folder, tmp_path / "runs"]
+    assert "Traceback" not in subprocess.run(script, capture_output=True, text=True, check=True).stderr
+    endings = set()
+    for folder in (tmp_path / "runs").iterdir():
+        site.config = folder / "site.toml"
+        code, log = int((folder / "exit").read_text()), site.audit()
+        made = [each["release"] for each in log if each["event"] == "release"]
+        assert "valid" in site.run("tokens")
+        if (folder / "drawn").exists():
+            assert "draws  1" in site.run("budget")
+        if code == 0 or (folder / "out.json").exists():
+            assert [json.loads((folder / "out.json").read_text())["id"]] == made
+        assert made in ([], [site.release()["id"]])
+        endings.add((code, bool(made)))
+    killed = -signal.SIGKILL
+    assert endings >= {(0, True), (killed, True), (killed, False), (1, False), (-signal.SIGXFSZ, False)}
+
+
+@pytest.mark.parametrize("entry", [{}, {"epsilon": 1}], ids=["exact", "private"])
+def test_commands_at_once_on_a_new_site_make_one_release(tmp_path, entry):
+    site = Site(tmp_path)
+    site.set_config(entry)
+    commands = [("release", site.config), ("release", site.config), ("token", site.config, "KY")]
+    with ThreadPoolExecutor(3) as pool:
+        first, second, _ = pool.map(lambda command: run("agent", *command).stdout, commands)
+    events = [each["event"] for each in site.audit()]
+    assert first == second and "token issued" in events
+    assert events.count("budget spent") == len(entry)

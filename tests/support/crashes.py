@@ -1,0 +1,68 @@
+"""Runs `agent release` many times, each on a fresh copy of a site and cut short at another point.
+
+A script: python crashes.py SITE_FOLDER OUT_FOLDER. It imports once and forks for each run, which is far
+quicker than starting Python each time. Run N leaves its site in OUT_FOLDER/N, with a file `exit`.
+"""
+
+import os
+import resource
+import shutil
+import signal
+import sys
+from functools import partial
+from importlib import import_module
+from itertools import count
+from pathlib import Path
+
+from transsmap.cli import main
+from transsmap_agent import privacy
+
+WRITING = {"Connection.commit", "fsync", "replace"}
+
+
+def kill_at(step):
+    """kill -9 just before or just after a commit, a sync or a rename: the `step`th such point."""
+    steps = count(1)
+
+    def watch(frame, event, function):
+        writing = event.startswith("c_") and function.__qualname__ in WRITING
+        if writing and frame.f_locals.get("verb") != "read" and next(steps) == step:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    sys.setprofile(watch)
+
+
+def fill_disk(size, action):
+    """No file may be written past `size`. The write fails, or under SIG_DFL kills in mid-commit."""
+    signal.signal(signal.SIGXFSZ, action)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+
+
+def attempt(site, folder, sabotage):
+    shutil.copytree(site, folder)
+    if not (child := os.fork()):
+        os.chdir(folder)
+        draw = privacy.draw
+        privacy.draw = lambda *given: (Path("drawn").touch(), draw(*given))[1]
+        sys.argv = ["transsmap", "agent", "release", "site.toml", "--out", "out.json"]
+        sabotage()
+        try:
+            main()
+        except SystemExit as stop:
+            os._exit(stop.code)
+    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    (folder / "exit").write_text(str(code))
+    return code
+
+
+if __name__ == "__main__":
+    import_module("transsmap_agent.summary"), import_module("opendp.prelude")
+    site, out = map(Path, sys.argv[1:])
+    folders = (out / str(number) for number in count())
+    for step in range(1, 50):
+        if attempt(site, next(folders), partial(kill_at, step)) != -signal.SIGKILL:
+            break
+    for size in (0, 10_000, 30_000):
+        for action in (signal.SIG_IGN, signal.SIG_DFL):
+            attempt(site, next(folders), partial(fill_disk, size, action))
