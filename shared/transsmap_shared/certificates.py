@@ -43,7 +43,6 @@ class _Pair:
         raise ConfigError(f"{cert_file} and {key_file} were not made by this command. Use another folder.")
 
     def save(self, folder: Path, name: str) -> None:
-        """The certificate goes last, so a run that was cut short is finished by the next."""
         cert_file, key_file = files_of(folder, name)
         pem = serialization.Encoding.PEM
         secret = self.key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
@@ -64,6 +63,9 @@ def make_certificates(folder: Path, names: Sequence[str]) -> dict[str, bool]:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / ".lock", mode=0o600):
             made = {name: not files_of(folder, name)[0].exists() for name in ["ca", *hosts]}
+            for key_file in (files_of(folder, name)[1] for name in filter(made.get, made)):
+                if key_file.exists():
+                    raise ConfigError(f"{key_file} has no certificate. Delete it to have both made anew.")
             if made["ca"]:
                 if any(folder.glob("*.crt")):
                     raise ConfigError(f"{folder} holds certificates but no ca.crt. Use an empty folder.")
@@ -71,9 +73,7 @@ def make_certificates(folder: Path, names: Sequence[str]) -> dict[str, bool]:
             for name in filter(made.get, hosts):
                 _issue(name, hosts[name], _Pair.load(folder, "ca")).save(folder, name)
     except OSError as cause:
-        raise StorageError(
-            f"Cannot write in {folder}: {cause.strerror}. Check the folder's rights."
-        ) from None
+        raise StorageError(f"Cannot write in {folder}: {cause.strerror}. Check the folder's rights.") from None
     return made
 
 
@@ -115,9 +115,7 @@ def _issue(name: str, hosts: list[x509.GeneralName], issuer: _Pair | None) -> _P
         .add_extension(x509.BasicConstraints(is_ca, 0 if is_ca else None), critical=True)
         .add_extension(usage, critical=True)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
-        .add_extension(
-            x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False
-        )
+        .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False)
     )
     if not is_ca:
         purposes = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH])

@@ -24,6 +24,7 @@ class Database:
         self.path = path
         self._uri = f"{path.absolute().as_uri()}?mode=rw"  # a state that vanishes is not made afresh
         self._kept: sqlite3.Connection | None = None
+        self._kept_inode = 0
         self._kept_lock = threading.Lock()
         try:
             path.parent.mkdir(0o700, parents=True, exist_ok=True)
@@ -55,8 +56,10 @@ class Database:
 
     def peek(self, query: str, parameters: Sequence[Any] = ()) -> list[sqlite3.Row] | None:
         """A query's rows in microseconds, for an event loop; None if that takes a `read`, which may wait."""
-        with self._kept_lock, suppress(sqlite3.Error):
-            self._kept = self._kept or self._connect(0)
+        with self._kept_lock, suppress(sqlite3.Error, OSError):
+            inode = self.path.stat().st_ino  # a restore from backup may have replaced the file
+            if self._kept is None or inode != self._kept_inode:
+                self._kept, self._kept_inode = self._connect(0), inode
             return self._kept.execute(query, parameters).fetchall()
         return None
 

@@ -119,6 +119,8 @@ def parse_expiry(text: str) -> datetime:
         raise ConfigError(f"--expires: {text!r} is not a span (90d, 12h) or a date (2031-06-30).") from None
     if moment <= now:
         raise ConfigError(f"--expires: {text!r} is not in the future. Give a later time.")
+    if moment.year == datetime.max.year:  # its last moment cannot be read back
+        raise ConfigError(f"--expires: {text!r} is too far ahead. Leave it out for a token that never expires.")
     return moment
 
 

@@ -15,7 +15,7 @@ def certs(
     """Make a CA and certificates for a trial network.
 
     Each NAME gets NAME.crt and NAME.key, good for a server or a client, under that name and on loopback.
-    Files that exist are kept: to renew a certificate, delete it and run this again.
+    Files that exist are kept: to renew a certificate, delete it and its key, and run this again.
     """
     from transsmap_shared.certificates import files_of, make_certificates
 

@@ -22,7 +22,7 @@ SHUTDOWN_SECONDS = 20
 IDLE_SECONDS = 30
 
 
-class _Impatient(H11Protocol):
+class ImpatientProtocol(H11Protocol):
     """Hangs up on a peer that completes no request: uvicorn would let such peers use up its sockets."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -56,7 +56,7 @@ class Listener:
         tls = self.tls
         config = uvicorn.Config(
             app,
-            http=_Impatient,
+            http=ImpatientProtocol,
             ws="none",
             workers=1,
             log_config=None,
