@@ -108,12 +108,16 @@ def _why_unfit(column: Column) -> str | None:
 
 def _outcome(table: Table, column: Column, family: str | None, notes: list[str]) -> dict[str, Any]:
     about, levels = f"{table.name}: the outcome {column.name!r}", column.levels
-    if not column.filled or len(levels) == 1 or column.low == column.high:
-        raise TableError(f"{about} {'has one value only' if column.filled else 'is empty'}. Choose another.")
+    if column.numeric and not column.filled:
+        raise TableError(f"{about} is empty. Choose another.")
+    if len(levels) == 1 or (column.low == column.high and not levels):
+        raise TableError(f"{about} has one value only. Choose another.")
     family = family or ("binomial" if len(levels) == 2 else "gaussian")
     if family != "binomial":
         if not column.numeric:
-            raise TableError(f"{about} holds text. An outcome is a number, a count, or one of two values.")
+            raise TableError(
+                f"{about} holds text, such as {column.glance[0][:40]!r}. An outcome is a number, or one of two values."
+            )
         if column.fault:
             raise TableError(f"{about} cannot be read: {column.fault}")
         return {"column": column.name, "family": family}

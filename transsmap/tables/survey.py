@@ -1,5 +1,6 @@
 """A look at a table's columns before there is a study to read them by."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -84,7 +85,7 @@ class Column:
         whole = np.isin(np.arange(cells.height), list(chunk.ragged), invert=True)
         groups = cells.filter(whole).drop_nulls("text").group_by("text", maintain_order=True)
         for text, rows, who in groups.agg(pl.len(), pl.col("who").drop_nulls().unique().head(COMMON)).iter_rows():
-            level = self.levels.setdefault(fold(text), Level(text))
+            level = self.levels.setdefault(fold(text), Level(unicodedata.normalize("NFC", text)))
             level.rows += rows
             self.filled += rows
             if level.rare:

@@ -43,14 +43,18 @@ def as_text(cell: object) -> str:
         return ""
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))
-    text = str(cell).strip()
+    text = str(cell).rstrip("\0").strip()  # fixed-width exports pad with NUL
     return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
 
 
+def _number(code: str) -> float | None:
+    found = readings(code)
+    return found.get(".", found.get(","))
+
+
 def _code_value(text: str) -> float | None:
-    """The number that a level or a missing code stands for. 001 is a name, not a number."""
-    found = readings(text)
-    return None if _PADDED.match(text) else found.get(".", found.get(","))
+    """The number that a level stands for. 001 is a name, not a number."""
+    return None if _PADDED.match(text) else _number(text)
 
 
 class Missing:
@@ -59,7 +63,7 @@ class Missing:
     def __init__(self, codes: Iterable[str]) -> None:
         folded = set(map(fold, codes))
         self.texts = USUAL_MISSING | folded
-        self.numbers = frozenset(value for code in folded if (value := _code_value(code)) is not None)
+        self.numbers = frozenset(value for code in folded if (value := _number(code)) is not None)
 
     def label(self, cell: object) -> str | None:
         """A person's, fold's or site's name. 99 may be one, even where it is a code for missing values."""
@@ -130,6 +134,7 @@ class LevelRule:
         for index, level in enumerate(levels):
             if level not in recoded:
                 self._texts.setdefault(fold(level), index)
+        self._as_declared = {level: self._texts[fold(level)] for level in levels if fold(level) in self._texts}
         self._numbers = self._by_value(lambda text: _TRUTH.get(text, _code_value(text)))
         self._unpadded = self._by_value(lambda text: float(text) if text.isdecimal() else None)
 
@@ -142,6 +147,8 @@ class LevelRule:
 
     def read(self, cell: object, label: str | None = None) -> float:
         """The level's index. `label` is the cell's value label, in a file that has them."""
+        if label is None and type(cell) is str and cell in self._as_declared:
+            return self._as_declared[cell]
         text = fold(as_text(cell))
         for spelling in (label and fold(label), isinstance(cell, str) and fold(cell), text):
             if spelling and spelling in self._texts:

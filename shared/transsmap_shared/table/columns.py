@@ -12,7 +12,7 @@ from transsmap_shared.arrays import Flags, Floats
 from transsmap_shared.table.cells import BadCell, LevelRule, Missing, NumberRule
 from transsmap_shared.table.layout import Mark
 from transsmap_shared.table.marks import Marks
-from transsmap_shared.table.numbers import EITHER_WAY, WRITTEN_WITH
+from transsmap_shared.table.numbers import OTHER_MARK, WRITTEN_WITH
 from transsmap_shared.table.sheet import Cells, coded
 
 FEW_CELLS = 16
@@ -59,23 +59,20 @@ class ColumnReader:
         return self._by_spelling(cells)
 
     def _parse_plain(self, text: pl.Series) -> Floats:
-        """The numbers that polars can read, and NaN for the rest."""
-        values = text.cast(pl.Float64, strict=False)
-        if self.marks.trusts_point and values.null_count() - text.null_count() <= len(text) // 100:
-            return values.to_numpy()
+        """The numbers that can be read in bulk, and NaN for the rest."""
+        if self.marks.trusts_point:
+            values = text.cast(pl.Float64, strict=False)
+            if values.null_count() - text.null_count() <= len(text) // 100:
+                return values.to_numpy()
+        written = [mark for mark in WRITTEN_WITH if text.str.contains(mark, literal=True).any()]
+        decimal, *others = {self._settle(mark) for mark in written} or {"."}
+        if decimal is None or others:
+            return np.full(len(text), np.nan)
         text = text.str.strip_chars()
-        either_way = text.str.contains(EITHER_WAY)
-        values = pl.repeat(None, len(text), dtype=pl.Float64, eager=True)
-        for mark, pattern in WRITTEN_WITH.items():
-            fits, other = text.str.contains(pattern), "," if mark == "." else "."
-            for written in WRITTEN_WITH:
-                unsure = either_way & text.str.contains(written, literal=True)
-                if unsure.any() and self._settle(written) != mark:
-                    fits &= ~unsure
-            if (fits := fits.fill_null(False) & values.is_null()).any():
-                plain = text.str.replace_many([other, mark], ["", "."]).cast(pl.Float64, strict=False)
-                values = plain.zip_with(fits, values)
-        return values.to_numpy()
+        if OTHER_MARK[decimal] in written:
+            text = text.set(~text.str.contains(WRITTEN_WITH[decimal]), None)
+            text = text.str.replace_all(OTHER_MARK[decimal], "", literal=True)
+        return text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False).to_numpy()
 
     @staticmethod
     def _suspects(values: Floats, rule: NumberRule) -> Flags | None:

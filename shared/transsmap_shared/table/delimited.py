@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from transsmap_shared.errors import TableError
-from transsmap_shared.table.lines import BLOCK_BYTES, blocks
+from transsmap_shared.table.lines import BLOCK_BYTES, blocks, not_text
 from transsmap_shared.table.sheet import (
     CHUNK_ROWS,
     MAX_CELL_CHARACTERS,
@@ -33,6 +33,8 @@ def open_delimited(path: Path, wanted: Collection[str], *, zipped: bool) -> Shee
     if not first.strip():
         raise TableError(f"{path} is empty. Export the table again, with its header.")
     top = [line.decode() for line in islice(io.BytesIO(first), 2 * MAX_TITLE_ROWS)]
+    if "\0" in top[0]:
+        raise not_text(path)
     check_width(str(path), max(top[0].count(separator) for separator in SEPARATORS) + 1)
     found = [each for separator in SEPARATORS for each in _possible_headers(top, separator, wanted)]
     if not found:

@@ -23,7 +23,8 @@ def blocks(path: Path, *, zipped: bool) -> Iterator[bytes]:
             # A block is cut between characters and decoded alone, so each needs UTF-16's mark.
             mark, rest = (rest, b"") if rest in _WIDE else (b"", rest)
             while block := rest + (more := file.read(BLOCK_BYTES)):
-                end = len(block) if len(more) < BLOCK_BYTES else _last_line_end(block, _WIDE.get(mark, "ascii"))
+                last = len(more) < BLOCK_BYTES
+                end = len(block) if last else _last_line_end(block, _WIDE.get(mark, "ascii"))
                 if not end:
                     raise TableError(
                         f"{path} has a line longer than the limit of {BLOCK_BYTES:,} bytes. "
@@ -33,6 +34,13 @@ def blocks(path: Path, *, zipped: bool) -> Iterator[bytes]:
                 yield _as_utf8(mark + block[:end], path)
     except (OSError, EOFError, zlib.error) as cause:
         raise TableError(f"Cannot read {path}: {cause}. Copy or export it again.") from None
+
+
+def not_text(path: Path) -> TableError:
+    return TableError(
+        f"{path} is not text in UTF-8, UTF-16 (with its byte-order mark) or Windows-1252, nor a Parquet, "
+        "Excel, SAS, SPSS or Stata file. Save it as CSV UTF-8."
+    )
 
 
 def _last_line_end(block: bytes, encoding: str) -> int:
@@ -48,12 +56,9 @@ def _last_line_end(block: bytes, encoding: str) -> int:
 
 def _as_utf8(block: bytes, path: Path) -> bytes:
     if not block.isascii():
-        block = (decode(block) or "\0").encode()
-    if b"\0" in block:
-        raise TableError(
-            f"{path} is not text in UTF-8, UTF-16 (with its byte-order mark) or Windows-1252, nor a Parquet, "
-            "Excel, SAS, SPSS or Stata file. Save it as CSV UTF-8."
-        )
+        if (text := decode(block)) is None:
+            raise not_text(path)
+        block = text.encode()
     if b"\r" in block:
         block = block.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     return block if block.endswith(b"\n") else block.removesuffix(b"\x1a") + b"\n"

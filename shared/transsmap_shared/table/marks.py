@@ -7,10 +7,8 @@ import numpy as np
 import polars as pl
 
 from transsmap_shared.table.layout import Mark
-from transsmap_shared.table.numbers import EITHER_WAY, WRITTEN_WITH
+from transsmap_shared.table.numbers import EITHER_WAY, OTHER_MARK, WRITTEN_WITH
 from transsmap_shared.table.sheet import Cells, Chunk, Sheet, coded
-
-_OTHER: dict[Mark, Mark] = {".": ",", ",": "."}
 
 
 class Marks:
@@ -42,12 +40,10 @@ class MarksOfTable(Marks):
             self.trusts_point = False
 
     def notice(self, chunk: Chunk) -> None:
-        if self.trusts_point and not self.declared and not self._confirm_only:
-            columns = (_text(chunk.cells[place]) for place in self._places)
-            self.trusts_point = not any(
-                text is not None and _shown(text.filter(text.str.contains(",", literal=True))) == {","}
-                for text in columns
-            )
+        if self.trusts_point and not self.declared:
+            columns = (text for place in self._places if (text := _text(chunk.cells[place])) is not None)
+            with_commas = (text for text in columns if text.str.contains(",", literal=True).any())
+            self.trusts_point = not any(_shown(text) == {","} for text in with_commas)
 
     def settle(self, place: int, written: Mark) -> Mark | None:
         if self.declared == written or (written == "." and self.trusts_point):
@@ -59,8 +55,8 @@ class MarksOfTable(Marks):
         if marks == {written}:
             return written
         # One 1,234 among small numbers is as likely a slip of the finger as a thousand.
-        grouped = marks == {_OTHER[written]} and place in large and not self._confirm_only
-        return _OTHER[written] if grouped else None
+        grouped = marks == {OTHER_MARK[written]} and place in large and not self._confirm_only
+        return OTHER_MARK[written] if grouped else None
 
     @cached_property
     def _evidence(self) -> tuple[dict[int, set[Mark]], set[int]]:
@@ -94,6 +90,7 @@ def _text(cells: Cells) -> pl.Series | None:
 
 
 def _shown(text: pl.Series) -> set[Mark]:
+    text = text.str.strip_chars()
     point, comma = text.str.contains(WRITTEN_WITH["."]), text.str.contains(WRITTEN_WITH[","])
     only: dict[Mark, pl.Series] = {".": point & ~comma, ",": comma & ~point}
     return {mark for mark, cells in only.items() if cells.any()}

@@ -5,6 +5,8 @@ import unicodedata
 
 from transsmap_shared.table.layout import Mark
 
+OTHER_MARK: dict[Mark, Mark] = {".": ",", ",": "."}
+
 EITHER_WAY = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 """One mark before three digits, which may be a decimal mark or a thousands separator."""
 
@@ -27,6 +29,8 @@ def readings(text: str) -> dict[Mark, float]:
     """The number that `text` is under each decimal mark that allows it."""
     if len(text) > _LONGEST:
         return {}
+    if text.isascii() and text.isdigit():
+        return dict.fromkeys(WRITTEN_WITH, float(text))
     text = text.strip() if text.isascii() else _plain(text)
     return {mark: float(text.translate(_TO_PLAIN[mark])) for mark, match in _MATCHERS.items() if match(text)}
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ CHUNK_ROWS = 131_072
 MAX_COLUMNS = 16_384
 MAX_CELL_CHARACTERS = 131_072
 MAX_TITLE_ROWS = 100
+SHORT_SERIES = 2048  # up to here, Python is quicker than starting a polars query
 
 
 @dataclass(frozen=True)
@@ -68,11 +70,14 @@ def coded(cells: Cells) -> Coded:
     if isinstance(cells, Coded):
         return cells
     if isinstance(cells, list):
-        return Coded(cells, np.arange(len(cells)))
+        if len(kinds := set(map(type, cells)) - {NoneType}) > 1 or not kinds <= {str, int, bool}:
+            return Coded(cells, np.arange(len(cells)))  # 1 equals True, and not every cell can be hashed
+        places = {cell: place for place, cell in enumerate(dict.fromkeys(cells))}
+        return Coded(list(places), np.fromiter(map(places.__getitem__, cells), np.intp, len(cells)))
     if isinstance(cells, np.ndarray):
         distinct = np.unique(cells)
         return Coded(distinct.tolist(), np.searchsorted(distinct, cells))
-    if cells.dtype.is_nested() or cells.dtype in (pl.Object, pl.Null):
+    if len(cells) <= SHORT_SERIES or cells.dtype.is_nested() or cells.dtype in (pl.Object, pl.Null):
         return coded(cells.to_list())
     if isinstance(cells.dtype, pl.Categorical | pl.Enum):
         cells = cells.cast(pl.String)
