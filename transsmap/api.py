@@ -33,7 +33,7 @@ def release(
     This function keeps no state: the release is unsigned, nothing compares it with earlier ones, and no
     ledger records the privacy budget. A data owner should publish with `transsmap agent`, which does all three.
     """
-    local = _study(study).without(absent)
+    local, site = _study(study).without(absent), str(site)  # a site taken from a table's column may be a number
     if epsilon is not None:
         return _private_release(local, table, site, epsilon, delta)
     if delta is not None:

@@ -70,6 +70,15 @@ class Folded:
             return self._leaving_one_out(prior)
         return solve(self._training_grams, prior)
 
+    def training_loss(self, prior: Prior) -> Floats:
+        """The loss on all rows, for each row of the prior's centre."""
+        design = self.design
+        if design.family.quadratic:
+            residuals = np.column_stack([-solve(self.gram, prior), np.ones(len(prior.centre))])
+            return np.vecdot(residuals @ self.gram, residuals)
+        thetas = np.array([maximise(design.expand, replace(prior, centre=centre[None])) for centre in prior.centre])
+        return design.family.deviance(design.y, design.eta(thetas)).sum(axis=1)
+
     def candidates(self, thetas: Floats, credit: Floats) -> Candidates:
         """From θ by training set and candidate."""
         if self.count == len(self.fold):
@@ -110,3 +119,11 @@ class Folded:
         stacks = np.array_split(sets, min(1 + len(sets) * self.design.matrix.size // _CELLS, len(sets)))
         expansions = (partial(self.design.expand, weights=self.fold != left[:, None]) for left in stacks)
         return np.vstack([maximise(expand, prior) for expand in expansions])
+
+
+def by_pattern(sources: Floats, which: Ints) -> list[Ints]:
+    """Those sources, grouped by which coefficients they withhold. A group shares one factorisation a fold."""
+    groups: dict[bytes, list[int]] = {}
+    for index, withheld in zip(which.tolist(), np.isnan(sources[which]), strict=True):
+        groups.setdefault(withheld.tobytes(), []).append(index)
+    return [np.array(group) for group in groups.values()]

@@ -1,25 +1,30 @@
 """Trans-SMAP: average the candidates with the weights that cross-validate best on the target's rows."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Self
 
-import numpy as np
-
-from transsmap_coordinator.candidates import credit_to, refitted, swapped
+from transsmap_coordinator.candidates import Slate, auto_slate, paper_slate, refit_slate
 from transsmap_coordinator.crossval import Candidates, Folded
+from transsmap_coordinator.sparse import sparse_slate
 from transsmap_coordinator.weights import solve_weights
 from transsmap_shared.arrays import Floats
 from transsmap_shared.blocks import Blocked
-from transsmap_shared.smoothness import fit_smooth
 
 Method = Literal["auto", "refit", "paper"]
+
+_SLATES = {"auto": auto_slate, "refit": refit_slate, "paper": paper_slate}
 
 
 @dataclass(frozen=True)
 class Average:
     target: Folded
+    slate: Slate
     candidates: Candidates
     weights: Floats
+
+    @classmethod
+    def of(cls, target: Folded, slate: Slate, candidates: Candidates) -> Self:
+        return cls(target, slate, candidates, solve_weights(target.design, candidates.held_out, slate.pull))
 
     @property
     def theta(self) -> Floats:
@@ -30,12 +35,13 @@ class Average:
         """The target's, then each source's."""
         return self.weights @ self.candidates.credit
 
+    def alone(self) -> Self:
+        """What the same method gives without sources."""
+        return self.of(self.target, self.slate, self.slate.own)
+
 
 def estimate(table: Blocked, sources: Floats, method: Method, folds: int) -> Average:
     """`sources` has one β a row, on the basis's scale, with NaN where withheld."""
     target = Folded.of(table, folds)
-    prior = fit_smooth(table.basis, table.design.expand, table.design.n).prior
-    own = target.fit(prior)
-    others = swapped(target, own, sources) if method == "paper" else refitted(target, prior, sources)
-    candidates = Candidates.join([target.candidates(own, credit_to(np.zeros(1, int), sources)), *others])
-    return Average(target, candidates, solve_weights(target.design, candidates.held_out))
+    slate = sparse_slate(target, sources, method) if table.basis.study.penalty else _SLATES[method](target, sources)
+    return Average.of(target, slate, slate.joined())

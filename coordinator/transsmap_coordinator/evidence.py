@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -9,7 +10,9 @@ from transsmap_coordinator.estimator import Average, Method, estimate
 from transsmap_coordinator.intervals import Intervals, scores_of
 from transsmap_coordinator.metrics import Scores, even_bins
 from transsmap_coordinator.predictor import Predictor
+from transsmap_coordinator.units import odd_units
 from transsmap_coordinator.verdict import Verdict
+from transsmap_coordinator.weights import solve_weights
 from transsmap_shared.arrays import Floats, Ints
 from transsmap_shared.blocks import Blocked
 from transsmap_shared.design import modelled, offset_of
@@ -54,6 +57,7 @@ class Inquiry:
     average: Average
     method: Method
     folds: int
+    seed: int
     sources: Floats
     sites: Sequence[str]
     sample: Rows
@@ -70,19 +74,24 @@ class Inquiry:
         metric = f"mean squared error{log}" if family.quadratic else "mean deviance"
         losses = family.deviance(y, borrowed), family.deviance(y, alone)
         people = len(np.unique(self.person))
-        own = estimate(table, self.sources[:0], self.method, self.folds).theta
-        names = ["target", *self.sites]
+        screened = self.average.slate.screened
+        stability = zip(["target", *self.sites], self._stability().T.tolist(), strict=True)
+        odd = odd_units(table, self.sources) if self.sites else []
         return Evidence(
-            verdict=Verdict.of(metric, *losses, self.person, sources=bool(self.sites)),
+            verdict=Verdict.of(metric, *losses, self.person, sources=len(screened) < len(self.sites)),
             with_sources=Scores.of(family, y, borrowed, self.person),
             alone=Scores.of(family, y, alone, self.person),
             intervals=None
             if family.name == "binomial"
             else Intervals.of(scores_of(family.name, y, family.mean(borrowed)), people),
-            stability=dict(zip(names, self._stability().T.tolist(), strict=True)),
-            weights_unique=True,
-            own_coefficients=basis.coefficients(own),
-            odd_units={},
+            stability={site: ends for at, (site, ends) in enumerate(stability) if at - 1 not in screened},
+            weights_unique=self._weights_unique(),
+            own_coefficients=basis.coefficients(self.average.alone().theta),
+            odd_units={
+                site: tuple(term.name for term in compress(study.terms, flags))
+                for site, flags in zip(self.sites, odd, strict=True)
+                if flags.any()
+            },
             curves=self._traces(Predictor.of(basis, self.average.theta, self.sample)),
         )
 
@@ -97,13 +106,28 @@ class Inquiry:
             progress(f"Checking whether borrowing helped: part {outer + 1} of {OUTER_FOLDS}")
             training = table.take(table.block % period % OUTER_FOLDS != outer)
             rows = self.block % period % OUTER_FOLDS == outer
-            choices = [self.sources, self.sources[:0]] if self.sites else [self.sources]
-            thetas = [estimate(training, sources, self.method, self.folds).theta for sources in choices]
-            eta[:, rows] = np.array(thetas) @ design.matrix[rows].T
+            average = estimate(training, self.sources, self.method, self.folds)
+            eta[:, rows] = np.array([average.theta, average.alone().theta]) @ design.matrix[rows].T
         return basis.y_centre + basis.y_scale * eta + offset_of(basis.study, self.sample)
 
     def _stability(self) -> Floats:
-        return np.array([self.average.site_weights] * 2)
+        """The weights again, on the cross-validated errors of blocks drawn with replacement."""
+        average, rng, draws = self.average, np.random.default_rng(self.seed), []
+        block, candidates = average.target.table.numbered, average.candidates
+        count = int(block.max()) + 1
+        for _ in range(DRAWS):
+            times = np.bincount(rng.integers(count, size=count), minlength=count)
+            rows = np.repeat(np.arange(len(block)), times[block])
+            weights = solve_weights(average.target.design.take(rows), candidates.held_out[:, rows], average.slate.pull)
+            draws.append(weights @ candidates.credit)
+        return np.quantile(draws, [0.1, 0.9], axis=0)
+
+    def _weights_unique(self) -> bool:
+        slate = self.average.slate
+        held_out = np.vstack([slate.own.held_out[:1], *(group.held_out for group in slate.borrowed)])
+        differences = held_out[1:] - held_out[0]
+        lengths = np.linalg.norm(differences, axis=1, keepdims=True) + 1e-300
+        return not len(differences) or bool(np.linalg.matrix_rank(differences / lengths, 1e-8) == len(differences))
 
     def _traces(self, predictor: Predictor) -> dict[str, Trace]:
         study, traces = self.average.target.table.basis.study, {}

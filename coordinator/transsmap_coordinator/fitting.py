@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.metadata import version
+from itertools import compress
 from types import MappingProxyType
 from typing import get_args
 
@@ -12,12 +13,13 @@ from transsmap_coordinator.estimator import Method, estimate
 from transsmap_coordinator.evidence import Inquiry
 from transsmap_coordinator.folds import assign_blocks, fold_column
 from transsmap_coordinator.model import Model, Record
+from transsmap_coordinator.own_release import OWN_FIT, is_own
 from transsmap_coordinator.predictor import Predictor
-from transsmap_shared.arrays import Floats, Ints
+from transsmap_coordinator.trust import TARGET
+from transsmap_shared.arrays import Ints
 from transsmap_shared.basis import Basis
 from transsmap_shared.blocks import Blocked
 from transsmap_shared.dataset import SAMPLE_ROWS, Dataset, load_dataset
-from transsmap_shared.design import modelled
 from transsmap_shared.errors import ConfigError, FitError, warn
 from transsmap_shared.local_fit import PAPER_DF, fit_passes
 from transsmap_shared.study import Study
@@ -28,6 +30,7 @@ MIN_ROWS = 20
 MIN_PEOPLE = 10
 MIN_EVENTS = 3
 
+_NOTHING_SHARED = "It withholds every coefficient that this target can use."
 _NONE: Mapping[str, str] = MappingProxyType({})
 
 
@@ -48,23 +51,28 @@ def fit_model(
 ) -> Model:
     """Weight the candidates by their cross-validated loss on the target's rows.
 
-    `releases` have been checked against the study, and their sites differ.
+    `releases` have been checked against the study, and their sites differ. `own_check` looks among them for
+    the target's own, which a simulation has no need to do.
     """
     _check(data, method)
     block, count = assign_blocks(data, folds, seed)
     table = _blocked(data, block, method)
-    basis = table.basis
-    used = sorted(releases, key=lambda release: release.site)
-    sources = _on_basis(basis, used)
+    # In order of name, so that where several weightings tie, the order of the list does not choose.
+    sites = sorted(release.site for release in releases)
+    given = {release.site: release.coefficients for release in releases}
+    sources = table.basis.standardised([given[site] for site in sites])
+    unfit = dict.fromkeys(compress(sites, np.isnan(sources).all(axis=1)), _NOTHING_SHARED)
+    if own_check and sites:
+        unfit = dict.fromkeys(compress(sites, is_own(data, table, sources)), OWN_FIT) | unfit
+    sources, sites = sources[[site not in unfit for site in sites]], [site for site in sites if site not in unfit]
     average = estimate(table, sources, method, count)
-    sites = [release.site for release in used]
-    weights = dict(zip(["target", *sites], average.site_weights.tolist(), strict=True))
+    screened = {sites[index]: reason for index, reason in average.slate.screened.items()}
+    for site, reason in (unfit | screened).items():
+        warn(f"{site} is left out. {reason}")
+    used = tuple(release for release in releases if release.site not in unfit and release.site not in screened)
+    weights = dict(zip([TARGET, *sites], average.site_weights.tolist(), strict=True))
     sample = data.collect(data.sampled)
-    predictor = Predictor.of(basis, average.theta, sample)
-    smearing = 1.0
-    if data.study.outcome.transform:
-        residuals = modelled(data.study, sample, data.study.outcome.column) - predictor.eta(data.study, sample)
-        smearing = float(np.exp(residuals).mean())
+    predictor = Predictor.of(table.basis, average.theta, sample)
     record = Record(
         version=_version(),
         study=data.study,
@@ -75,16 +83,17 @@ def fit_model(
         rows=data.n,
         people=data.people,
         incomplete=data.incomplete,
-        weights={site: weights[site] for site in ["target", *(r.site for r in releases)] if site in weights},
-        releases=tuple(release for release in releases if release.site in weights),
-        screened=(),
-        left_out=dict(left_out),
+        weights={site: weights[site] for site in [TARGET, *(release.site for release in used)]},
+        releases=used,
+        screened=tuple(release for release in releases if release.site in screened),
+        left_out={**left_out, **unfit, **screened},
         stale=dict(stale),
         predictor=predictor,
-        smearing=smearing,
+        smearing=predictor.smearing(data.study, sample),
     )
     person = np.arange(len(sample)) if data.person is None else data.person[data.sampled]
-    return Model(record, Inquiry(average, method, count, sources, sites, sample, block[data.sampled], person).evidence)
+    inquiry = Inquiry(average, method, count, seed, sources, sites, sample, block[data.sampled], person)
+    return Model(record, inquiry.evidence)
 
 
 @cache
@@ -120,9 +129,3 @@ def _blocked(data: Dataset, block: Ints, method: Method) -> Blocked:
     if basis.family.quadratic or data.n <= SAMPLE_ROWS:
         return Blocked.of(data, basis, block)
     return Blocked.summarised(data, basis, block, fit_passes(data, basis).theta)
-
-
-def _on_basis(basis: Basis, releases: Sequence[Release]) -> Floats:
-    names = [term.name for term in basis.study.terms]
-    given = np.array([[release.coefficients[name] for name in names] for release in releases], float)
-    return given.reshape(-1, basis.p) / basis.units

@@ -50,7 +50,6 @@ class Record(Settings):
     stale: dict[str, str]
     predictor: Predictor
     smearing: float
-    """For a log outcome, the mean of exp(residual): Duan's ratio of the mean to the median."""
 
 
 class _File(Settings):

@@ -91,6 +91,12 @@ class Predictor(Settings):
             eta += curve.spline(modelled(study, rows, name))
         return eta
 
+    def smearing(self, study: Study, rows: Rows) -> float:
+        """For a log outcome, the mean of exp(residual): Duan's ratio of the mean to the median."""
+        if not study.outcome.transform:
+            return 1.0
+        return float(np.exp(modelled(study, rows, study.outcome.column) - self.eta(study, rows)).mean())
+
     def outside(self, study: Study, rows: Rows) -> Flags:
         values = np.array([modelled(study, rows, name) for name in self.ranges]).reshape(len(self.ranges), len(rows)).T
         low, high = self._limits

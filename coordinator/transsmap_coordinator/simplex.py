@@ -61,7 +61,7 @@ def _solve_by_working_set(errors: Floats, squares: Floats) -> Floats:
         slope = residual @ errors - loss
         slope /= np.sqrt(np.maximum(squares - loss - 2 * slope, 1e-12 * squares) * loss) + 1e-300
         slope[active] = 0
-        wanted = np.argsort(slope)[: _WORKING_SET // 2]
+        wanted = np.argsort(slope)[: max(_WORKING_SET // 2, np.count_nonzero(weights))]
         wanted = wanted[slope[wanted] < -1e-9]
         if not len(wanted) or loss >= best:
             return weights

@@ -9,28 +9,32 @@ from transsmap_shared.design import Design
 _STEPS = 50
 
 
-def solve_weights(design: Design, held_out: Floats) -> Floats:
-    """One weight for each row of `held_out`.
+def solve_weights(design: Design, held_out: Floats, pull: float = 0.0) -> Floats:
+    """The w, one for each row of `held_out`, that minimises loss(w) + pull × ‖w − (1, 0, …, 0)‖².
 
     Squared error is one QP. A deviance is a short sequence of them, each the squared error that matches
     it near the current weights.
     """
-    family, y = design.family, design.y
+    family, y, count = design.family, design.y, len(held_out)
+    if count == 1:
+        return np.ones(1)
+    # As the weights sum to 1, the pull is more rows of errors.
+    away = np.sqrt(pull) * (np.eye(count) - np.eye(count, 1)) if pull else np.zeros((0, count))
     if family.quadratic:
-        return solve_simplex((y - held_out).T)
-    losses = family.deviance(y, held_out).sum(axis=1)
-    weights, loss = np.eye(1, len(held_out), int(losses.argmin()))[0], losses.min()
+        return solve_simplex(np.vstack([(y - held_out).T, away]))
+
+    def cost(weights: Floats) -> float:
+        return float(family.deviance(y, weights @ held_out).sum() + np.sum((away @ weights) ** 2))
+
+    weights: Floats = np.eye(1, count, int(family.deviance(y, held_out).sum(axis=1).argmin()))[0]
     for _ in range(_STEPS):
-        eta = weights @ held_out
+        eta, before = weights @ held_out, cost(weights)
         root, residual = family.linearise(y, eta)
-        step = solve_simplex((residual - root * (held_out - eta)).T) - weights
+        step = solve_simplex(np.vstack([(residual - root * (held_out - eta)).T, away])) - weights
         if np.abs(step @ held_out).max() < 1e-5:
             return weights + step
-        for _ in range(30):
-            if (lower := family.deviance(y, (weights + step) @ held_out).sum()) <= loss:
-                break
-            step /= 2
-        else:
+        fraction = next((0.5**halvings for halvings in range(30) if cost(weights + 0.5**halvings * step) < before), 0)
+        if not fraction:
             break
-        weights, loss = weights + step, lower
+        weights = weights + fraction * step
     return weights

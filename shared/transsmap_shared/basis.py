@@ -1,6 +1,6 @@
 """The columns of a site's model: its linear terms, an intercept and its splines, all on one scale."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Self
@@ -140,6 +140,13 @@ class Basis:
         """β by name, in the table's units."""
         names = (term.name for term in self.study.terms)
         return dict(zip(names, (theta[: self.p] * self.units).tolist(), strict=True))
+
+    def standardised(self, named: Sequence[Mapping[str, float | None]]) -> Floats:
+        """The reverse: one row of θ[:p] for each set of coefficients, with NaN for None."""
+        names = [term.name for term in self.study.terms]
+        given = np.array([[each[name] for name in names] for each in named], float).reshape(-1, self.p)
+        with np.errstate(over="ignore"):
+            return given / self.units
 
 
 def _smooth_columns(study: Study) -> list[str]:

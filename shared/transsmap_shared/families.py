@@ -24,6 +24,8 @@ class Family:
     """A first η, from y."""
     dispersion: tuple[float, float]
     """The bounds of an estimate of var(y) / variance(mean)."""
+    spread: float
+    """How much the outcome varies on the scale of η. A gaussian one is standardised."""
 
     @property
     def quadratic(self) -> bool:
@@ -51,6 +53,7 @@ GAUSSIAN = Family(
     deviance=lambda y, eta: (y - eta) ** 2,
     start=lambda y: y,
     dispersion=(1e-16, np.inf),
+    spread=1.0,
 )
 BINOMIAL = Family(
     "binomial",
@@ -59,6 +62,7 @@ BINOMIAL = Family(
     deviance=lambda y, eta: 2 * (np.maximum(eta, 0) + np.log1p(np.exp(-np.abs(eta))) - y * eta),
     start=lambda y: logit((y + 0.5) / 2),
     dispersion=(1.0, 1.0),
+    spread=np.pi / np.sqrt(3),
 )
 POISSON = Family(
     "poisson",
@@ -67,5 +71,6 @@ POISSON = Family(
     deviance=lambda y, eta: 2 * (xlogy(y, y) - y * np.minimum(eta, _LARGEST_LOG_MEAN) - y + _count(eta)),
     start=lambda y: np.log(y + 0.5),
     dispersion=(1.0, np.inf),
+    spread=1.0,
 )
 FAMILIES = {family.name: family for family in (GAUSSIAN, BINOMIAL, POISSON)}

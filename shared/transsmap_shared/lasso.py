@@ -15,7 +15,7 @@ from transsmap_shared.blocks import Blocked
 from transsmap_shared.design import Design
 from transsmap_shared.errors import require_extra
 from transsmap_shared.regression import RANK_TOLERANCE, Prior
-from transsmap_shared.smoothness import choose_smoothness
+from transsmap_shared.smoothness import Penalties, choose_strengths
 
 FOLDS = 8
 _STRIDE = 6  # how many values of λ are tried before checking whether the error has turned
@@ -107,10 +107,11 @@ def fit_lasso(table: Blocked, prior: Prior, *, paper: bool) -> Floats:
 def lasso_smoothness(table: Blocked) -> Prior:
     """The splines' penalty by REML, on what a first lasso fit with stiff curves leaves unexplained."""
     basis, design = table.basis, table.design
-    plain = Prior.smooth(basis, np.zeros(basis.size))
-    if not len(basis.roughness):
+    plain, curvature = Prior.flat(basis), Penalties.curvature(basis)
+    if not len(curvature.forms):
         return plain
-    beta = fit_lasso(table, Prior.smooth(basis, basis.roughness.sum(axis=0) * 0.01 * design.n), paper=False)
+    beta = fit_lasso(table, curvature.start(plain, design.n), paper=False)
     rest = replace(design, y=design.y - design.matrix[:, : basis.p] @ beta)
-    chosen = choose_smoothness(rest.gram(), plain.holding(np.zeros((1, basis.p))), design.n - np.count_nonzero(beta))
+    without_beta = plain.holding(np.zeros((1, basis.p)))
+    chosen = choose_strengths(rest.gram(), without_beta, curvature, design.n - np.count_nonzero(beta))
     return replace(plain, penalty=chosen.penalty)

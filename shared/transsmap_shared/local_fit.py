@@ -13,7 +13,7 @@ from transsmap_shared.dataset import SAMPLE_ROWS, Dataset
 from transsmap_shared.design import Design
 from transsmap_shared.lasso import Profile, fit_lasso, lasso_smoothness
 from transsmap_shared.regression import Prior, invert
-from transsmap_shared.smoothness import SmoothFit, fit_smooth
+from transsmap_shared.smoothness import Penalties, SmoothFit, fit_smooth
 
 PAPER_DF = 3
 """What the paper gives a smooth term."""
@@ -35,7 +35,7 @@ class LocalFit:
     def aliased(self) -> Flags:
         """The linear terms that the rows cannot tell from other columns. A prior does not count as evidence."""
         basis, gram = self.basis, self.fit.gram
-        curves = Prior.smooth(basis, basis.roughness.any(axis=0) * gram[basis.p, basis.p])
+        curves = Penalties.curvature(basis).start(Prior.flat(basis), gram[basis.p, basis.p])
         directions = invert(gram, replace(curves, held=self.fit.prior.held)).open
         if directions is None:
             return np.zeros(basis.p, bool)
@@ -47,7 +47,7 @@ def fit_local(data: Dataset, *, paper: bool = False) -> LocalFit:
     basis = Basis.of(data, PAPER_DF if paper else None)
     designs = _designs(data, basis)
     if data.study.penalty:
-        return LocalFit(basis, designs, _fit_sparse(Blocked.of(data, basis, deal(data, BLOCKS, 0)), paper))
+        return LocalFit(basis, designs, fit_table(Blocked.of(data, basis, deal(data, BLOCKS, 0)), paper=paper))
     return LocalFit(basis, designs, fit_passes(data, basis, designs))
 
 
@@ -58,7 +58,7 @@ def fit_passes(data: Dataset, basis: Basis, designs: Chunks[Design] | None = Non
         few = np.zeros(data.n, bool)
         few[:: data.n // _WARM_UP_ROWS] = True
         start = fit_passes(data.where(few), basis).theta
-    return fit_smooth(basis, partial(_expand, designs or _designs(data, basis)), data.n, start)
+    return fit_smooth(basis, partial(_expand, designs or _designs(data, basis)), data.n, start=start)
 
 
 def _designs(data: Dataset, basis: Basis) -> Chunks[Design]:
@@ -70,8 +70,10 @@ def _expand(designs: Chunks[Design], theta: Floats | None) -> tuple[Floats, Floa
     return np.sum(grams, axis=0), np.sum(losses, axis=0)
 
 
-def _fit_sparse(table: Blocked, paper: bool) -> SmoothFit:
-    """A zero coefficient counts as held, so the degrees of freedom count the non-zero ones."""
+def fit_table(table: Blocked, *, paper: bool = False) -> SmoothFit:
+    """The same fit to rows in memory. A lasso's zeros count as held, so they take no degrees of freedom."""
+    if not table.basis.study.penalty:
+        return fit_smooth(table.basis, table.design.expand, table.design.n)
     prior = lasso_smoothness(table)
     beta = fit_lasso(table, prior, paper=paper)[None]
     theta = Profile(table.design, prior).complete(beta)[0]

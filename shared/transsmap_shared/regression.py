@@ -34,12 +34,13 @@ class Prior:
     """One row for each fit. Fits that differ only here share a factorisation."""
 
     @classmethod
-    def smooth(cls, basis: Basis, diagonal: Floats) -> Self:
-        return cls(basis, np.diag(diagonal), np.zeros(basis.size, bool), np.zeros((1, basis.size)))
+    def flat(cls, basis: Basis) -> Self:
+        size = basis.size
+        return cls(basis, np.zeros((size, size)), np.zeros(size, bool), np.zeros((1, size)))
 
-    def weakened(self, dispersion: float = 1.0) -> Self:
+    def weakened(self) -> Self:
         """With the weak prior added."""
-        return replace(self, penalty=self.penalty + self.basis.effects * (dispersion / WEAK_PRIOR_SD**2))
+        return replace(self, penalty=self.penalty + self.basis.effects / WEAK_PRIOR_SD**2)
 
     def holding(self, beta: Floats) -> Self:
         """One fit for each row of `beta`, with β held there, and free where that is NaN in every row."""

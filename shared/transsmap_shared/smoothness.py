@@ -1,4 +1,4 @@
-"""How smooth each curve is: one parameter a term, by restricted maximum likelihood (REML)."""
+"""How strong each penalty is, by restricted maximum likelihood (REML)."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -10,7 +10,29 @@ from transsmap_shared.basis import Basis
 from transsmap_shared.regression import Expansion, Prior, invert, maximise, solve
 
 _STEPS = 200
-_SETTLED_DF = 1e-4
+_TURNS = 12
+_SETTLED_DF = 3e-4
+_START = 0.01  # times the number of rows: a curve with about two degrees of freedom
+
+
+@dataclass(frozen=True)
+class Penalties:
+    """Quadratic forms in θ, each on coefficients of its own and of full rank there."""
+
+    forms: Floats
+    caution: float = 1.0
+    """Above 1, each degree of freedom must earn more before it is spent (mgcv's gamma)."""
+
+    @classmethod
+    def curvature(cls, basis: Basis) -> Self:
+        """∫f″² for each automatic smooth term."""
+        return cls(basis.roughness[:, None, :] * np.eye(basis.size))
+
+    def added_to(self, base: Prior, strengths: Floats) -> Prior:
+        return replace(base, penalty=base.penalty + np.tensordot(strengths, self.forms, 1))
+
+    def start(self, base: Prior, n: float) -> Prior:
+        return self.added_to(base, np.full(len(self.forms), _START * n))
 
 
 @dataclass(frozen=True)
@@ -21,6 +43,7 @@ class SmoothFit:
     theta: Floats
     gram: Floats
     """Of the loss near θ."""
+    rows: float
     dispersion: float
     edf: float
     """Effective degrees of freedom."""
@@ -30,68 +53,61 @@ class SmoothFit:
         edf = float(np.vdot(invert(gram, prior).matrix, gram[:-1, :-1]))
         residual = np.append(-theta, 1.0)
         least, most = prior.basis.family.dispersion
-        return cls(prior, theta, gram, min(max(residual @ gram @ residual / max(n - edf, 1), least), most), edf)
+        return cls(prior, theta, gram, n, min(max(residual @ gram @ residual / max(n - edf, 1), least), most), edf)
 
 
-def fit_smooth(basis: Basis, expand: Expansion, n: float, start: Floats | None = None) -> SmoothFit:
-    """Fit, choosing the smoothness too. For a yes/no or count outcome the two take turns, as in mgcv's bam."""
-    family = basis.family
-    plain = prior = Prior.smooth(basis, np.zeros(basis.size))
-    gram = expand(start)[0]
-    if family.quadratic:
-        prior = choose_smoothness(gram, plain, n)
-        theta = solve(gram, prior)[0]
-    elif not len(basis.roughness):
-        theta = maximise(expand, plain, start)
-        gram = expand(theta)[0]
-    else:
-        theta = maximise(expand, _stiff(plain, gram).weakened()) if start is None else start
-        for _ in range(12):
-            gram = gram if theta is start else expand(theta)[0]
-            prior = choose_smoothness(gram, plain.weakened(), n)
-            theta, before = solve(gram, prior)[0], theta
-            if np.abs(theta - before).max() < 1e-4:
-                break
-        else:
-            theta = maximise(expand, prior)
-            gram = expand(theta)[0]
-    return SmoothFit.at(theta, prior, gram, n)
+def fit_smooth(
+    basis: Basis, expand: Expansion, n: float, penalties: Penalties | None = None, start: Floats | None = None
+) -> SmoothFit:
+    """Fit, choosing the penalties' strengths too. The default is each automatic term's curvature.
 
-
-def _stiff(plain: Prior, gram: Floats) -> Prior:
-    p = plain.basis.p
-    return replace(plain, penalty=np.diag(plain.basis.roughness.sum(axis=0) * gram[p, p]))
-
-
-def choose_smoothness(gram: Floats, base: Prior, n: float) -> Prior:
-    """`base` with each penalised spline's penalty λⱼSⱼ added, by Fellner–Schall steps.
-
-    A step sets λⱼ = φ dfⱼ / θᵀSⱼθ, where dfⱼ is what the term's penalised columns take of the degrees of
-    freedom and φ is the dispersion. The unpenalised columns are projected out first.
+    For a yes/no or count outcome a Newton step and a choice take turns, as in mgcv's bam, under the weak prior.
     """
-    basis = base.basis
-    rough = basis.roughness.any(axis=0)
-    if not rough.any():
+    penalties, plain = penalties or Penalties.curvature(basis), Prior.flat(basis)
+    if basis.family.quadratic:
+        gram = expand(None)[0]
+        prior = choose_strengths(gram, plain, penalties, n)
+        return SmoothFit.at(solve(gram, prior)[0], prior, gram, n)
+    prior = plain
+    if len(penalties.forms):
+        theta = maximise(expand, penalties.start(plain.weakened(), n)) if start is None else start
+        for _ in range(_TURNS):
+            gram = expand(theta)[0]
+            prior = choose_strengths(gram, plain.weakened(), penalties, n)
+            theta, before = solve(gram, prior)[0], theta
+            if np.abs(theta - before).max() < 1e-3:
+                return SmoothFit.at(theta, prior, gram, n)
+    theta = maximise(expand, prior, start)
+    return SmoothFit.at(theta, prior, expand(theta)[0], n)
+
+
+def choose_strengths(gram: Floats, base: Prior, penalties: Penalties, n: float) -> Prior:
+    """`base` with each λⱼSⱼ added, by Fellner–Schall steps.
+
+    A step sets λⱼ = φ dfⱼ / θᵀSⱼθ, where dfⱼ = rank Sⱼ − λⱼ tr(A⁻¹Sⱼ) is what those coefficients take of the
+    degrees of freedom, and φ is the dispersion. The other columns are projected out first.
+    """
+    if not len(penalties.forms):
         return base
-    others = invert(gram, replace(base, held=base.held | rough))
-    used = np.vdot(others.matrix, gram[:-1, :-1])
-    ends = np.append(np.flatnonzero(rough), -1)
-    full = gram.copy()
+    basis, covered = base.basis, penalties.forms.diagonal(axis1=1, axis2=2) > 0
+    rough = np.flatnonzero(covered.any(axis=0))
+    others = invert(gram, replace(base, held=base.held | covered.any(axis=0))).matrix
+    spare = max(n - np.vdot(others, gram[:-1, :-1]), 1)
+    full, ends = gram.copy(), np.append(rough, -1)
     full[:-1, :-1] += base.penalty
-    reduced = full[ends[:, None], ends] - full[ends, :-1] @ others.matrix @ full[:-1, ends]
+    reduced = full[ends[:, None], ends] - full[ends, :-1] @ others @ full[:-1, ends]
     system, slope, total = reduced[:-1, :-1], reduced[-1, :-1], reduced[-1, -1]
-    roughness, size = basis.roughness[:, rough], gram[basis.p, basis.p]
-    member, identity = (roughness > 0).astype(float), np.eye(len(slope))
+    forms = penalties.forms[:, rough[:, None], rough]
+    flat, ranks, size = forms.reshape(len(forms), -1), covered.sum(axis=1), gram[basis.p, basis.p]
     least, most = basis.family.dispersion
-    strength, df = np.full(len(roughness), 0.01 * size), np.zeros(len(roughness))
+    strengths, df = np.full(len(forms), _START * size), np.full(len(forms), np.inf)
     for _ in range(_STEPS):
-        diagonal = strength @ roughness
-        inverse = np.linalg.inv(system + identity * diagonal)
+        inverse = np.linalg.inv(system + (strengths @ flat).reshape(system.shape))
         theta = inverse @ slope
-        df, before = member @ (1 - inverse.diagonal() * diagonal), df
+        df, before = ranks - strengths * (flat @ inverse.ravel()), df
         if np.abs(df - before).max() < _SETTLED_DF:
             break
-        dispersion = min(max((total - theta @ slope) / max(n - used, 1), least), most)
-        wanted = dispersion * np.maximum(df, 1e-12) / (roughness @ theta**2 + 1e-100)
-        strength = np.minimum(np.maximum(wanted, 1e-10 * size), 1e8 * size)
-    return replace(base, penalty=base.penalty + np.diag(strength @ basis.roughness))
+        dispersion = penalties.caution * min(max((total - theta @ slope) / spare, least), most)
+        wanted = dispersion * np.maximum(df, 1e-12) / (np.abs(forms @ theta @ theta) + 1e-100)
+        strengths = np.minimum(np.maximum(wanted, 1e-10 * size), 1e6 * size)
+    return penalties.added_to(base, strengths)
