@@ -6,7 +6,7 @@ moves the sum by ‖a‖‖b‖ ≤ GRID² in the Frobenius norm, whatever the q
 """
 
 from collections.abc import Callable, Iterable
-from functools import reduce
+from functools import lru_cache, reduce
 from math import sqrt
 from typing import Any
 
@@ -53,6 +53,7 @@ class Curator:
         return np.array(gaussian(scale)(sums.ravel()), dtype=float).reshape(sums.shape)
 
 
+@lru_cache
 def gaussian(scale: float) -> Any:
     """OpenDP's discrete Gaussian mechanism. It takes no seed, and saturates instead of overflowing."""
     import opendp.prelude as dp

@@ -28,13 +28,22 @@ class Plan:
 
     @classmethod
     def of(cls, columns: Columns, rows: float, rho: float) -> Self:
-        def signal(df: int) -> float:
-            """Rows for each column of the design, against the noise of one answer at the whole budget."""
-            return rows * sqrt(2 * rho) / columns.design_size(df)
-
         fewest, most = AUTOMATIC_DF
-        df = max((df for df in range(fewest, most + 1) if signal(df) > 15 * df), default=fewest)
-        # With little signal, the columns' noisy spreads are worse than a guess from their ranges.
-        locating, whitening = ((25,) * 6, (70,) * 3) if signal(df) > 7 else ((), ())
+        affordable = (df for df in range(fewest, most + 1) if signal(columns, df, rows, rho) > 15 * df)
+        df = max(affordable, default=fewest)
+        strength = signal(columns, df, rows, rho)
+        locating: tuple[int, ...]
+        whitening: tuple[int, ...]
+        if strength < 7:  # the columns' noisy spreads would be worse than a guess from their ranges
+            locating, whitening = (), ()
+        elif strength < 100:
+            locating, whitening = (25,) * 6, (70,) * 3
+        else:
+            locating, whitening = (10,) * 6, (30,) * 3
         left = SHARES - COUNT_SHARES - sum(locating) - sum(whitening)
         return cls(rows, df, locating, whitening, (left // STEPS,) * STEPS)
+
+
+def signal(columns: Columns, automatic_df: int, rows: float, rho: float) -> float:
+    """Rows for each column of the design, against the noise of one answer at the whole budget."""
+    return rows * sqrt(2 * rho) / columns.design_size(automatic_df)
