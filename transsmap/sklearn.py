@@ -47,19 +47,24 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """`y` may be left out if X holds the outcome."""
-        study = (self.study if isinstance(self.study, Study) else Study.load(self.study)).without(self.absent)
+        study = self.study if isinstance(self.study, Study) else Study.load(self.study)
         column, labels = study.outcome.column, [*filter(None, [study.id]), *fold_column(self.folds)]
-        order = [*([column] if y is None else []), *study.predictors, *dict.fromkeys(labels)]
-        table = _named(X, order)
-        outcome = _outcome(table, y, column)
-        self._note_classes(study, outcome)
+        # An array may hold the absent columns too, so that a search can try the model without them.
+        orders = [
+            [*([column] if y is None else []), *each.predictors, *dict.fromkeys(labels)]
+            for each in (study.without(self.absent), study)
+        ]
+        table = _named(X, *orders)
+        outcome, given = _outcome(table, y, column), _columns(table)
         table = _with_column(table, column, _as_the_study_has_it(study, outcome))
-        options = {name: getattr(self, name) for name in ("method", "folds", "seed", "site", "deadline")}
-        self.model_ = fit(study, table, self.sources, **options)
-        self.weights_, self.coef_ = self.model_.weights, np.array(list(self.model_.coefficients.values()))
-        self.n_features_in_, self._order = len(order if _is_array(X) else _columns(X)), order
+        options = {name: getattr(self, name) for name in ("method", "folds", "seed", "site", "absent", "deadline")}
+        model = fit(study, table, self.sources, **options)
+        self._note_classes(study, outcome)
+        self.model_, self.n_features_in_ = model, len(given)
+        order = given if _is_array(X) else orders[0]
+        self._orders = order, [name for name in order if name in study.predictors]
         if not _is_array(X):
-            self.feature_names_in_ = np.array(_columns(X), object)
+            self.feature_names_in_ = np.array(given, object)
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
         return self
@@ -69,7 +74,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _table(self, X: Any) -> Any:
         check_is_fitted(self, "model_")
-        return _named(X, self._order, list(self.model_.study.predictors))
+        return _named(X, *self._orders)
 
     def _mean(self, X: Any) -> Floats:
         table = self._table(X)
@@ -202,9 +207,10 @@ def _with_column(table: Any, column: str, values: NDArray[Any]) -> Any:
 def _as_the_study_has_it(study: Study, outcome: NDArray[Any]) -> NDArray[Any]:
     """0 and 1 as the study's two levels, unless those are codes with a 0 or 1 of their own."""
     levels = study.outcome.levels
-    if not levels or outcome.dtype.kind not in "biuf" or not np.isnan(_read(study, np.array([0, 1]))[0]).all():
+    if not levels or not np.isnan(_read(study, np.array([0, 1]))[0]).all():
         return outcome
-    return np.where(outcome == 0, levels[0], np.where(outcome == 1, levels[1], outcome.astype(object)))
+    named = dict(enumerate(levels))
+    return np.array([named.get(value, value) for value in outcome.tolist()], object)
 
 
 def _read(study: Study, outcome: NDArray[Any]) -> tuple[Floats, dict[int, str]]:

@@ -62,7 +62,8 @@ def brief_of(model: "Model") -> Brief:
 
 def fitted_on(model: "Model") -> str:
     people = f" of {counted(model.record.people, 'person', 'people')}" if model.study.id else ""
-    return f"{counted(model.rows, 'row')}{people} and {counted(len(model.releases), 'source')}"
+    sources = f" and {counted(len(model.releases), 'source')}" if model.releases else ""
+    return f"{counted(model.rows, 'row')}{people}{sources}"
 
 
 def sources_by_weight(model: "Model") -> list[str]:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from transsmap_coordinator.model import Model
 
 _LEAST_CHANGE = 0.05  # so that a trifling change looks trifling
+_LEAST_EFFECT = 0.25  # likewise for a curve: in residual standard deviations, or on the log scale
 _LARGEST_LOG = 700.0
 
 
@@ -37,8 +38,10 @@ def effect_name(outcome: Outcome) -> str:
 def curves(model: "Model") -> list[Chart]:
     """All on one vertical scale, so that their sizes compare."""
     traces, charts = model.evidence.curves, []
-    effects = [0.0, *(effect for trace in traces.values() for effect in trace.effects)]
-    y = Axis.over(effects, f"Change in {effect_name(model.study.outcome)}")
+    outcome, error = model.study.outcome, model.evidence.with_sources.loss
+    least = _LEAST_EFFECT * (error**0.5 if outcome.family == "gaussian" else 1.0)
+    effects = [-least, least, *(effect for trace in traces.values() for effect in trace.effects)]
+    y = Axis.over(effects, f"Change in {effect_name(outcome)}")
     for name, trace in traces.items():
         x = Axis.over(trace.values, with_unit(plain(name), model.study.smooth[name].unit))
         line = list(zip(trace.values, trace.effects, strict=True))

@@ -1,0 +1,78 @@
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from support.small_network import MARKUP, crowded_model, hostile_model, model_of, wide_model
+from transsmap_coordinator.report import render_report, render_summary
+
+MODELS = {
+    "no source": lambda: model_of(sources=0),
+    "one source": lambda: model_of("log", 1),
+    "fifteen sources": lambda: model_of("poisson", 15),
+    "yes or no": lambda: model_of("binomial"),
+    "a thousand sources": crowded_model,
+    "300 coefficients": wide_model,
+    "hostile names": hostile_model,
+}
+PHONE, PAPER, DESK = 340, 672, 1200  # pixels; paper is A4 within its margins
+OVERFLOW = "document.documentElement.scrollWidth - document.documentElement.clientWidth"
+COLLISIONS = """() => [...document.querySelectorAll('.plot')].flatMap(plot => {
+    const boxes = [...plot.querySelectorAll('text')].map(text => [text.textContent, text.getBoundingClientRect()]);
+    const meet = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
+    return boxes.filter(([, a], i) => a.left < 0 || boxes.slice(0, i).some(([, b]) => meet(a, b))).map(([t]) => t);
+})"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_context(offline=True) as context:
+        yield context.new_page()
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_report_fits_a_phone_a_desk_and_paper_and_asks_for_nothing(page, tmp_path, name):
+    file, requests, complaints = tmp_path / "report.html", [], []
+    file.write_text(render_report(MODELS[name]()), encoding="utf-8")
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("console", lambda message: complaints.append(message.text))
+    page.goto(file.as_uri())
+    for width, media in [(PHONE, "screen"), (DESK, "screen"), (PAPER, "print")]:
+        page.set_viewport_size({"width": width, "height": 800})
+        page.emulate_media(media=media)
+        assert page.evaluate(OVERFLOW) == 0, width
+        assert page.evaluate(COLLISIONS) == [], width
+    assert (requests, complaints) == ([file.as_uri()], [])
+    assert page.locator("script, img, iframe").count() == 0
+
+
+@pytest.mark.parametrize("render", [render_report, render_summary])
+def test_names_stay_text(page, render):
+    page.set_content(render(hostile_model()))
+    text = page.inner_text("body")
+    assert MARKUP in text and "\u202e" not in text and "\x1b" not in text
+    assert page.locator("script, img").count() == 0
+
+
+def test_a_curve_is_drawn_where_its_axes_say(page):
+    model = model_of()
+    page.set_content(render_report(model))
+    drawn = page.locator("#curves .curve").evaluate(
+        "line => [...line.points].map(point => point.matrixTransform(line.getScreenCTM())).map(p => [p.x, p.y])"
+    )
+    trace = model.evidence.curves["age"]
+    for side, (anchor, values) in enumerate([("middle", trace.values), ("end", trace.effects)]):
+        ticks = page.locator(f"#curves text[text-anchor={anchor}]").evaluate_all(
+            "all => all.map(t => [t.textContent.replace('−', '-'), t.previousElementSibling.getBoundingClientRect()])"
+        )
+        (first, start), *_, (last, end) = [(float(label), box["xy"[side]]) for label, box in ticks]
+        expected = [start + (value - first) / (last - first) * (end - start) for value in values]
+        assert [point[side] for point in drawn] == pytest.approx(expected, abs=1)
