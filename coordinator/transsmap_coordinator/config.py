@@ -85,8 +85,10 @@ class CoordinatorConfig(TableSettings, ServerSettings, FitOptions):
     def own_files(self) -> set[Path]:
         """Every file that this config relies on, so that no output takes the place of one."""
         tables = [self, self.outbound, *filter(None, [self.tls]), *self.sources.values()]
-        named = [value for table in tables for _, value in table if isinstance(value, Path)]
-        return {path.resolve() for path in (*named, self.state / FILE)}
+        named = {value for table in tables for _, value in table if isinstance(value, Path)}
+        if self.database and self.database.startswith("sqlite"):
+            named.add(Path(self.database.partition(":///")[2] or self.database))
+        return named - {self.state} | {self.state / FILE}
 
     @model_validator(mode="after")
     def _check_sources(self) -> Self:

@@ -54,7 +54,8 @@ def test_a_fit_is_stored_with_what_made_it_and_matches_the_command(running, tmp_
     assert client.get(running.model).json() == first
     assert client.get("/v1/models", params={"limit": 1}).json()["models"][0]["id"] == second["id"]
     assert client.delete(running.model).status_code == 405
-    invoke("fit", running.config, "--out", tmp_path / "model.json")
+    with pytest.warns(match="KY is left out"):
+        invoke("fit", running.config, "--out", tmp_path / "model.json")
     assert load_model(tmp_path / "model.json").weights == pytest.approx(first["weights"])
 
 
@@ -121,6 +122,11 @@ def test_a_body_that_is_not_strict_json_of_the_right_shape_gets_422(running, bod
     assert CANARY not in reply.text
 
 
+def test_many_bad_cells_are_refused_at_the_first(running):
+    problems = ask(running, [{str(n): [] for n in range(100)}] * 2).json()["detail"]
+    assert {tuple(problem["loc"][:3]) for problem in problems} == {("rows", 0, "0")}
+
+
 @pytest.mark.parametrize("body", [{"sources": {}}, {"data": "other.csv"}, {"seed": "1"}, {"folds": 1}])
 def test_a_request_chooses_no_source_or_file(running, body):
     assert running.client.post("/v1/fits", json=body).status_code == 422
@@ -128,6 +134,7 @@ def test_a_request_chooses_no_source_or_file(running, body):
 
 def test_too_much_gets_413_before_it_is_sent(running):
     assert (ask(running, [ROW] * 500).status_code, ask(running, [ROW] * 501).status_code) == (200, 413)
+    assert running.client.post("/v1/fits", json={"folds": "x" * 9000}).status_code == 413
     token = running.client.headers["Authorization"]
     with socket.create_connection(("127.0.0.1", running.port), 30) as raw:
         head = f"POST /v1/fits HTTP/1.1\r\nHost: x\r\nAuthorization: {token}\r\nContent-Length: {2**30}\r\n\r\n"

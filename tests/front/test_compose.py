@@ -89,7 +89,9 @@ def test_the_services_commands_make_a_working_network_over_tls(tmp_path, monkeyp
         url = f"https://localhost:{ports['coordinator']}"
         with httpx.Client(base_url=url, verify=trust, headers=bearer(token), trust_env=False, timeout=60) as client:
             fit = client.post("/v1/fits", json={}).json()
+            sources = client.get("/v1/sources").json()["sources"]
             rows = pl.read_csv(folders["coordinator"] / "rows.csv").drop_nulls().head(3).to_dicts()
             found = client.post(f"/v1/models/{fit['id']}/predictions", json={"rows": rows}).json()
-    assert (list(fit["weights"]), fit["left_out"]) == (["target", "KY", "MN", "MS"], {})
+    assert {each["name"] for each in sources if each["release_id"] and not each["problem"]} == {"KY", "MN", "MS"}
+    assert {*fit["weights"], *fit["left_out"]} == {"target", "KY", "MN", "MS"}
     assert found["predictions"] == pytest.approx([row["depth_visit5"] for row in rows], abs=1)

@@ -54,6 +54,12 @@ def test_an_output_never_overwrites_an_input(target, option, name):
     assert (target.folder / name).read_bytes() == before
 
 
+def test_an_output_never_overwrites_the_database(target):
+    (database := target.folder / "rows.db").touch()
+    target.config.write_text(f'study = "study.toml"\ndatabase = "sqlite:///{database}"\nquery = "select 1"')
+    assert "would overwrite" in str(invoke("fit", target.config, "--out", database).exception)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [(["--method", "best"], "method"), (["--folds", "1"], "folds"), (["--out", "no/where.json"], "no folder")],

@@ -1,5 +1,6 @@
 """transsmap fit"""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
@@ -31,10 +32,10 @@ def fit(
     count = int(folds) if folds and folds.removeprefix("-").isdecimal() else folds
     given = {"method": method, "folds": count, "seed": seed}
     options = check_settings(FitOptions, {k: v for k, v in given.items() if v is not None}, "fit")
-    _check_outputs({"--out": out, "--report": report}, {config, *filter(None, [data]), *settings.own_files()})
+    _check_outputs(list(filter(None, [out, report])), [config, *filter(None, [data]), *settings.own_files()])
     with working("Fitting"):
         model = run_fit(settings, options, data)
-        result = Summary.of(model).model_dump_json(indent=2, ensure_ascii=True) if as_json else str(model)
+        result = json.dumps(Summary.of(model).model_dump(mode="json"), indent=2) if as_json else str(model)
         if out:
             model.save(out)
         if report:
@@ -45,16 +46,14 @@ def fit(
         tell(f"The report is in {report}.")
 
 
-def _check_outputs(outputs: dict[str, Path | None], inputs: set[Path]) -> None:
+def _check_outputs(outputs: list[Path], inputs: list[Path]) -> None:
     """Fail before the fit, not after it."""
+    from transsmap.commands.outputs import refuse_overwriting
     from transsmap_shared.errors import ConfigError
 
-    taken = {path.resolve() for path in inputs}
-    for option, path in outputs.items():
-        if path is None:
-            continue
-        if path.resolve() in taken:
-            raise ConfigError(f"{option} would overwrite {path}, which this fit needs. Give another name.")
+    if len({path.resolve() for path in outputs}) < len(outputs):
+        raise ConfigError("--out and --report name the same file. Give each its own.")
+    for path in outputs:
+        refuse_overwriting(path, inputs)
         if not path.resolve().parent.is_dir():
-            raise ConfigError(f"{option}: there is no folder {path.parent}. Make it, or give another path.")
-        taken.add(path.resolve())
+            raise ConfigError(f"There is no folder {path.parent} to write in. Make it, or give another path.")

@@ -3,13 +3,14 @@
 from typing import Annotated, Any, Self, TypeVar
 
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError, model_validator
 
 from transsmap_coordinator.model import Kind
 from transsmap_coordinator.run import Summary
 from transsmap_coordinator.source import Known, Source
 
-Row = dict[str, int | FiniteFloat | str | bool | None]
+# Without fail_fast, a body of many bad cells would take gigabytes of error messages to refuse.
+Row = Annotated[dict[str, int | FiniteFloat | str | bool | None], Field(fail_fast=True)]
 
 B = TypeVar("B", bound=BaseModel)
 
@@ -18,13 +19,20 @@ class Question(BaseModel):
     """Rows to predict. Each maps a column's name to its value."""
 
     model_config = ConfigDict(
-        extra="forbid", json_schema_extra={"examples": [{"rows": [{"age": 31, "tobacco": "No"}]}]}
+        extra="allow",  # and refused below: "forbid" makes an error for each of a million unknown keys
+        json_schema_extra={"additionalProperties": False, "examples": [{"rows": [{"age": 31, "sex": "F"}]}]},
     )
 
     rows: Annotated[list[Row], Field(fail_fast=True)]
     kind: Annotated[Kind, Field(description="For a log outcome.")] = "median"
     interval: Annotated[float | None, Field(gt=0, lt=1, description="A level, such as 0.9.")] = None
     impute: Annotated[bool, Field(description="Fill a missing predictor from the training rows.")] = False
+
+    @model_validator(mode="after")
+    def _refuse_unknown_keys(self) -> Self:
+        if self.model_extra:
+            raise ValueError(f"the body has an unknown key. It takes {', '.join(type(self).model_fields)}.")
+        return self
 
 
 class Answer(BaseModel):
@@ -91,4 +99,4 @@ def parse(kind: type[B], body: bytes) -> B:
     try:
         return kind.model_validate_json(body, strict=True)
     except ValidationError as error:
-        raise RequestValidationError(error.errors(include_input=False)) from None
+        raise RequestValidationError(error.errors(include_input=False, include_url=False)) from None

@@ -92,7 +92,10 @@ def _add_models(app: FastAPI, store: Store, fitter: Fitter) -> None:
     )
     async def fit(request: Request) -> Response:
         """Pull every configured source, fit, and store the model. The config fills in what is left out."""
-        return _json(await fitter.fit(bodies.parse(FitOptions, await request.body() or b"{}")))
+        body = await request.body() or b"{}"
+        if len(body) > SMALL_BODY_BYTES:
+            raise HTTPException(413, f"A fit's body is larger than the limit of {SMALL_BODY_BYTES:,} bytes.")
+        return _json(await fitter.fit(bodies.parse(FitOptions, body)))
 
     @app.get("/v1/models", **_documented())
     def list_models(
