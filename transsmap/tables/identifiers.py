@@ -5,21 +5,22 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from transsmap.tables.survey import MAX_LEVELS, Column
+from transsmap.tables.survey import Column
 
 MIN_PEOPLE = 10
 LONG_TEXT = 60
 
-_PERSON = "patient|pat|pt|subject|subj|usubj|person|participant|individual|child|student|pupil|member|case"
+_PERSON = "patient|subject|subj|person|participant|individual|respondent|volunteer|client|student|pupil"
 _KEY = "id|identifier|key|no|nr|num|number|code"
 _PLACE = "site|cent(er|re)|hospital|clinic|school|district|region|county|country|ward|zip|postal|post"
 _NOT_A_PERSON = re.compile(
     rf"\b({_PLACE}|visit|wave|study|trial|arm|group|treatment|doctor|provider|item|fold|icd|diagnosis|drug)"
 )
-_NAMES_A_PERSON = re.compile(rf"({_PERSON})( ?({_KEY}|name))?|(record |study |p)?id|mrn|ssn|nhs ?({_KEY})")
+_NAMES_A_PERSON = re.compile(
+    rf"({_PERSON})( ?({_KEY}|name))?|(pat|pt|usubj|child|member|case|nhs) ?({_KEY})|(record |study |p)?id|mrn|ssn"
+)
 _NAMES_A_KEY = re.compile(
-    rf"(.+ )?(id|uuid|guid|identifier)|id .+|(row|record|serial|account|chart|order) ?({_KEY}|names?)?"
-    r"|unnamed \d+|index|obs|no|nr"
+    rf"(.+ )?(id|uuid|guid|identifier)|id .+|(record|serial|account|chart) ?({_KEY})|unnamed \d+|nr"
 )
 _NAMES_A_CONTACT = re.compile(
     r"(.+ )?(sur|first|last)?name|(e ?mail|(tele)?phone|mobile|address|zip|post ?code|postal)( ?(code|no|number))?"
@@ -47,8 +48,9 @@ def why_no_predictor(column: Column) -> str | None:
         return "it names the site or the fold"
     if _is_date(column):
         return "it holds dates or times"
-    keyed = _NAMES_A_PERSON.fullmatch(name) and column.glance.n_unique() >= MIN_PEOPLE
-    if keyed or _NAMES_A_KEY.fullmatch(name) or _NAMES_A_CONTACT.fullmatch(name) or _counts_rows(column):
+    person = _NAMES_A_PERSON.fullmatch(name) and column.glance.n_unique() > 2  # not student: yes or no
+    named = person or _NAMES_A_KEY.fullmatch(name) or _NAMES_A_CONTACT.fullmatch(name)
+    if named or _counts_rows(column):
         return "it looks like an identifier"
     if not column.numeric and (_NAMES_A_NOTE.fullmatch(name) or (column.glance.str.len_chars() > LONG_TEXT).any()):
         return "it looks like free text"
@@ -71,7 +73,7 @@ def _likeness_to_person(column: Column) -> int:
     if _NAMES_A_KEY.fullmatch(name):
         return 2
     serial = column.glance.str.contains(r"^[A-Za-z]+[-_ ]?[0-9]{2,}$")  # as P017
-    return int(column.glance.n_unique() > MAX_LEVELS and serial.all())
+    return int(column.glance.n_unique() >= MIN_PEOPLE and serial.all())
 
 
 def _is_date(column: Column) -> bool:
@@ -80,11 +82,13 @@ def _is_date(column: Column) -> bool:
 
 
 def _counts_rows(column: Column) -> bool:
-    """Whether it holds whole numbers that never repeat, and lie too close together or are too long to be measured."""
+    """Whether it holds whole numbers that never repeat, and are too dense or too alike to be measured."""
     if not column.numeric:
         return False
     values = column.numbers[~np.isnan(column.numbers)]
     if len(values) < 20 or (values % 1).any() or len(np.unique(values)) < len(values):
         return False
     # Among n measurements spread over a range R, about n²/2R pairs would be equal.
-    return bool(len(values) ** 2 > 16 * np.ptp(values) or values.min() >= 1e7)
+    dense = len(values) ** 2 > 16 * np.ptp(values)
+    one_length = values.min() >= 1e5 and np.ptp(np.floor(np.log10(values))) == 0 and (values % 10).any()
+    return bool(dense or one_length)

@@ -77,7 +77,7 @@ def _named(path: Path, names: list[str], choice: str) -> str:
     if fold(choice) not in known:
         raise TableError(
             f"{path} has no sheet {choice!r}.{did_you_mean(choice, names)} "
-            f"Its sheets are {', '.join(map(repr, names))}."
+            f"Choose one of {', '.join(map(repr, names))} with 'sheet' (on the command line, --sheet)."
         )
     return known[fold(choice)]
 

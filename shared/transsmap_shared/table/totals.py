@@ -10,8 +10,8 @@ from transsmap_shared.arrays import Floats, Ints
 from transsmap_shared.table.sheet import Cells
 
 LAST_ROWS = 5
-_WORDS = "(grand |sub-?)?(totals?|totale|totaal|sum|summe|somme|suma|gesamt|mean|average|median)"
-_LABEL = re.compile(rf"\W*({_WORDS}\b.{{0,30}}|.{{1,60}} total)", re.IGNORECASE)
+_WORDS = "totals?|totale|totaal|sum|summe|gesamt|mean|average|median"
+_LABEL = re.compile(rf"\W*((grand |sub-?)?({_WORDS})( ?\(.*\))?|.{{1,60}} total|totals? (for|of) .+)\W*", re.I)
 
 
 class Totals:
@@ -25,7 +25,8 @@ class Totals:
     def add(self, first_column: Cells | None, values: Mapping[str, Floats], lines: Ints) -> None:
         """Take a chunk: the cells that may name its rows, and its numeric columns."""
         for name, column in values.items():
-            self._sums[name] = self._sums.get(name, 0.0) + float(np.nansum(column))
+            with np.errstate(all="ignore"):  # a sum that overflows matches no cell
+                self._sums[name] = self._sums.get(name, 0.0) + float(np.nansum(column))
             self._nonzero[name] = self._nonzero.get(name, 0) + int(np.count_nonzero(np.abs(column) > 0))
         positions = range(max(len(lines) - LAST_ROWS, 0), len(lines))
         for at in sorted({*positions, *([] if self._ends else [0])}):
@@ -50,6 +51,6 @@ class Totals:
 
 def _label(cells: Cells | None, at: int) -> str | None:
     """The cell, if it names a total. One that other rows have too is a category, such as a total hip."""
-    if not isinstance(cells, pl.Series | list) or not isinstance(cell := cells[at], str):
+    if not isinstance(cells, pl.Series | list) or not isinstance(cell := cells[at], str) or len(cell) > 100:
         return None
     return cell.strip() if _LABEL.fullmatch(cell.strip()) and list(cells).count(cell) == 1 else None

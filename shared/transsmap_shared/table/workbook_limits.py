@@ -12,11 +12,14 @@ from transsmap_shared.arrays import Ints
 from transsmap_shared.errors import TableError
 
 MAX_UNPACKED_BYTES = 256 << 20
-MAX_SHEET_CELLS = 20_000_000  # from A1 to the last used row and column, empty cells too
+MAX_SHEET_CELLS = 10_000_000  # from A1 to the last used row and column, empty cells too
 
 _PIECE_BYTES = 1 << 22
 _FILLED_CELL = re.compile(rb"""\sr\s*=\s*["']([A-Za-z]{1,7})([0-9]{1,10})["'][^<>]*(?<!/)>""")
 _SHARED_TEXT = re.compile(rb"""\st=["']s["'][^<>]*>\s*<(?:\w+:)?v>([0-9]{1,9})<""")
+_UNPLACED_CELL = re.compile(rb"<(?:\w+:)?c(?:>|\s(?![^<>]*\br\s*=)[^<>]*>)")
+_NEXT_ROW = re.compile(rb"""<(?:\w+:)?row\b(?:[^<>]*?\sr\s*=\s*["']([0-9]{1,10}))?""")
+_NEXT_CELL = re.compile(rb"<(?:\w+:)?c[\s/>]")
 _NEXT_TEXT = re.compile(rb"<(?:\w+:)?si[\s/>]")
 
 
@@ -60,12 +63,17 @@ def _text_lengths(archive: zipfile.ZipFile) -> Ints:
 
 def _check_part(path: Path, pieces: Iterator[bytes], lengths: Ints) -> int:
     """Refuse a sheet that spans too many cells. Returns the size of the shared text that it copies."""
-    rows = columns = copied = 0
+    rows = columns = counted = copied = 0
     for piece in pieces:
         if cells := _FILLED_CELL.findall(piece):
             letters, numbers = zip(*cells, strict=True)
             rows = max(rows, *map(int, set(numbers)))
             columns = max(columns, *map(_column_number, set(letters)))
+        if _UNPLACED_CELL.search(piece):  # some programs write no addresses: each cell follows the last
+            parts = _NEXT_ROW.split(piece)
+            counted += len(parts) // 2
+            rows = max(rows, counted, *(int(number or 0) for number in parts[1::2]))
+            columns = max(columns, *(len(_NEXT_CELL.findall(row)) for row in parts[::2]))
         if rows * columns > MAX_SHEET_CELLS:
             raise TableError(
                 f"{path} has a sheet of {rows:,} rows by {columns:,} columns, and the limit is "

@@ -1,0 +1,117 @@
+"""Queries, against a real PostgreSQL that the tests start, and against SQLite."""
+
+import os
+import shutil
+import sqlite3
+import subprocess
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import psycopg
+import pytest
+
+import transsmap
+from support.processes import free_port, run
+from support.tables import STUDY, assert_reads_as_clean, clean, read, write_study
+from transsmap_shared.errors import ConfigError, TableError
+from transsmap_shared.table import Table
+
+PASSWORD = "p@ss:w/rd %1"
+COLUMNS = "cost numeric, dose float8, steps int, city text, grade int, ward char(5), smoker bool, age smallint"
+QUERY = "select * from visits where city not like '%:x%' order by place"
+
+
+@pytest.fixture(scope="module")
+def server():
+    programs = sorted(Path("/usr/lib/postgresql").glob("*/bin"))
+    if not programs:
+        pytest.skip("PostgreSQL is not installed (Debian: postgresql)")
+    owner = "postgres" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root
+    with tempfile.TemporaryDirectory() as folder:
+
+        def call(program, *arguments):
+            command = [programs[-1] / program, "-D", f"{folder}/data", *arguments]
+            subprocess.run(command, user=owner, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+
+        Path(folder, "password").write_text(PASSWORD)
+        if owner:
+            shutil.chown(folder, owner)
+        port = free_port()
+        call("initdb", "--no-sync", "-U", "reader", "--pwfile=password", "-A", "scram-sha-256", "-E", "UTF8")
+        call("pg_ctl", "start", "-w", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k {folder} -F")
+        try:
+            address = f"postgresql://reader@127.0.0.1:{port}/postgres"
+            with psycopg.connect(address, password=PASSWORD) as connection:
+                connection.execute(f"create table visits ({COLUMNS}, place serial, seen date default now())")
+                with connection.cursor().copy(f"copy visits ({', '.join(clean().columns)}) from stdin") as copy:
+                    for row in clean().rows():
+                        copy.write_row(row)
+            yield address
+        finally:
+            call("pg_ctl", "stop", "-m", "immediate")
+
+
+@pytest.fixture
+def query(server, monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", PASSWORD)
+    return lambda sql: Table(server, query=sql, password_env="DB_PASSWORD")
+
+
+@pytest.mark.filterwarnings("ignore::transsmap_shared.errors.TranssmapWarning")
+def test_a_query_gives_the_clean_release(query):
+    assert_reads_as_clean(query(QUERY + ";"))
+    from_query, from_frame = (transsmap.release(STUDY, table, site="A") for table in (query(QUERY), clean()))
+    assert from_query.coefficients == pytest.approx(from_frame.coefficients)
+
+
+def test_a_long_result_comes_whole(query):
+    rows = read(query("select visits.* from visits, generate_series(1, 150)"))
+    assert rows.lines.tolist() == list(range(2, 18_002))
+
+
+@pytest.mark.parametrize(
+    "sql", ["delete from visits returning *", "select *, setval('visits_place_seq', 1) from visits"]
+)
+def test_a_query_cannot_write(query, sql):
+    with pytest.raises(TableError, match="one SELECT"):
+        read(query(sql))
+    assert len(read(query(QUERY))) == 120
+
+
+def test_a_failure_names_its_cause_and_never_the_password(query, monkeypatch):
+    with pytest.raises(TableError, match='relation "visit" does not exist'):
+        read(query("select * from visit"))
+    monkeypatch.setenv("DB_PASSWORD", "wrong-secret")
+    with pytest.raises(TableError, match="password authentication failed") as caught:
+        read(query(QUERY))
+    assert "wrong-secret" not in str(caught.value)
+    monkeypatch.delenv("DB_PASSWORD")
+    with pytest.raises(ConfigError, match="DB_PASSWORD is not set"):
+        read(query(QUERY))
+
+
+def test_a_password_in_the_address_is_refused(server):
+    with pytest.raises(ConfigError, match="password_env") as caught:
+        read(Table(server.replace("reader@", "reader:secret@"), query=QUERY))
+    assert "secret" not in str(caught.value)
+
+
+def test_init_and_check_take_a_query(server, query, tmp_path):
+    drafted = run("init", server, "--query", QUERY, "--password-env", "DB_PASSWORD", "--outcome", "cost")
+    assert 'ward = { levels = ["' in drafted.stdout and "seen" not in drafted.stdout
+    write_study(tmp_path / "study.toml")
+    keys = f'study = "study.toml"\ndatabase = "{server}"\nquery = "{QUERY}"\npassword_env = "DB_PASSWORD"'
+    (tmp_path / "site.toml").write_text(f'site = "A"\n[[studies]]\n{keys}')
+    assert "119 are usable" in run("check", tmp_path / "site.toml").stdout
+
+
+def test_sqlite_is_opened_for_reading_only(tmp_path):
+    path = tmp_path / "my rows #1.db"
+    with pytest.raises(TableError, match="unable to open"):
+        read(Table(f"sqlite:///{path}", query="select * from visits"))
+    assert not path.exists()
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute(f"create table visits ({COLUMNS})")
+        database.executemany("insert into visits values (?, ?, ?, ?, ?, ?, ?, ?)", clean().rows())
+    assert_reads_as_clean(Table(f"sqlite:///{path}", query="select * from visits"))
