@@ -1,23 +1,23 @@
 """A model's error on new rows with known outcomes, beside what its cross-validation expected."""
 
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass, field
 from math import hypot, sqrt
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from transsmap_coordinator.metrics import area_under_curve, standard_error
-from transsmap_coordinator.uncertainty import Estimate
+from transsmap_coordinator.uncertainty import Estimate, Means
 from transsmap_coordinator.wording import aligned, counted, number, paragraph
 from transsmap_shared.arrays import Flags, Floats, Ints
-from transsmap_shared.dataset import SAMPLE_ROWS, Dataset, load_dataset
+from transsmap_shared.dataset import SAMPLE_ROWS
 from transsmap_shared.design import linear_matrix, modelled
 from transsmap_shared.errors import TableError, warn
 from transsmap_shared.families import FAMILIES
 from transsmap_shared.rows import Rows
 from transsmap_shared.settings import Settings
-from transsmap_shared.table import Batch, TableLike, as_table
+from transsmap_shared.table import Batch, TableLike, as_table, read_rows
 
 if TYPE_CHECKING:
     from transsmap_coordinator.model import Model
@@ -92,64 +92,90 @@ class Validation(Settings):
         return ["", *notes] if notes else []
 
 
+@dataclass
+class _Tally:
+    """What one pass keeps of the rows."""
+
+    model: "Model"
+    origin: str
+    rows: int = 0
+    incomplete: int = 0
+    outside: int = 0
+    means: Means = field(default_factory=Means)
+    linear_totals: Floats | float = 0.0
+    ranked: list[tuple[Flags, Floats, Ints]] = field(default_factory=list)
+    """For the AUC, each row's event, probability and person."""
+
+    def add(self, run: Rows) -> None:
+        rows, study = run.complete(), self.model.study
+        self.rows, self.incomplete = self.rows + len(rows), self.incomplete + len(run) - len(rows)
+        if not len(rows):
+            return
+        scores, person = self._scores(rows), rows.labels[study.id] if study.id else None
+        self.means.add(scores, person)
+        if self.rows <= self.model.rows:
+            self.linear_totals += linear_matrix(study, rows).sum(axis=0)
+        if "brier" in scores:
+            who = np.arange(self.rows - len(rows), self.rows) if person is None else person.hash().to_numpy()
+            self.ranked.append((scores["observed"] > 0, scores["predicted"].copy(), who))
+
+    def _scores(self, rows: Rows) -> dict[str, Floats]:
+        model, outcome = self.model, self.model.study.outcome
+        found = model.predict_batch(Batch(rows, {}), kind="mean", level=LEVEL if model.evidence.intervals else None)
+        self.outside += int(found.outside.sum())
+        y, observed = modelled(model.study, rows, outcome.column), rows.values[outcome.column]
+        with np.errstate(over="ignore", invalid="ignore"):
+            loss = FAMILIES[outcome.family].deviance(y, model.record.predictor.eta(model.study, rows))
+        if not (sound := (np.abs([loss, observed, found.values]) < _LARGEST).all(axis=0)).all():
+            raise TableError(
+                f"{self.origin}, row {rows.lines[sound.argmin()]}: a value is so extreme that the error overflows. "
+                "Fix the cell, or remove the row."
+            )
+        scores = {"loss": loss, "observed": observed, "predicted": found.values, "bias": found.values - observed}
+        if found.lower is None or found.upper is None:
+            return scores | {"brier": scores["bias"] ** 2}
+        return scores | {"inside": ((found.lower <= observed) & (observed <= found.upper)).astype(float)}
+
+    @property
+    def is_training(self) -> bool:
+        """As many rows as the model was fitted on, with the same mean in every linear column."""
+        centres = [self.model.record.predictor.centres[term.name] for term in self.model.study.terms]
+        return self.rows == self.model.rows and np.allclose(self.linear_totals / self.rows, centres, 1e-10, 1e-13)
+
+
 def validate(model: "Model", table: TableLike) -> Validation:
-    """Score `model` on rows that it was not fitted on. Of each row, only its few scores stay in memory."""
+    """Score `model` on rows that it was not fitted on, in one pass."""
     source, expected = as_table(table, model.layout), model.evidence.with_sources
-    data = load_dataset(model.study, source)
-    if data.people < 2:
-        cause = f" {data.shortfall}." if data.incomplete else ""
+    tally = _Tally(model, source.name)
+    for run in read_rows(source, model.study):
+        tally.add(run)
+    means = tally.means.results()
+    if (people := means["loss"][2] if means else 0) < 2:
+        cause = f" Another {counted(tally.incomplete, 'row lacks', 'rows lack')} a value." if tally.incomplete else ""
         what = f"people by {model.study.id!r}" if model.study.id else "usable rows"
-        raise TableError(f"A validation needs at least 2 {what}, and {source.name} has {data.people}.{cause}")
-    if _is_training(model, data):
+        raise TableError(f"A validation needs at least 2 {what}, and {source.name} has {people}.{cause}")
+    if tally.is_training:
         warn("These look like the rows that the model was fitted on, so the error is understated. Use new rows.")
-    parts = data.map(partial(_score, model, source.name))
-    loss, observed, predicted = np.concatenate([scores for scores, _, _ in parts], axis=1)
-    person = np.arange(data.n) if data.person is None else data.person
-
-    def mean_of(values: Floats | Flags) -> tuple[float, float, int]:
-        return float(values.mean()), standard_error(np.asarray(values, float), person), data.people
-
-    binary = model.study.outcome.family == "binomial"
-    error = mean_of(loss)
-    ratio = _ratio(model, *error)
+    ratio = _ratio(model, *means["loss"])
     return Validation(
-        word=_word(ratio, data.people),
+        word=_word(ratio, people),
         metric=model.evidence.verdict.metric,
-        error=Estimate.positive(*error),
+        error=Estimate.positive(*means["loss"]),
         expected_error=expected.loss,
         ratio=ratio,
-        observed_mean=observed.mean(),
-        predicted_mean=predicted.mean(),
-        bias=Estimate.of(*mean_of(predicted - observed)),
-        coverage=None if binary else Estimate.share(*mean_of(np.concatenate([inside for _, inside, _ in parts]))),
-        auc=_auc(observed, predicted, person) if binary else None,
+        observed_mean=means["observed"][0],
+        predicted_mean=means["predicted"][0],
+        bias=Estimate.of(*means["bias"]),
+        coverage=Estimate.share(*means["inside"]) if "inside" in means else None,
+        auc=_auc(*map(np.concatenate, zip(*tally.ranked, strict=True))) if tally.ranked else None,
         expected_auc=expected.auc,
-        brier=Estimate.positive(*mean_of((predicted - observed) ** 2)) if binary else None,
+        brier=Estimate.positive(*means["brier"]) if "brier" in means else None,
         expected_brier=expected.brier,
-        rows=data.n,
-        people=data.people,
-        incomplete=data.incomplete,
-        outside=sum(outside for _, _, outside in parts),
+        rows=tally.rows,
+        people=people,
+        incomplete=tally.incomplete,
+        outside=tally.outside,
     )
-
-
-def _score(model: "Model", origin: str, rows: Rows) -> tuple[Floats, Flags, int]:
-    """Each row's loss, outcome and predicted mean; whether its interval holds it; and the count outside."""
-    study, family = model.study, FAMILIES[model.study.outcome.family]
-    found = model.predict_batch(Batch(rows, {}), kind="mean", level=LEVEL if model.evidence.intervals else None)
-    observed = rows.values[study.outcome.column]
-    with np.errstate(over="ignore", invalid="ignore"):
-        loss = family.deviance(modelled(study, rows, study.outcome.column), model.record.predictor.eta(study, rows))
-    scores = np.array([loss, observed, found.values])
-    if not (sound := (np.abs(scores) < _LARGEST).all(axis=0)).all():
-        raise TableError(
-            f"{origin}, row {rows.lines[sound.argmin()]}: a value is so extreme that the error overflows. "
-            "Fix the cell, or remove the row."
-        )
-    inside = np.zeros(0, bool)
-    if found.lower is not None and found.upper is not None:
-        inside = (found.lower <= observed) & (observed <= found.upper)
-    return scores, inside, int(found.outside.sum())
 
 
 def _ratio(model: "Model", loss: float, error: float, people: int) -> Estimate:
@@ -171,26 +197,17 @@ def _word(ratio: Estimate, people: int) -> Word:
     return "worse than expected" if ratio.value > 1 else "better than expected"
 
 
-def _auc(y: Floats, probability: Floats, person: Ints) -> Estimate | None:
+def _auc(event: Flags, probability: Floats, person: Ints) -> Estimate | None:
     """With DeLong's standard error: a row's influence is how well it ranks against the other class."""
-    if (auc := area_under_curve(y, probability)) is None:
+    if (auc := area_under_curve(event.astype(float), probability)) is None:
         return None
-    influence, event = np.empty(len(y)), y > 0
+    influence = np.empty(len(event))
     for own, sign in [(event, 1), (~event, -1)]:
         ours, others = sign * probability[own], np.sort(sign * probability[~own])
         beaten = (np.searchsorted(others, ours) + np.searchsorted(others, ours, "right")) / 2 / len(others)
         influence[own] = (beaten - auc) / own.mean()
-    fewest = min(len(np.unique(person[event])), len(np.unique(person[~event])))
+    fewest = min(int(event.sum()), int((~event).sum()))
     return Estimate.share(auc, standard_error(influence, person), max(fewest, 2))
-
-
-def _is_training(model: "Model", data: Dataset) -> bool:
-    """As many rows, with the same mean in every linear column."""
-    if data.n != model.rows:
-        return False
-    study, centres = model.study, model.record.predictor.centres
-    means = sum(data.map(lambda rows: linear_matrix(study, rows).sum(axis=0))) / data.n
-    return bool(np.allclose(means, [centres[term.name] for term in study.terms], rtol=1e-10, atol=1e-13))
 
 
 def _line(

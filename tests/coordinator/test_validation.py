@@ -100,6 +100,16 @@ def test_a_file_of_several_chunks_gives_the_frames_figures(tmp_path):
     assert found.error.value == pytest.approx(np.mean((model_of().predict(new) - new.y) ** 2))
 
 
+def test_a_person_whose_rows_span_chunks_is_one_person():
+    model = saved_fit(study_of(id="patient"), rows_of().assign(patient=range(200)))
+    new = rows_of(n=140_000, seed=1).assign(patient=np.arange(140_000) % 70)
+    found, gaps = validate(model, new), (model.predict(new) - new.y).groupby(new.patient).mean()
+    assert found.people == 70
+    assert (found.bias.low, found.bias.high) == pytest.approx(
+        tuple(stats.ttest_1samp(gaps, 0).confidence_interval(0.9))
+    )
+
+
 def test_the_training_rows_get_a_warning(recwarn):
     validate(model_of(), rows_of(seed=1))
     assert not recwarn
@@ -115,6 +125,7 @@ def test_a_handful_of_rows_is_not_judged():
     ("spoil", "message"),
     [
         (lambda rows: rows.drop(columns="y"), "'y'"),
+        (lambda rows: rows[:2].assign(y=[1, None], dose=[None, 1]), "has 0. Another 2 rows lack"),
         (lambda rows: rows[:1], "at least 2 usable rows"),
         (lambda rows: rows.assign(dose=np.r_[1, 1e200, rows.dose[2:]]), "row 3: a value is so extreme"),
     ],
