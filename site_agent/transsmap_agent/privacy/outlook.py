@@ -25,7 +25,10 @@ def forecast(study: Study, rows: int, budget: Budget) -> str:
             f"as if from {_roughly(worth)} rows."
         )
     if worth >= USEFUL_ROWS:
-        return f"{noise}\nThat is likely to be of use to a target with fewer rows than that."
+        return (
+            f"{noise}\nThat is likely to be of use to a small target. "
+            "Loose ranges, rare levels and closely related columns add to the error."
+        )
     needed = bisect_left(range(1 << 40), USEFUL_ROWS, key=lambda count: rows_worth(columns, count, budget))
     return (
         f"{noise}\nThat is unlikely to be of use, and would still spend the budget. "
@@ -37,14 +40,14 @@ def rows_worth(columns: Columns, rows: int, budget: Budget) -> float:
     """How many rows would give an exact release the same squared error.
 
     Clipping costs a little. The noise of the steps adds variance in proportion to size / (ρ · rows).
-    Below a signal of about 20, the columns' spreads are too blurred for the descent to arrive.
+    Below a signal of about 24, the columns' spreads are too blurred for the descent to arrive.
     The constants follow the errors that benchmarks/privacy_accuracy.py measures.
     """
     if not rows:
         return 0
     df = AUTOMATIC_DF[0]
     noise = columns.design_size(df) / (budget.rho * rows)
-    return rows / (1.2 + 3 * noise + (20 / signal(columns, df, rows, budget.rho)) ** 4)
+    return rows / (1.2 + 3 * noise + (24 / signal(columns, df, rows, budget.rho)) ** 4)
 
 
 def _roughly(number: float) -> str:
