@@ -78,7 +78,7 @@ def on_raw_rows(trial: Trial, fit: Callable[[Sample, Sequence[Sample]], Floats])
 
     def matrix(at: Study, rows: Rows) -> Floats:
         centred = {name: x - centre[name] for name, x in _as_linear(at, rows).items() if name in own}
-        return _side_by_side(centred, list(own), len(rows)) / scale
+        return np.asarray(_side_by_side(centred, list(own), len(rows)) / scale)
 
     def sample(site: Member) -> Sample:
         y = modelled(study, site.rows, study.outcome.column)

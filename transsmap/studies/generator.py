@@ -129,7 +129,7 @@ class Scenario:
 @cache
 def _study(linear: int, curves: int, lines: int) -> Study:
     """Smooth terms are automatic, which the method `paper` reads as df = 3. Many columns get the lasso."""
-    smooth = [{}] * curves + [{"df": 1, "degree": 1}] * lines
+    smooth: list[dict[str, int]] = [{}] * curves + [{"df": 1, "degree": 1}] * lines
     return Study.from_dict(
         {
             "name": "simulated",

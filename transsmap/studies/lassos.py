@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import Bounds, LinearConstraint, minimize
 
 from transsmap_shared.arrays import Flags, Floats, Ints
 
@@ -117,15 +117,14 @@ def _aggregated(fits: Floats, held_out: Sample) -> Floats:
     errors = held_out.errors(fits)
     gram = errors @ errors.T
     gram /= gram.diagonal().min() or 1.0
-    best = minimize(
-        lambda w: (w @ gram @ w + w @ gram.diagonal(), 2 * gram @ w + gram.diagonal()),
-        np.eye(len(fits))[gram.diagonal().argmin()],
-        jac=True,
-        method="SLSQP",
-        bounds=[(0.0, 1.0)] * len(fits),
-        constraints={"type": "eq", "fun": lambda w: w.sum() - 1},
-    )
-    return best.x @ fits
+
+    def loss(weights: Floats) -> tuple[float, Floats]:
+        return float(weights @ (gram @ weights + gram.diagonal())), 2 * gram @ weights + gram.diagonal()
+
+    start, total = np.eye(len(fits))[gram.diagonal().argmin()], LinearConstraint(np.ones(len(fits)), 1.0, 1.0)
+    best = minimize(loss, start, jac=True, method="SLSQP", bounds=Bounds(0.0, 1.0), constraints=total)
+    aggregate: Floats = best.x @ fits
+    return aggregate
 
 
 def trans_glm(target: Sample, sources: Sequence[Sample]) -> Floats:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from transsmap_shared.arrays import Floats
 from transsmap_shared.design import Design
@@ -71,12 +70,12 @@ def pool(target: Share, others: Sequence[Share]) -> Floats:
     shares, basis = [target, *others], target.local.basis
     parts = [share.at_own_fit for share in shares]
     if basis.family.quadratic:
-        return parts[0].to_theta @ _least(sum(part.gram for part in parts))
-    common = target.maps[0]
-    prior = common.T @ block_diag(basis.effects / WEAK_PRIOR_SD**2, 0.0) @ common
+        return parts[0].to_theta @ _least([part.gram for part in parts])
+    common = target.maps[0][:-1]
+    prior = common.T @ basis.effects @ common / WEAK_PRIOR_SD**2
     thetas = [share.local.fit.theta for share in shares]
     for _ in range(_NEWTON_STEPS):
-        v = _least(sum((part.gram for part in parts), prior))
+        v = _least([prior, *(part.gram for part in parts)])
         steps = [part.to_theta @ v - theta for part, theta in zip(parts, thetas, strict=True)]
         # A step of at most 1 on the link scale cannot overshoot far.
         thetas = [theta + step / max(np.abs(step).max(), 1.0) for theta, step in zip(thetas, steps, strict=True)]
@@ -86,7 +85,9 @@ def pool(target: Share, others: Sequence[Share]) -> Floats:
     return thetas[0]
 
 
-def _least(gram: Floats) -> Floats:
+def _least(grams: Sequence[Floats]) -> Floats:
+    """The v at which the sum of the losses is least."""
+    gram = np.sum(grams, axis=0)
     return np.append(_solve(gram[:-1, :-1], gram[:-1, -1:]), -1.0)
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib.util import find_spec
@@ -23,7 +23,7 @@ from transsmap_shared.rows import Rows
 LASSO_REPLICATIONS = 20
 MAX_REPLICATIONS = 100_000
 
-_RUN = {
+_RUN: Mapping[str, Callable[[Trial], Estimate]] = {
     **METHODS,
     "trans-smap": METHODS["paper"],
     "trans-hmap": METHODS["paper"],
@@ -107,7 +107,8 @@ def _replicate(
         site = population.draw((seed, index))
         return Member(site.name, Dataset.from_rows(site.study, [_rows(site)]), paper)
 
-    plan, found = experiment(kind, number), {}
+    plan = experiment(kind, number)
+    found: dict[tuple[int, str, str], float] = {}
     for at, cell in enumerate(plan.cells):
         scenario, trials = cell.scenario, {}
         new = scenario.target.draw((seed, index), scenario.new_rows)
