@@ -81,7 +81,7 @@ def clinic(rows: int, seed: int) -> Sample:
     }
     outcome, smooth = {"column": "pressure", "range": [50, 300]}, {"age": {"range": [0, 120]}}
     study = Study.from_dict({"name": "clinic", "outcome": outcome, "linear": linear, "smooth": smooth})
-    table = dict(zip(study.variables, [pressure, weight, income, arm, ward, packs, age], strict=True))
+    table = dict(zip(study.variables, np.c_[pressure, weight, income, arm, ward, packs, age].T, strict=True))
     return Sample(study, table, beta, terms.std(axis=0) / 8)
 
 

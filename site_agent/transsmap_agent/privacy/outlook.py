@@ -8,7 +8,7 @@ from transsmap_agent.privacy.columns import AUTOMATIC_DF, Columns
 from transsmap_agent.privacy.plan import signal
 from transsmap_shared.study import Study
 
-USEFUL_ROWS = 150
+USEFUL_ROWS = 150.0
 """A release is of use once it is worth as many rows as a small target has of its own."""
 
 
