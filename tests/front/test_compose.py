@@ -1,5 +1,6 @@
 """No Docker engine is needed: each service's command runs as a process, in a folder that has its mounts."""
 
+import json
 import os
 import re
 import shutil
@@ -8,13 +9,10 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-import httpx
-import polars as pl
 import pytest
 import yaml
 
 from support.processes import free_port, serving
-from support.site import bearer
 from transsmap_shared.tls import client_context
 
 ROOT = Path(__file__).parents[2]
@@ -60,7 +58,7 @@ def container(name, folder, ports):
     return folder / name / SERVICES[name].get("working_dir", "/site").lstrip("/")
 
 
-def test_the_services_commands_make_a_working_network_over_tls(tmp_path, monkeypatch):
+def test_the_services_commands_make_a_network_that_answers_the_docs_curl_calls(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     ports = {name: free_port() for name in SITES}
     folders = {name: container(name, tmp_path, ports) for name in SERVICES}
@@ -79,19 +77,20 @@ def test_the_services_commands_make_a_working_network_over_tls(tmp_path, monkeyp
     assert not any(path.stat().st_mode & 0o077 for path in secrets)
     assert not healthy("coordinator")
     own = folders["coordinator"] / "secrets"
-    trust, token = client_context(own / "ca.crt"), (own / "client.token").read_text().strip()
+    trust = client_context(own / "ca.crt")
     with ExitStack() as stack:
         for name in SITES:
             program, *arguments = SERVICES[name]["command"]
             url = f"https://localhost:{ports[name]}"
             stack.enter_context(serving(*arguments, url=url, verify=trust, cwd=folders[name]))
             assert program == "transsmap" and healthy(name)
-        url = f"https://localhost:{ports['coordinator']}"
-        with httpx.Client(base_url=url, verify=trust, headers=bearer(token), trust_env=False, timeout=60) as client:
-            fit = client.post("/v1/fits", json={}).json()
-            sources = client.get("/v1/sources").json()["sources"]
-            rows = pl.read_csv(folders["coordinator"] / "rows.csv").drop_nulls().head(3).to_dicts()
-            found = client.post(f"/v1/models/{fit['id']}/predictions", json={"rows": rows}).json()
-    assert {each["name"] for each in sources if each["release_id"] and not each["problem"]} == {"KY", "MN", "MS"}
+        docs = (ROOT / "docs" / "deployment.md").read_text()
+        calls = docs[docs.index("api() {") :].split("```")[0].replace(":8100", f":{ports['coordinator']}")
+        script = f"TOKEN=$(cat client.token)\n{calls}api /v1/sources".replace("curl -sS", "curl -w '\\n' -fsS")
+        monkeypatch.setenv("no_proxy", "localhost")
+        replies = subprocess.run(["sh", "-ec", script], cwd=own, check=True, stdout=subprocess.PIPE).stdout
+    fit, found, sources = map(json.loads, replies.splitlines())
+    assert [each["name"] for each in sources["sources"] if each["release_id"]] == ["KY", "MN", "MS"]
     assert {*fit["weights"], *fit["left_out"]} == {"target", "KY", "MN", "MS"}
-    assert found["predictions"] == pytest.approx([row["depth_visit5"] for row in rows], abs=1)
+    assert 1 < found["lower"][0] < found["predictions"][0] < found["upper"][0] < 5
+    assert "KY" in (own / "report.html").read_text()

@@ -47,9 +47,10 @@ def demo(
 
     show(f"The target is {sites.target}, the smallest site. It predicts {model.study.outcome.column}.")
     show(f"The sources are the {len(agents)} largest. Each sent its linear coefficients, and no row.\n")
+    weights = {key: f"{weight:.3f}" for key, weight in model.weights.items()}
     places = {"target": (sites.target, "target")} | {agent.site: (agent.site, agent.url) for agent in agents}
     lines = [
-        [site, place, str(sites.tables[site].height), f"{model.weights.get(key, 0):.3f}"]
+        [site, place, str(sites.tables[site].height), weights.get(key, "left out")]
         for key, (site, place) in places.items()
     ]
     show_columns([["site", "agent", "rows", "weight"], *lines])
