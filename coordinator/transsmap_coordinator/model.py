@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 from pydantic import ValidationError
@@ -21,6 +21,9 @@ from transsmap_shared.settings import Settings
 from transsmap_shared.study import Study
 from transsmap_shared.table import Batch, Layout, TableLike, as_table, read_to_predict
 from transsmap_shared.wire import Release
+
+if TYPE_CHECKING:
+    from transsmap_coordinator.validation import Validation
 
 FORMAT = 1
 MAX_MODEL_BYTES = 256 << 20
@@ -143,6 +146,31 @@ class Model:
         if self.evidence.intervals is None:
             raise ConfigError("A yes/no outcome has no prediction interval. Its predicted probability says it all.")
         return self.evidence.intervals.around(self.study.outcome.family, mean, level)
+
+    def validate(self, table: TableLike) -> "Validation":
+        """The error on new rows with known outcomes, beside what cross-validation expected."""
+        from transsmap_coordinator.validation import validate
+
+        return validate(self, table)
+
+    def report(self, path: PathLike) -> None:
+        """Write the report: one HTML file that works offline and shows no single row."""
+        from transsmap_coordinator.report import render_report
+
+        write_atomically(path, render_report(self).encode())
+
+    def __str__(self) -> str:
+        from transsmap_coordinator.summary import summarise
+
+        return summarise(self)
+
+    def __repr__(self) -> str:
+        return f"<Model of {self.study.name!r}: {self.method}, {self.rows} rows, {len(self.releases)} sources>"
+
+    def _repr_html_(self) -> str:
+        from transsmap_coordinator.report import render_summary
+
+        return render_summary(self)
 
     def to_json(self) -> str:
         return _File(format=1, model=self.record, evidence=self.evidence).model_dump_json(indent=1) + "\n"

@@ -37,4 +37,6 @@ def sparse_slate(target: Folded, sources: Floats, method: str) -> Slate:
         screened |= {index: reason for index, reason in whole.items() if index in cut or not beta[-1].any()}
     kept = survivors(sources, screened)
     borrowed = [target.candidates(completed(version[:, kept]), credit_to(1 + kept, sources)) for version in versions]
-    return Slate(own_candidates(target, own, sources), borrowed, screened)
+    alone = own_candidates(target, own, sources)
+    one_row = float(np.sum((target.design.y - alone.held_out) ** 2)) / target.design.n
+    return Slate(alone, borrowed, screened, pull=one_row if method == "auto" else 0.0)

@@ -10,7 +10,10 @@ _STEPS = 50
 
 
 def solve_weights(design: Design, held_out: Floats, pull: float = 0.0) -> Floats:
-    """The w, one for each row of `held_out`, that minimises loss(w) + pull × ‖w − (1, 0, …, 0)‖².
+    """The w, one for each row of `held_out`, with the least loss.
+
+    With a `pull`, two prices are added against chasing noise: pull × ‖w − (1, 0, …, 0)‖², and Σ wₖ² Δₖ, where
+    Δₖ is how far candidate k's own loss is above the best one's.
 
     Squared error is one QP. A deviance is a short sequence of them, each the squared error that matches
     it near the current weights.
@@ -18,15 +21,19 @@ def solve_weights(design: Design, held_out: Floats, pull: float = 0.0) -> Floats
     family, y, count = design.family, design.y, len(held_out)
     if count == 1:
         return np.ones(1)
-    # As the weights sum to 1, the pull is more rows of errors.
-    away = np.sqrt(pull) * (np.eye(count) - np.eye(count, 1)) if pull else np.zeros((0, count))
+    losses, away = family.deviance(y, held_out).sum(axis=1), np.zeros((0, count))
+    if pull:
+        # As the weights sum to 1, both prices are more rows of errors: one for each candidate.
+        prices = pull + losses - losses.min()
+        away = np.diag(np.sqrt(prices))
+        away[0] -= pull / np.sqrt(prices[0])
     if family.quadratic:
         return solve_simplex(np.vstack([(y - held_out).T, away]))
 
     def cost(weights: Floats) -> float:
         return float(family.deviance(y, weights @ held_out).sum() + np.sum((away @ weights) ** 2))
 
-    weights: Floats = np.eye(1, count, int(family.deviance(y, held_out).sum(axis=1).argmin()))[0]
+    weights: Floats = np.eye(1, count, int(losses.argmin()))[0]
     for _ in range(_STEPS):
         eta, before = weights @ held_out, cost(weights)
         root, residual = family.linearise(y, eta)

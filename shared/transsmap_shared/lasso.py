@@ -18,6 +18,7 @@ from transsmap_shared.regression import RANK_TOLERANCE, Prior
 from transsmap_shared.smoothness import Penalties, choose_strengths
 
 FOLDS = 8
+_SPARSE = 0.25  # terms a row
 _STRIDE = 6  # how many values of λ are tried before checking whether the error has turned
 
 
@@ -79,7 +80,8 @@ def fit_lasso(table: Blocked, prior: Prior, *, paper: bool) -> Floats:
     """β at the λ with the least cross-validated error.
 
     The paper's grid is 20 even steps from 1 to 0.1 times √(2 log p / n), in the outcome's units, so it
-    suits noise of size 1. The other grid falls from the λ at which β = 0, and suits any units.
+    suits noise of size 1. The other grid falls from the λ at which β = 0, and suits any units; on it,
+    a fit too dense to release gives way to a sparser one whose error is within a standard error of it.
     """
     basis, whole = table.basis, Profile(table.design, prior)
     if paper:
@@ -100,7 +102,11 @@ def fit_lasso(table: Blocked, prior: Prior, *, paper: bool) -> Floats:
             starts[j] = betas[-1].copy()
         if errors[-1] > 1.03 * errors.min() and errors.argmin() < len(errors) - 3:
             break
-    beta: Floats = whole.path(lambdas[: errors.argmin() + 1])[-1]
+    betas, n = whole.path(lambdas[: errors.argmin() + 1]), table.design.n
+    errors = errors[: len(betas)]
+    sparse = np.count_nonzero(betas, axis=1) + basis.size - basis.p <= _SPARSE * n
+    near = sparse & (errors <= errors[-1] * (1 + np.sqrt(2 / n)))
+    beta: Floats = betas[-1 if paper or not near.any() else np.where(near, errors, np.inf).argmin()]
     return beta
 
 
