@@ -112,7 +112,7 @@ def _weights(model: "Model") -> Listing:
         ]
         for site in [TARGET, *sites[:MOST_SITES]]
     ]
-    notes = [] if evidence.weights_unique else [NOT_UNIQUE]
+    notes = [] if evidence.weights_unique else [f"The weights are not unique. {NOT_UNIQUE}"]
     if rest := sites[MOST_SITES:]:
         rows.append([f"({len(rest):,} more)", f"{total_weight(model, rest):.3f}", "", ""])
     return Listing(["Site", "Weight", "80% of resamples", ""], rows, 2, notes)

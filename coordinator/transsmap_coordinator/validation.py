@@ -183,7 +183,7 @@ def _ratio(model: "Model", loss: float, error: float, people: int) -> Estimate:
 
     That is capped, or a few wild new rows would cast doubt on the expected error and so excuse themselves.
     """
-    expected = max(model.evidence.with_sources.loss, 1 / _LARGEST)
+    loss, expected = (max(each, 1 / _LARGEST) for each in (loss, model.evidence.with_sources.loss))
     spread = min(error * sqrt(people), _WIDEST_SPREAD * loss)
     both = hypot(error, spread / sqrt(min(model.record.people, SAMPLE_ROWS)))
     return Estimate.positive(loss / expected, both / expected, people)
