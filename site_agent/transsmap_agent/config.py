@@ -56,7 +56,7 @@ class SiteConfig(ServerSettings):
     def own_files(self) -> set[Path]:
         """The files that the config names."""
         tables = [*self.studies, *filter(None, [self.tls])]
-        return {value.resolve() for table in tables for _, value in table if isinstance(value, Path)}
+        return {value for table in tables for _, value in table if isinstance(value, Path)}
 
     def load_studies(self, only: str | None = None) -> list[tuple[Study, StudySettings]]:
         """Each study with its settings, or the one named."""

@@ -84,7 +84,7 @@ def test_only_listed_studies_are_served_and_one_that_fails_does_not_stop_the_res
 
 
 def test_no_reply_log_line_or_audit_entry_carries_a_cell_a_count_or_what_a_client_sent(tmp_path):
-    rows = make_rows(4371).with_columns(person="CANARY" + pl.col("person"), x=pl.col("x") + 0.0)
+    rows = make_rows(4371).with_columns(person="CANARY" + pl.col("person"))
     rows[0, "z"], rows[1, "y"] = 0.918273645, None
     site = Site(tmp_path, rows)
     site.set_study(id="person")
@@ -94,7 +94,7 @@ def test_no_reply_log_line_or_audit_entry_carries_a_cell_a_count_or_what_a_clien
         replies = [
             client.request(method, f"{path}?CANARY=1", headers=headers | {"User-Agent": "CANARY"})
             for path in [*paths, f"{ROUTE}/", "/v1/studies/..%2Frows.csv/release"]
-            for method in ("GET", "POST", "CANARY")
+            for method in ("GET", "POST", "DELETE", "CANARY")
             for headers in (bearer(token), bearer("CANARY"), {"X-Forwarded-For": "CANARY"})
         ]
         with socket.create_connection(("127.0.0.1", site.port)) as raw:

@@ -54,12 +54,12 @@ def service(tmp_path, monkeypatch):
 
 def test_a_flood_is_limited_and_summed_up_and_locks_no_known_token_out(service):
     client, tokens, stop = service
-    statuses = [client.get("/fail", headers={"Authorization": "Bearer guess"}).status_code for _ in range(50)]
-    assert statuses == [401] * 20 + [429] * 30
+    statuses = [client.get("/fail", headers={"Authorization": "Bearer guess"}).status_code for _ in range(80)]
+    assert statuses == [401] * 50 + [429] * 30
     assert client.post("/echo", json={"value": 1}).json() == {"value": 1}
     expired = tokens.issue("NY", expires=datetime.now(UTC))
     assert client.get("/fail", headers={"Authorization": f"Bearer {expired}"}).status_code == 401
-    expected = [("unknown token", 1)] * 5 + [("expired token", 1), ("too many to list", 45)]
+    expected = [("unknown token", 1)] * 5 + [("expired token", 1), ("too many to list", 75)]
     assert [(each.reason, each.count) for each in stop()] == expected
 
 

@@ -32,6 +32,7 @@ def release(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be released, and stop.")] = False,
 ) -> None:
     """Fit, apply the disclosure rules, and freeze a signed release."""
+    from transsmap.commands.outputs import refuse_overwriting
     from transsmap_shared.errors import ConfigError, TranssmapError
     from transsmap_shared.files import write_atomically
 
@@ -39,8 +40,8 @@ def release(
     studies = site.load_studies(only)
     if out and len(studies) > 1:
         raise ConfigError("--out takes one release, and this site has several studies. Add --study NAME.")
-    if out and out.resolve() in site.own_files() | {config.resolve(), state.database.path.resolve()}:
-        raise ConfigError(f"--out would overwrite {out}, which this site needs. Give another name.")
+    if out:
+        refuse_overwriting(out, [config, state.database.path, *site.own_files()])
     withdrawn = {name for name, each in state.published().items() if each.withdrawn}
     failed = False
     for study, settings in studies:
@@ -55,6 +56,7 @@ def release(
             continue
         if document and out:
             write_atomically(out, document)
+            tell(f"Wrote {out}.")
         elif document:
             sys.stdout.buffer.write(document)
     raise typer.Exit(failed)
@@ -137,7 +139,7 @@ def key(
 
 @app.command()
 def budget(config: Config) -> None:
-    """Show the differential-privacy budget that each outcome has spent and has left."""
+    """Show the privacy budget that is spent and left."""
     from transsmap_agent.ledger import accounts
     from transsmap_agent.snapshot import name_marks
     from transsmap_agent.summary import describe_account
