@@ -83,8 +83,7 @@ def plan_release(
     if budget and prepared:
         account.require(budget)
         return Private(config, study, now, prepared, budget, account)
-    kind = repeats.judge(study, now, earlier, rules, amend=amend)
-    left_out = repeats.gap(study, rules, earlier) if kind == "amendment" else 0
+    kind, left_out = repeats.judge(study, now, earlier, rules, amend=amend)
     used = repeats.leave_out(data, left_out) if left_out else data
     disclosure = disclose(used, rules, [record.cells for record in earlier])
     release = new_release(study, config.site, disclosure.coefficients)

@@ -3,11 +3,10 @@
 import secrets
 from collections.abc import Sequence
 from itertools import takewhile
-from typing import Literal
 
 import numpy as np
 
-from transsmap_agent.history import Record
+from transsmap_agent.history import Kind, Record
 from transsmap_agent.snapshot import DIGEST, Snapshot
 from transsmap_shared.arrays import Ints
 from transsmap_shared.dataset import Dataset
@@ -45,24 +44,21 @@ def refuse_mix(private: bool, earlier: Sequence[Record]) -> None:
             )
 
 
-def judge(
-    study: Study, now: Snapshot, earlier: Sequence[Record], rules: Rules, *, amend: bool
-) -> Literal["first", "refresh", "amendment"]:
-    """What kind of exact release these rows allow, or DisclosureError."""
+def judge(study: Study, now: Snapshot, earlier: Sequence[Record], rules: Rules, *, amend: bool) -> tuple[Kind, int]:
+    """What kind of exact release these rows allow and how many people it must leave out, or an error."""
     near = [r for r in earlier if not _far_apart(r.snapshot, now, gap(study, rules, [r]), rules.min_cell)]
     if not near:
-        return "refresh" if earlier else "first"
+        return "refresh" if earlier else "first", 0
     recent = takewhile(lambda record: record.kind != "refresh", reversed(earlier))
     left = MAX_AMENDMENTS - sum(record.kind == "amendment" for record in recent)
-    if amend and left > 0:
-        return "amendment"
     k, who = gap(study, rules, near), "people" if study.id else "rows"
+    if amend and left > 0:
+        return "amendment", k
     wait = f"Wait until there are {max(r.snapshot.rows + gap(study, rules, [r]) for r in near):,} usable rows"
     if study.id:
         wait += f" (changed for at least {rules.min_cell} people) or {k} people are new or gone"
     otherwise = (
-        f", or run again with --amend, which first leaves out {k} random {who} "
-        f"({left} of {MAX_AMENDMENTS} uses left)."
+        f", or run again with --amend, which first leaves out {k} random {who} ({left} of {MAX_AMENDMENTS} uses left)."
         if left > 0
         else f": all {MAX_AMENDMENTS} uses of --amend since the last refresh are spent."
     )
@@ -93,9 +89,7 @@ def _far_apart(then: Snapshot, now: Snapshot, k: int, min_cell: int) -> bool:
     # Where other columns are read now, rows cannot be compared, and most ids must have carried over.
     if then.columns == now.columns:
         return bool(np.abs(np.subtract(*_tallies(then.row_digests, now.row_digests))).sum() >= k)
-    return bool(
-        2 * np.count_nonzero(before * after) >= min(np.count_nonzero(before), np.count_nonzero(after))
-    )
+    return bool(2 * np.count_nonzero(before * after) >= min(np.count_nonzero(before), np.count_nonzero(after)))
 
 
 def _tallies(first: bytes, second: bytes) -> list[Ints]:
