@@ -40,7 +40,7 @@ class Evidence(Settings):
     intervals: Intervals | None
     """None for a yes/no outcome."""
     stability: dict[str, tuple[float, float]]
-    """Each weight's 10th and 90th percentile over bootstrap draws of the rows."""
+    """Each weight's 10th and 90th percentile over bootstrap draws of the rows, widened to hold the weight."""
     weights_unique: bool
     """False if other weights would give the same predictions."""
     own_coefficients: dict[str, float]
@@ -120,7 +120,8 @@ class Inquiry:
             rows = np.repeat(np.arange(len(block)), times[block])
             weights = solve_weights(average.target.design.take(rows), candidates.held_out[:, rows], average.slate.pull)
             draws.append(weights @ candidates.credit)
-        return np.quantile(draws, [0.1, 0.9], axis=0)
+        low, high = np.quantile(draws, [0.1, 0.9], axis=0)
+        return np.array([np.minimum(low, average.site_weights), np.maximum(high, average.site_weights)])
 
     def _weights_unique(self) -> bool:
         slate = self.average.slate

@@ -28,7 +28,6 @@ from transsmap_shared.wire import Release
 
 MIN_ROWS = 20
 MIN_PEOPLE = 10
-MIN_EVENTS = 3
 
 _NOTHING_SHARED = "It withholds every coefficient that this target can use."
 _NONE: Mapping[str, str] = MappingProxyType({})
@@ -114,12 +113,8 @@ def _check(data: Dataset, method: str) -> None:
         raise FitError(f"The target needs at least {MIN_PEOPLE} people by {study.id!r}, and has {data.people}.")
     if outcome.family != "gaussian":
         events = sum(data.map(lambda rows: int(np.count_nonzero(rows.values[outcome.column]))))
-        binary = outcome.family == "binomial"
-        if (fewest := min(events, data.n - events) if binary else events) < MIN_EVENTS:
-            what = "of each of its two values" if binary else "above zero"
-            raise FitError(
-                f"The target needs at least {MIN_EVENTS} rows of {outcome.column!r} {what}, and has {fewest}."
-            )
+        if not events or (outcome.family == "binomial" and events == data.n):
+            warn(f"Every row has the same {outcome.column!r}, so the rows cannot test any source's coefficients.")
     if data.incomplete:
         warn(f"{data.shortfall}, and are left out.")
 

@@ -159,6 +159,10 @@ class Model:
 
         write_atomically(path, render_report(self).encode())
 
+    def __reduce__(self) -> tuple[Callable[[str], "Model"], tuple[str]]:
+        """A pickle, like a saved model, holds no row."""
+        return Model.from_json, (self.to_json(),)
+
     def __str__(self) -> str:
         from transsmap_coordinator.summary import summarise
 

@@ -34,6 +34,7 @@ class Basis:
     high: Floats
     y_centre: float
     y_scale: float
+    """The linear predictor on the outcome's scale is y_centre + y_scale × (columns θ) + log exposure."""
     splines: Mapping[str, Spline]
 
     @classmethod
@@ -54,7 +55,10 @@ class Basis:
             spline = build_spline(z, (low[at], high[at]), term.df or default_df, term.degree)
             if spline and not constant[at]:
                 splines[name] = spline
-        outcome = (float(mean[p]), float(scale[p])) if study.outcome.family == "gaussian" else (0.0, 1.0)
+        family, outcome = FAMILIES[study.outcome.family], (float(mean[p]), float(scale[p]))
+        if not family.quadratic:
+            exposure = mean[-1] if study.outcome.exposure else 0.0
+            outcome = (float(family.link((data.n * mean[p] + 0.5) / (data.n + 1)) - exposure), 1.0)
         return cls(study, mean[:p], scale[:p], low[:p], high[:p], *outcome, splines)
 
     @property
@@ -133,8 +137,12 @@ class Basis:
         columns[self.p] = 1.0
         for name, span in self.spans.items():
             columns[span] = self.splines[name](modelled(self.study, rows, name)).T
-        y = (modelled(self.study, rows, self.study.outcome.column) - self.y_centre) / self.y_scale
-        return Design(self.family, columns.T, y, offset_of(self.study, rows), columns[self.p])
+        y, offset = modelled(self.study, rows, self.study.outcome.column), offset_of(self.study, rows)
+        if self.family.quadratic:
+            y = (y - self.y_centre) / self.y_scale
+        else:
+            offset += self.y_centre
+        return Design(self.family, columns.T, y, offset, columns[self.p])
 
     def coefficients(self, theta: Floats) -> dict[str, float]:
         """β by name, in the table's units."""
@@ -157,13 +165,14 @@ def _survey(study: Study, rows: Rows, sampled: Flags) -> tuple[int, Floats, list
     """A chunk's size; the mean, variance and extremes of each column; and the sampled smooth values."""
     if not len(rows):
         return None
-    others = [study.outcome.column, *_smooth_columns(study)]
+    smooth = _smooth_columns(study)
+    others = [study.outcome.column, *smooth, *filter(None, [study.outcome.exposure])]
     columns = np.array([*linear_columns(study, rows), *(modelled(study, rows, name) for name in others)])
     low, high, picked = columns.min(axis=1), columns.max(axis=1), np.flatnonzero(sampled)
     if (too_large := np.maximum(high, -low) > _LARGEST).any():
         name = [*(term.name for term in study.terms), *others][int(too_large.argmax())]
         raise FitError(f"{name!r} holds a value beyond {_LARGEST:g}. Fix the cell, or list it under 'missing'.")
-    samples = [np.sort(column[picked]) for column in columns[len(study.terms) + 1 :]]
+    samples = [np.sort(column[picked]) for column in columns[len(study.terms) + 1 :][: len(smooth)]]
     mean = columns.mean(axis=1)
     columns -= mean[:, None]
     return len(rows), np.array([mean, np.vecdot(columns, columns) / len(rows), low, high]), samples

@@ -20,6 +20,7 @@ class Family:
     variance: Callable[[Floats], Floats]
     deviance: Callable[[Floats, Floats], Floats]
     """Each row's loss, from y and η."""
+    link: Callable[[Floats], Floats]
     start: Callable[[Floats], Floats]
     """A first η, from y."""
     dispersion: tuple[float, float]
@@ -51,6 +52,7 @@ GAUSSIAN = Family(
     mean=lambda eta: eta,
     variance=np.ones_like,
     deviance=lambda y, eta: (y - eta) ** 2,
+    link=lambda mean: mean,
     start=lambda y: y,
     dispersion=(1e-16, np.inf),
     spread=1.0,
@@ -60,6 +62,7 @@ BINOMIAL = Family(
     mean=expit,
     variance=lambda mean: mean * (1 - mean),
     deviance=lambda y, eta: 2 * (np.maximum(eta, 0) + np.log1p(np.exp(-np.abs(eta))) - y * eta),
+    link=logit,
     start=lambda y: logit((y + 0.5) / 2),
     dispersion=(1.0, 1.0),
     spread=np.pi / np.sqrt(3),
@@ -69,6 +72,7 @@ POISSON = Family(
     mean=_count,
     variance=lambda mean: mean,
     deviance=lambda y, eta: 2 * (xlogy(y, y) - y * np.minimum(eta, _LARGEST_LOG_MEAN) - y + _count(eta)),
+    link=np.log,
     start=lambda y: np.log(y + 0.5),
     dispersion=(1.0, np.inf),
     spread=1.0,

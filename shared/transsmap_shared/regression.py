@@ -39,8 +39,10 @@ class Prior:
         return cls(basis, np.zeros((size, size)), np.zeros(size, bool), np.zeros((1, size)))
 
     def weakened(self) -> Self:
-        """With the weak prior added."""
-        return replace(self, penalty=self.penalty + self.basis.effects / WEAK_PRIOR_SD**2)
+        """With the weak prior added. A weaker one holds the intercept, for rows without a single event."""
+        penalty = self.penalty + self.basis.effects / WEAK_PRIOR_SD**2
+        penalty[self.basis.p, self.basis.p] += 1 / (2 * WEAK_PRIOR_SD) ** 2
+        return replace(self, penalty=penalty)
 
     def holding(self, beta: Floats) -> Self:
         """One fit for each row of `beta`, with β held there, and free where that is NaN in every row."""
