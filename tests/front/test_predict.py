@@ -88,6 +88,12 @@ def test_parquet_keeps_its_types(folder):
     assert predict("new.parquet")[0][1][-3:-1] == ["2024-01-02", "[1, 2]"]
 
 
+def test_a_name_that_looks_like_a_pattern_is_a_name():
+    clean().hstack([clean()["age"].alias("^a.*$")]).write_parquet("new.parquet")
+    assert predict("new.parquet")[0][0][8] == "^a.*$"
+    assert '"^a.*$" = {}' in invoke("init", "new.parquet", "--outcome", "cost").out
+
+
 def test_in_excel_text_stays_text(model):
     predict("new.csv", "--out", "out.xlsx")
     rows = list(openpyxl.load_workbook("out.xlsx").active.iter_rows(min_row=2))

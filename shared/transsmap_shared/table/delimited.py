@@ -118,7 +118,12 @@ class _Body:
         if not full or np.diff(ends, prepend=0).max() > MAX_CELL_CHARACTERS or self.width == 1:
             return None
         schema = {str(place): pl.String for place in range(self.width)}
-        frame = pl.read_csv(block, has_header=False, separator=self.separator, schema=schema, columns=sorted(places))
+        try:
+            frame = pl.read_csv(
+                block, has_header=False, separator=self.separator, schema=schema, columns=sorted(places)
+            )
+        except (pl.exceptions.PolarsError, OSError):  # it takes text that starts with x^ for packed data
+            return None
         frame = frame.select(str(place) for place in places)
         may_be_blank = frame.to_series().str.strip_chars().fill_null("") == ""
         starts = np.concatenate([[0], ends + 1])

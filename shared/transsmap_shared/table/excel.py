@@ -11,7 +11,15 @@ import numpy as np
 import polars as pl
 
 from transsmap_shared.errors import TableError
-from transsmap_shared.table.sheet import CHUNK_ROWS, MAX_CELL_CHARACTERS, MAX_TITLE_ROWS, Chunk, Sheet, header_score
+from transsmap_shared.table.sheet import (
+    CHUNK_ROWS,
+    MAX_CELL_CHARACTERS,
+    MAX_TITLE_ROWS,
+    Chunk,
+    Sheet,
+    header_score,
+    narrowed,
+)
 from transsmap_shared.table.workbook_limits import check_workbook
 from transsmap_shared.text import did_you_mean, fold
 
@@ -99,8 +107,7 @@ def _as_stored(text: pl.Series, numbers: pl.Series, truths: pl.Series) -> pl.Ser
     if is_truth.sum() == text.count():
         return truths
     if is_number.sum() == text.count():
-        whole = numbers.cast(pl.Int64, strict=False)
-        return whole if whole.eq_missing(numbers).all() else numbers
+        return narrowed(numbers)
     cells = zip(text, numbers, truths, is_number, strict=True)
     return [
         (int(number) if number.is_integer() else number) if counts else word if truth is None else truth

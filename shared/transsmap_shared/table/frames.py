@@ -72,15 +72,17 @@ def _sliced(names: Sequence[Any], height: int, column_at: Callable[[int], Any]) 
 
 
 def _cells(column: Any) -> Cells:
-    if isinstance(column, list | pl.Series):
+    if isinstance(column, list):
         return column
+    if isinstance(column, pl.Series):
+        return column.alias("")  # polars takes a name such as ^a$ for a pattern
     if hasattr(column, "factorize"):
         return _pandas_cells(column)
     if not isinstance(column, np.ndarray):
         return list(column)
-    plain = column.ndim == 1 and column.dtype.kind in "fiubU" and not np.ma.isMaskedArray(column)
     if column.dtype.kind in "mM":  # as a list, these would be counts of nanoseconds
         return column.astype(str)
+    plain = column.ndim == 1 and column.dtype.kind in "fiubU" and not np.ma.isMaskedArray(column)
     return column if plain else list(column.tolist())
 
 

@@ -46,7 +46,7 @@ def open_parquet(path: Path) -> Sheet:
                 own = {name: place for place, name in enumerate(whole.collect_schema())}
                 if lacking := {names[place] for place in places} - own.keys():
                     raise TableError(f"{file} lacks the column {min(lacking)!r}, which {files[0].name} has.")
-                picked = whole.select(pl.nth([own[names[place]] for place in places]))
+                picked = whole.select(pl.nth(own[names[place]]).alias(str(place)) for place in places)
                 for start in range(0, whole.select(pl.len()).collect().item(), step):
                     for part in picked.slice(start, step).collect().iter_slices(CHUNK_ROWS):
                         yield Chunk(dict(zip(places, part, strict=True)), numbered(done, part.height))

@@ -52,6 +52,12 @@ def numbered(start: int, count: int) -> Ints:
     return np.arange(start + 2, start + 2 + count)
 
 
+def narrowed(numbers: pl.Series) -> pl.Series:
+    """As integers if all are whole. Some formats have floats only, and 17 must not come back as 17.0."""
+    whole = numbers.cast(pl.Int64, strict=False)
+    return whole if whole.eq_missing(numbers).all() else numbers
+
+
 def header_score(row: Sequence[str | None], wanted: Collection[str]) -> tuple[int, int]:
     """Higher for a likelier header: by how many of the folded names `wanted` it has, then by its width."""
     names = [fold(cell) for cell in row[: MAX_COLUMNS + 1] if cell]

@@ -53,8 +53,10 @@ class Table:
             self.source = Query(str(source), query, password_env)
         elif isinstance(source, str) and "://" in source:
             raise ConfigError("A table is not read from an address. Give a file, or a database with query=.")
+        elif isinstance(source, str | os.PathLike):
+            self.source = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's fails on a name like ~$a.xlsx)
         else:
-            self.source = Path(source).expanduser() if isinstance(source, str | os.PathLike) else source
+            self.source = source
         self.layout = check_settings(Layout, layout, "Table") if layout else PLAIN
 
     @property
@@ -90,15 +92,16 @@ def as_table(table: TableLike | Query, layout: Layout = PLAIN) -> Table:
 
 
 def _open_file(path: Path, wanted: Collection[str], layout: Layout) -> Sheet:
-    if path.is_dir():
-        return open_parquet(path)
-    if path.exists() and not path.is_file():
-        raise TableError(f"{path} is not a regular file, and a table is read more than once. Save it to one.")
     try:
+        if path.is_dir():
+            return open_parquet(path)
+        if path.exists() and not path.is_file():
+            raise TableError(f"{path} is not a regular file, and a table is read more than once. Save it to one.")
         with path.open("rb") as file:
             start = file.read(4)
-    except OSError as cause:
-        raise TableError(f"Cannot read {path}: {cause.strerror}. Check the path and the file's rights.") from None
+    except (OSError, ValueError) as cause:
+        reason = getattr(cause, "strerror", cause)
+        raise TableError(f"Cannot read {path}: {reason}. Check the path and the file's rights.") from None
     if start == b"PAR1":
         return open_parquet(path)
     if start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from transsmap_shared.errors import TableError, require_extra
-from transsmap_shared.table.sheet import CHUNK_ROWS, Chunk, Sheet, numbered
+from transsmap_shared.table.sheet import CHUNK_ROWS, Chunk, Sheet, narrowed, numbered
 
 READERS = {
     ".sas7bdat": "read_sas7bdat",
@@ -39,7 +39,7 @@ def open_stats_file(path: Path) -> Sheet:
 
 def _series(cells: Any) -> pl.Series:
     series = pl.Series(list(cells), strict=False)
-    return series.fill_nan(None) if series.dtype.is_float() else series
+    return narrowed(series.fill_nan(None)) if series.dtype.is_float() else series
 
 
 def _catalogue_labels(path: Path, formats: dict[str, str]) -> dict[str, dict[Any, str]]:
