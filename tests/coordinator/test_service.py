@@ -81,7 +81,9 @@ def test_a_bad_row_gets_null_and_a_reason_and_spoils_no_other(running):
     assert found["outside"] == [6]
     assert ask(running, rows, impute=True).json()["imputed"] == [3, 4]
     assert ask(running, []).json()["predictions"] == []
-    assert CANARY not in reply.text + running.service.log + running.client.get("/metrics").text
+    metrics = running.client.get("/metrics").text
+    assert 'route="/v1/models/{id}/predictions",status="200"' in metrics
+    assert CANARY not in reply.text + running.service.log + metrics
 
 
 CELLS = st.sampled_from([None, 0, 1, 0.25, 4.9, 99, True, "1", "0,5", "1,234", "a", "B", "NA", CANARY])

@@ -1,5 +1,6 @@
 """The service as a whole: its routes behind the guard, and the pages that describe them."""
 
+import gc
 import warnings
 from importlib.metadata import version
 from importlib.resources import files
@@ -23,7 +24,9 @@ OPEN_PATHS = frozenset({"/healthz", "/openapi.json", "/docs", f"/docs/{_SCRIPT}"
 def serve(config: CoordinatorConfig) -> None:
     with listening(config) as listener, warnings.catch_warnings():
         warnings.simplefilter("ignore", TranssmapWarning)  # each fit logs what it left out
-        listener.serve(create_app(config, Store(config.state)))
+        app = create_app(config, Store(config.state))
+        gc.freeze()  # else the collector keeps walking the libraries' objects, which never die
+        listener.serve(app)
 
 
 def create_app(config: CoordinatorConfig, store: Store) -> ASGIApp:

@@ -7,6 +7,7 @@ from fastapi import Depends, FastAPI, HTTPException, Query, Request, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.routing import Route
 
 from transsmap_coordinator.config import CoordinatorConfig, FitOptions
 from transsmap_coordinator.model import Model
@@ -32,10 +33,8 @@ _MEANINGS = {
     424: "No source gave a usable release.",
     429: "Too many fits are waiting, or too many tokens have failed.",
 }
-_ID_AND_TOKEN = {
-    "parameters": [{"name": "id", "in": "path", "required": True, "schema": {"type": "string"}}],
-    "security": [{"HTTPBearer": []}],
-}
+_PREDICTIONS = "/v1/models/{id}/predictions"
+_ID = {"name": "id", "in": "path", "required": True, "schema": {"type": "string"}}
 _REPORT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 
@@ -57,15 +56,9 @@ def _add_predictions(app: FastAPI, config: CoordinatorConfig, store: Store, moni
             raise HTTPException(413, f"The body has more rows than the limit of {limit:,}. Send them in parts.")
         return question
 
-    # It declares no parameter and no dependency, since FastAPI's handling of them costs as much as the work.
-    @app.post(
-        "/v1/models/{id}/predictions",
-        response_model=bodies.Answer,
-        responses=_documented(404, 413, 422)["responses"],
-        openapi_extra=bodies.takes(bodies.Question, required=True) | _ID_AND_TOKEN,
-    )
     async def predict(request: Request) -> Response:
         """A row that cannot be predicted gets null and a reason, and the others are still predicted."""
+        request.scope["route"] = plain  # for the log and the metrics
         id, body = request.path_params["id"], await request.body()
         model = loaded.pop(id, None) or await to_thread.run_sync(_load, store, id)
         loaded[id] = model
@@ -81,6 +74,11 @@ def _add_predictions(app: FastAPI, config: CoordinatorConfig, store: Store, moni
         predicted.inc(len(found.predictions) - len(found.reasons))
         failed.inc(len(found.reasons))
         return _json(found.model_dump_json(exclude_unset=True))
+
+    # The plain route answers, since FastAPI's handling costs as much as the work. The other documents it.
+    app.routes.append(plain := Route(_PREDICTIONS, predict, methods=["POST"]))
+    extra = bodies.takes(bodies.Question, required=True) | {"parameters": [_ID]}
+    app.post(_PREDICTIONS, response_model=bodies.Answer, openapi_extra=extra, **_documented(404, 413, 422))(predict)
 
 
 def _add_models(app: FastAPI, store: Store, fitter: Fitter) -> None:
