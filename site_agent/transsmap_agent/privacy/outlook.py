@@ -27,7 +27,8 @@ def forecast(study: Study, rows: int, budget: Budget) -> str:
     if worth >= USEFUL_ROWS:
         return (
             f"{noise}\nThat is likely to be of use to a small target. "
-            "Loose ranges, rare levels and closely related columns add to the error."
+            "Loose ranges, rare levels and closely related\ncolumns add to the error, and an outcome that "
+            "is nearly always one value gets coefficients near zero."
         )
     needed = bisect_left(range(1 << 40), USEFUL_ROWS, key=lambda count: rows_worth(columns, count, budget))
     return (
