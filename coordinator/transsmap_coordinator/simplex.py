@@ -21,6 +21,8 @@ _SETTINGS = {
     "polish_refine_iter": 10,
     "verbose": False,
 }
+# On about one problem in a thousand OSQP's adaptive step size cycles without end, and a fixed one does not.
+_STEP_SIZES = ({}, *({"adaptive_rho": 0, "rho": rho} for rho in (0.1, 1e-3, 10.0, 1e-5)))
 _WORKING_SET = 12
 
 
@@ -88,17 +90,18 @@ def _solve(errors: Floats, squares: Floats) -> Floats:
     # The first constraint is sharesᵀv = 1, and the rest are v ≥ 0.
     entries = np.column_stack([shares, np.ones(count)]).ravel()
     places = np.column_stack([np.zeros(count, int), np.arange(1, count + 1)]).ravel()
-    solver = osqp.OSQP(algebra="builtin")
-    solver.setup(
+    problem = (
         sparse.csc_matrix(upper, shape=(count, count)),
         slope / (lengths * unit),
         sparse.csc_matrix((entries, places, 2 * np.arange(count + 1)), shape=(count + 1, count)),
         np.append(1.0, np.zeros(count)),
         np.append(1.0, np.full(count, np.inf)),
-        **_SETTINGS,
     )
-    result = solver.solve(raise_error=False)
-    if result.info.status_val != osqp.SolverStatus.OSQP_SOLVED:
-        raise FitError(f"OSQP did not find the weights ({result.info.status}). Try another seed, or fewer sources.")
-    weights: Floats = shares * np.where(result.x > 1e-12, result.x, 0.0)
-    return weights / float(weights.sum())
+    for steps in _STEP_SIZES:
+        solver = osqp.OSQP(algebra="builtin")
+        solver.setup(*problem, **_SETTINGS, **steps)
+        result = solver.solve(raise_error=False)
+        if result.info.status_val == osqp.SolverStatus.OSQP_SOLVED:
+            weights: Floats = shares * np.where(result.x > 1e-12, result.x, 0.0)
+            return weights / float(weights.sum())
+    raise FitError(f"OSQP did not find the weights ({result.info.status}). Try another seed, or fewer sources.")
