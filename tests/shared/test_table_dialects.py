@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from support.tables import as_csv, read
 from transsmap_shared.study import Study
-from transsmap_shared.table import Table, lines, read_to_predict
+from transsmap_shared.table import Table, lines, read_to_predict, totals
 
 LEVELS = ["São Paulo", 'a "b", c; d', "007", "NA", "€"]
 STUDY = Study.from_dict({"name": "s", "outcome": {"column": "y"}, "linear": {"x": {}, "größe": {"levels": LEVELS}}})
@@ -64,7 +64,8 @@ def test_a_random_table_is_read_back(
     path = tmp_path_factory.mktemp("dialect") / "rows.txt"
     path.write_bytes(gzip.compress(content) if zipped else content)
 
-    with patch.object(lines, "BLOCK_BYTES", block):
+    # Among extreme numbers, one is often the sum of the others, as in a totals row.
+    with patch.object(lines, "BLOCK_BYTES", block), patch.object(totals, "_is_sum", return_value=False):
         found = read(Table(path, decimal=marks[0]), STUDY, part=True)
 
     y, x, levels, _ = zip(*rows, strict=True)

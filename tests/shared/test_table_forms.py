@@ -257,6 +257,12 @@ def test_one_error_lists_every_problem_and_stays_short(tmp_path):
     assert len(str(caught.value).splitlines()) == 6
 
 
+def test_scores_that_add_up_by_chance_are_no_totals_row(tmp_path):
+    scores = [1, -1] * 59 + [2, 2]
+    frame = clean().with_columns(cost=pl.Series(scores), steps=pl.Series(scores))
+    assert len(read(write_csv(tmp_path / "rows.csv", grid(frame)))) == 120
+
+
 def test_excel_keeps_every_digit(tmp_path):
     path = write_workbook(tmp_path / "rows.xlsx", rows=with_cell("dose", 1.23456789012e-11, 7, typed()))
     assert read(path).values["dose"][5] == 1.23456789012e-11

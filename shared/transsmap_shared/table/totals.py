@@ -18,16 +18,16 @@ class Totals:
     """Looks for a first or last row that is called a total, or holds the sums of all the others."""
 
     def __init__(self) -> None:
-        self._sums: dict[str, float] = {}
-        self._nonzero: dict[str, int] = {}
+        self._moments: dict[str, Floats] = {}  # the count of values other than 0, their sum, their squares
         self._ends: list[tuple[int, str | None, dict[str, float]]] = []
 
     def add(self, first_column: Cells | None, values: Mapping[str, Floats], lines: Ints) -> None:
         """Take a chunk: the cells that may name its rows, and its numeric columns."""
         for name, column in values.items():
+            known = column[np.abs(column) > 0]
             with np.errstate(all="ignore"):  # a sum that overflows matches no cell
-                self._sums[name] = self._sums.get(name, 0.0) + float(np.nansum(column))
-            self._nonzero[name] = self._nonzero.get(name, 0) + int(np.count_nonzero(np.abs(column) > 0))
+                moments = np.array([len(known), known.sum(), np.square(known).sum()])
+                self._moments[name] = self._moments.get(name, 0) + moments
         positions = range(max(len(lines) - LAST_ROWS, 0), len(lines))
         for at in sorted({*positions, *([] if self._ends else [0])}):
             numbers = {name: float(column[at]) for name, column in values.items()}
@@ -37,9 +37,7 @@ class Totals:
     def found(self) -> Iterator[tuple[int, str]]:
         for row, label, numbers in self._ends:
             filled = [name for name, value in numbers.items() if abs(value) > 0]
-            summed = [
-                name for name in filled if self._nonzero[name] > 10 and abs(self._sums[name] / numbers[name] - 2) < 1e-4
-            ]
+            summed = [name for name in filled if _is_sum(numbers[name], *self._moments[name].tolist())]
             if label:
                 yield row, f'this looks like a totals row, as it is called "{label}". Delete it.'
             elif len(summed) >= 2 or (summed and len(filled) == 1):
@@ -47,6 +45,14 @@ class Totals:
                     row,
                     f"this looks like a totals row, as {summed[0]!r} is the sum of the others. Delete it.",
                 )
+
+
+def _is_sum(value: float, count: float, total: float, squares: float) -> bool:
+    """Whether a column's `value` is the sum of its other values, and not by chance."""
+    if count <= 10 or not abs(total / value - 2) < 1e-4:
+        return False
+    # Small whole numbers of either sign often add up to one of them, so that one must also stand out.
+    return not value.is_integer() or value * value > 1.2 * (squares - value * value)
 
 
 def _label(cells: Cells | None, at: int) -> str | None:
