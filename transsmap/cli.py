@@ -1,11 +1,27 @@
 """The command line. Results go to standard output; progress, warnings and errors to standard error."""
 
+import io
 import sys
 import warnings
+from collections.abc import Callable
 
 import typer
 
-from transsmap.commands import terminal
+from transsmap.commands import (
+    agent,
+    certs,
+    check,
+    coordinator,
+    demo,
+    doctor,
+    evaluate,
+    fit,
+    init,
+    predict,
+    simulate,
+    terminal,
+    validate,
+)
 from transsmap_shared.errors import TranssmapError, TranssmapWarning
 
 app = typer.Typer(
@@ -16,27 +32,22 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-# While the commands are being written, only those that exist are registered.
-for _name in [
-    "demo",
-    "init",
-    "check",
-    "agent",
-    "fit",
-    "predict",
-    "validate",
-    "coordinator",
-    "doctor",
-    "certs",
-    "evaluate",
-    "simulate",
-]:
-    if __import__("importlib.util").util.find_spec(f"transsmap.commands.{_name}"):
-        _module = __import__("importlib").import_module(f"transsmap.commands.{_name}")
-        if hasattr(_module, "app"):
-            app.add_typer(_module.app, name=_name)
-        else:
-            app.command()(getattr(_module, _name))
+COMMANDS: tuple[Callable[..., None], ...] = (
+    demo.demo,
+    init.init,
+    check.check,
+    fit.fit,
+    predict.predict,
+    validate.validate,
+    doctor.doctor,
+    certs.certs,
+    evaluate.evaluate,
+    simulate.simulate,
+)
+for command in COMMANDS:
+    app.command()(command)
+app.add_typer(agent.app, name="agent")
+app.add_typer(coordinator.app, name="coordinator")
 
 
 @app.callback(invoke_without_command=True)
@@ -49,6 +60,8 @@ def _options(version: bool = typer.Option(False, "--version", help="Print the ve
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the terminal's encoding
     warnings.simplefilter("always", TranssmapWarning)
     warnings.showwarning = lambda message, *_, **__: terminal.tell(f"Warning: {message}")
     try:

@@ -97,11 +97,6 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = tags.input_tags.categorical = tags.input_tags.string = True
         return tags
 
-    def __getstate__(self) -> Any:
-        if hasattr(self, "model_"):
-            self.model_.evidence  # noqa: B018 - until this is worked out, the model holds its training rows
-        return super().__getstate__()
-
 
 class TranssmapRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     """Predicts the outcome on its own scale. The parameters are those of `transsmap.fit` and `Model.predict`.

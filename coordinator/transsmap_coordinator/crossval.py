@@ -75,9 +75,9 @@ class Folded:
         design = self.design
         if design.family.quadratic:
             residuals = np.column_stack([-solve(self.gram, prior), np.ones(len(prior.centre))])
-            return np.vecdot(residuals @ self.gram, residuals)
+            return np.asarray(np.vecdot(residuals @ self.gram, residuals))
         thetas = np.array([maximise(design.expand, replace(prior, centre=centre[None])) for centre in prior.centre])
-        return design.family.deviance(design.y, design.eta(thetas)).sum(axis=1)
+        return np.asarray(design.family.deviance(design.y, design.eta(thetas)).sum(axis=1))
 
     def candidates(self, thetas: Floats, credit: Floats) -> Candidates:
         """From θ by training set and candidate."""

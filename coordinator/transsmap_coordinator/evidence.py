@@ -76,7 +76,7 @@ class Inquiry:
         people = len(np.unique(self.person))
         screened = self.average.slate.screened
         stability = zip(["target", *self.sites], self._stability().T.tolist(), strict=True)
-        odd = odd_units(table, self.sources) if self.sites else []
+        odd = odd_units(table, self.sources)
         return Evidence(
             verdict=Verdict.of(metric, *losses, self.person, sources=len(screened) < len(self.sites)),
             with_sources=Scores.of(family, y, borrowed, self.person),

@@ -122,7 +122,7 @@ class Model:
             for at in np.flatnonzero(gaps[~fillable].any(axis=0)).tolist():
                 lacking = [repr(name) for name, gap in zip(study.predictors, gaps[:, at], strict=True) if gap]
                 reasons.setdefault(at, f"no value for {', '.join(lacking)}")
-            imputed = gaps.any(axis=0)
+            imputed[:] = gaps.any(axis=0)
             filled = {name: np.nan_to_num(rows.values[name], nan=value) for name, value in predictor.typical.items()}
             rows = replace(rows, values={**rows.values, **filled})
         with np.errstate(over="ignore", invalid="ignore"):

@@ -22,7 +22,7 @@ _SETTINGS = {
     "verbose": False,
 }
 # On about one problem in a thousand OSQP's adaptive step size cycles without end, and a fixed one does not.
-_STEP_SIZES = ({}, *({"adaptive_rho": 0, "rho": rho} for rho in (0.1, 1e-3, 10.0, 1e-5)))
+_STEP_SIZES = ({}, *({"adaptive_rho": 0, "rho": rho} for rho in (0.1, 1e-3, 10.0, 1e-5, 1e3)))
 _WORKING_SET = 12
 
 
@@ -75,7 +75,7 @@ def _solve(errors: Floats, squares: Floats) -> Floats:
     differences = errors - errors[:, [best]]
     slope = errors[:, best] @ differences
     if slope.min() >= 0:
-        return (np.arange(count) == best).astype(float)
+        return np.eye(1, count, best).ravel()
     hessian = differences.T @ differences
     lengths, least = np.sqrt(hessian.diagonal()), np.sqrt(squares[best])
     unit = max(min(lengths[lengths > 0].min(), least), 1e-4 * least)

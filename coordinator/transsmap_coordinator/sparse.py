@@ -17,8 +17,8 @@ def sparse_slate(target: Folded, sources: Floats, method: str) -> Slate:
     about those, and have strong effects that the target lacks.
     """
     prior, profiles, betas = lasso_smoothness(target.table), [], []
-    for training in target.training_sets():
-        progress(f"Fitting the lasso: {len(betas) + 1} of {target.count + 1}")
+    for number, training in enumerate(target.training_sets(), 1):
+        progress(f"Fitting the lasso: {number} of {target.count + 1}")
         betas.append(fit_lasso(training, prior, paper=method == "paper")[None])
         profiles.append(Profile(training.design, prior))
 

@@ -154,7 +154,8 @@ class Basis:
         names = [term.name for term in self.study.terms]
         given = np.array([[each[name] for name in names] for each in named], float).reshape(-1, self.p)
         with np.errstate(over="ignore"):
-            return given / self.units
+            scaled: Floats = given / self.units
+        return scaled
 
 
 def _smooth_columns(study: Study) -> list[str]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from transsmap_shared.arrays import Flags, Ints
 from transsmap_shared.chunks import Chunks, LocalStore
-from transsmap_shared.progress import progress
+from transsmap_shared.cluster import distribute, is_distributed
 from transsmap_shared.rows import Rows
 from transsmap_shared.study import Study
 from transsmap_shared.table import Layout, TableLike, as_table, read_rows
@@ -34,7 +34,6 @@ class Dataset:
         store, sizes, read = LocalStore(), [], 0
         for run in runs:
             read += len(run)
-            progress(f"Read {read:,} rows")
             if len(usable := run.complete()):
                 store.add(usable, 8 * len(usable) * (1 + len(usable.values) + 2 * len(usable.labels)))
                 sizes.append(len(usable))
@@ -88,4 +87,7 @@ class Dataset:
 
 def load_dataset(study: Study, table: TableLike, *, labels: Sequence[str] = ()) -> Dataset:
     source = as_table(table)
+    if is_distributed(source):
+        chunks, read = distribute(study, source, labels)
+        return Dataset(study, chunks, read - sum(chunks.sizes), source.layout)
     return replace(Dataset.from_rows(study, read_rows(source, study, labels=labels)), layout=source.layout)

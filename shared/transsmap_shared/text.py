@@ -1,5 +1,6 @@
 """Text as people save and type it."""
 
+import math
 import unicodedata
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -9,9 +10,10 @@ import charset_normalizer
 
 def decode(content: bytes) -> str | None:
     """The text of a UTF-8, UTF-16 or Windows-1252 file, or None if it is not text."""
-    best = charset_normalizer.from_bytes(
-        content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0, preemptive_behaviour=False
-    ).best()
+    found = charset_normalizer.from_bytes(
+        content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=math.inf, preemptive_behaviour=False
+    )
+    best = min(found, key=lambda match: match.encoding == "cp1252", default=None)  # any bytes pass for cp1252
     return None if best is None else str(best)
 
 

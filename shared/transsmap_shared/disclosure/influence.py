@@ -41,7 +41,7 @@ class _Gauge:
         leverage = np.einsum("ji,ji->i", u, u)
         hat = np.einsum("ji,ji->i", self.inverse @ design.matrix.T, design.matrix.T) * root**2
         cook = leverage * (residual / np.maximum(1 - hat, _LEAST_SLACK)) ** 2
-        scores = np.append(np.maximum(leverage / self.leverage_limit, cook / self.cook_limit), 0.0)
+        scores = np.append(self._score(leverage, cook), 0.0)
         return float(scores.max()), int(scores.argmax())
 
     def sums(self, design: Design, person: Ints) -> tuple[Ints, Floats]:
@@ -53,6 +53,9 @@ class _Gauge:
     def of_person(self, leverage: Floats, pull: Floats, visits: Ints) -> Floats:
         """A person's visits are alike, so their Cook's distance is taken for each visit."""
         cook = pull / visits / np.maximum(1 - leverage, _LEAST_SLACK) ** 2
+        return self._score(leverage, cook)
+
+    def _score(self, leverage: Floats, cook: Floats) -> Floats:
         return np.maximum(leverage / self.leverage_limit, cook / self.cook_limit)
 
 

@@ -59,7 +59,7 @@ def disclose(data: Dataset, rules: Rules = _DEFAULTS, earlier: Sequence[Mapping[
         cells.counts,
         kept.n,
         kept.people,
-        [] if keep.all() else data.collect(~keep).lines.tolist(),
+        [] if keep.all() else np.concatenate(data.map(lambda rows, out: rows.lines[out], ~keep)).tolist(),
         local.fit.edf,
     )
 

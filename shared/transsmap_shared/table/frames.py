@@ -17,9 +17,28 @@ def open_frame(frame: Any) -> Sheet:
         return _open_lazy(frame)
     if isinstance(frame, pl.DataFrame):
         return _sliced(frame.columns, frame.height, frame.to_series)
+    if is_dask(frame):
+        return _open_dask(frame)
     if hasattr(frame, "iloc") and hasattr(frame, "columns"):
         return _open_pandas(frame)
     raise TableError(f"A {type(frame).__name__} is not a table. Give a path, a pandas or polars frame, or a dict.")
+
+
+def is_dask(frame: object) -> bool:
+    return hasattr(type(frame), "to_delayed") and hasattr(type(frame), "columns")
+
+
+def _open_dask(frame: Any) -> Sheet:
+    """One partition at a time, for work that needs every row here. A fit leaves them on the cluster."""
+
+    def chunks(places: Sequence[int]) -> Iterator[Chunk]:
+        done = 0
+        for partition in frame.to_delayed():
+            for chunk in _open_pandas(partition.compute()).chunks(places):
+                yield Chunk(chunk.cells, numbered(done, len(chunk.lines)))
+                done += len(chunk.lines)
+
+    return Sheet(tuple(map(str, frame.columns)), chunks)
 
 
 def _open_pandas(frame: Any) -> Sheet:

@@ -28,8 +28,8 @@ def parquet_files(folder: Path) -> list[Path]:
     return files
 
 
-def open_parquet(path: Path) -> Sheet:
-    files = parquet_files(path) if path.is_dir() else [path]
+def open_parquet(path: Path, only: Sequence[Path] = ()) -> Sheet:
+    files = only or (parquet_files(path) if path.is_dir() else [path])
 
     def scan(file: Path) -> pl.LazyFrame:
         # In a partitioned folder, names such as site=MN hold a column's values.

@@ -23,7 +23,7 @@ from transsmap_shared.text import fold
 
 
 class Frame(Protocol):
-    """A pandas or polars frame."""
+    """A pandas, polars or Dask frame."""
 
     @property
     def columns(self) -> Any: ...
@@ -36,6 +36,7 @@ class Table:
         Table("postgresql://reader@db/trials", query="select * from visits", password_env="DB_PASSWORD")
 
     `missing` lists further codes for a missing value, and `decimal` settles numbers such as 1,234.
+    With `scheduler`, the address of a Dask scheduler, its workers read a folder of Parquet files.
     """
 
     source: Path | Query | Frame | Mapping[str, Any]
@@ -47,8 +48,10 @@ class Table:
         *,
         query: str | None = None,
         password_env: str | None = None,
+        scheduler: str | None = None,
         **layout: Any,
     ) -> None:
+        self.scheduler = scheduler
         if query is not None:
             self.source = Query(str(source), query, password_env)
         elif isinstance(source, str) and "://" in source:
@@ -120,6 +123,7 @@ class TableSettings(Layout):
     database: str | None = None
     query: str | None = None
     password_env: str | None = None
+    scheduler: str | None = None
 
     @model_validator(mode="after")
     def _check_source(self) -> Self:
@@ -138,8 +142,10 @@ class TableSettings(Layout):
     def table(self, data: Path | None = None) -> Table:
         """This site's rows, or those of the file `data` in their place."""
         layout = Layout(**{key: getattr(self, key) for key in Layout.model_fields})
-        if path := data or self.data:
-            return as_table(path, layout)
+        if data:
+            return as_table(data, layout)
+        if self.data:
+            return Table(self.data, scheduler=self.scheduler, **layout.model_dump())
         if self.database is None or self.query is None:
             raise ConfigError("The config names no rows. Add the key 'data', or 'database' and 'query'.")
         return as_table(Query(self.database, self.query, self.password_env), layout)
