@@ -5,7 +5,6 @@ import numpy as np
 from transsmap_shared.arrays import Flags, Floats
 from transsmap_shared.blocks import Blocked
 from transsmap_shared.local_fit import fit_table
-from transsmap_shared.regression import invert
 
 RATIO = 2.0
 ERRORS = 4.0
@@ -16,7 +15,7 @@ def odd_units(table: Blocked, sources: Floats) -> Flags:
     and further from it than ERRORS times both the target's standard error and the spread between sites."""
     basis, fit = table.basis, fit_table(table)
     own = fit.theta[: basis.p]
-    error = np.sqrt(np.abs(invert(fit.gram, fit.prior).matrix.diagonal()[: basis.p]) * fit.dispersion)
+    error = np.sqrt(np.abs(fit.inverse.matrix.diagonal()[: basis.p]) * fit.dispersion)
     sites = np.vstack([own, sources])
     several = (~np.isnan(sites)).sum(axis=0) >= 3
     usual = np.where(several, np.nanmedian(sites, axis=0), own)

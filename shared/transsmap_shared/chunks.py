@@ -1,21 +1,27 @@
 """A table held as chunks: in memory, in a scratch file or on a cluster. Every pass over rows is a `map`."""
 
+import os
 import pickle
 import tempfile
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import IO, Any, Generic, Protocol, TypeVar
 
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from transsmap_shared.errors import StorageError
 from transsmap_shared.progress import progress
 
 MEMORY_BYTES = 256 << 20
 """How much of a table stays in memory between passes."""
+
+_THREADS = 4
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -44,6 +50,7 @@ class LocalStore:
     def __init__(self, chunks: Iterable[Any] = ()) -> None:
         self._chunks = list(chunks)
         self._bytes = 0
+        self._reading = threading.Lock()
         self._scratch: IO[bytes] | None = None
 
     def add(self, chunk: Any, size: int) -> None:
@@ -51,15 +58,22 @@ class LocalStore:
         self._chunks.append(chunk if self._bytes <= MEMORY_BYTES else self._spill(chunk))
 
     def apply(self, jobs: Sequence[Callable[[Any], R]]) -> list[R]:
+        if len(jobs) < 2:
+            return list(map(self._run, jobs, self._chunks))
         results: list[R] = []
-        for job, chunk in zip(jobs, self._chunks, strict=True):
-            if len(jobs) > 1:
-                progress(f"Passing over the rows: part {len(results) + 1} of {len(jobs)}")
-            if isinstance(chunk, _Spilled) and self._scratch:
+        # A chunk a thread keeps the cores busier than threads inside each small matrix product.
+        with threadpool_limits(1, "blas"), ThreadPoolExecutor(min(os.cpu_count() or 1, _THREADS)) as pool:
+            for result in pool.map(self._run, jobs, self._chunks):
+                results.append(result)
+                progress(f"Passing over the rows: {len(results) / len(jobs):.0%}")
+        return results
+
+    def _run(self, job: Callable[[Any], R], chunk: Any) -> R:
+        if isinstance(chunk, _Spilled) and self._scratch:
+            with self._reading:
                 self._scratch.seek(chunk.position)
                 chunk = pickle.load(self._scratch)
-            results.append(job(chunk))
-        return results
+        return job(chunk)
 
     def _spill(self, chunk: Any) -> _Spilled:
         try:

@@ -18,6 +18,8 @@ from transsmap_shared.table import Layout, TableLike, as_table, read_rows
 SAMPLE_ROWS = 100_000
 """Above this many rows, knots and evidence come from a seeded sample of this size."""
 
+_CACHE_ROWS = 1 << 15  # a chunk's columns stay in the processor's cache
+
 R = TypeVar("R")
 
 
@@ -32,7 +34,9 @@ class Dataset:
     @classmethod
     def from_rows(cls, study: Study, runs: Iterable[Rows]) -> Self:
         store, sizes, read = LocalStore(), [], 0
-        for run in runs:
+        starts = ((whole, start) for whole in runs for start in range(0, len(whole), _CACHE_ROWS))
+        for whole, start in starts:
+            run = whole.take(slice(start, start + _CACHE_ROWS))
             read += len(run)
             if len(usable := run.complete()):
                 store.add(usable, 8 * len(usable) * (1 + len(usable.values) + 2 * len(usable.labels)))

@@ -1,6 +1,6 @@
 """A site's fit to its own rows, as passes over its chunks."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -34,9 +34,9 @@ class LocalFit:
     @property
     def aliased(self) -> Flags:
         """The linear terms that the rows cannot tell from other columns. A prior does not count as evidence."""
-        basis, gram = self.basis, self.fit.gram
-        curves = Penalties.curvature(basis).start(Prior.flat(basis), gram[basis.p, basis.p])
-        directions = invert(gram, replace(curves, held=self.fit.prior.held)).open
+        basis, gram, directions = self.basis, self.fit.gram, self.fit.inverse.open
+        if not basis.family.quadratic:
+            directions = invert(gram, Penalties.curvature(basis).start(Prior.flat(basis), gram[basis.p, basis.p])).open
         if directions is None:
             return np.zeros(basis.p, bool)
         return np.asarray(np.linalg.norm(directions[: basis.p], axis=1) > 1e-5)

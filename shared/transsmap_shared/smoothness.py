@@ -7,7 +7,7 @@ import numpy as np
 
 from transsmap_shared.arrays import Floats
 from transsmap_shared.basis import Basis
-from transsmap_shared.regression import Expansion, Prior, invert, maximise, solve
+from transsmap_shared.regression import Expansion, Inverse, Prior, invert, maximise, solve
 
 _STEPS = 200
 _TURNS = 12
@@ -43,17 +43,23 @@ class SmoothFit:
     theta: Floats
     gram: Floats
     """Of the loss near θ."""
+    inverse: Inverse
     rows: float
     dispersion: float
     edf: float
     """Effective degrees of freedom."""
 
     @classmethod
-    def at(cls, theta: Floats, prior: Prior, gram: Floats, n: float) -> Self:
-        edf = float(np.vdot(invert(gram, prior).matrix, gram[:-1, :-1]))
+    def at(cls, theta: Floats | None, prior: Prior, gram: Floats, n: float) -> Self:
+        """At θ, or at the minimum of `gram`'s penalised squared error if that is None."""
+        inverse = invert(gram, prior)
+        theta = solve(gram, prior, inverse)[0] if theta is None else theta
+        edf = float(np.vdot(inverse.matrix, gram[:-1, :-1]))
         residual = np.append(-theta, 1.0)
         least, most = prior.basis.family.dispersion
-        return cls(prior, theta, gram, n, min(max(residual @ gram @ residual / max(n - edf, 1), least), most), edf)
+        return cls(
+            prior, theta, gram, inverse, n, min(max(residual @ gram @ residual / max(n - edf, 1), least), most), edf
+        )
 
 
 def fit_smooth(
@@ -67,7 +73,7 @@ def fit_smooth(
     if basis.family.quadratic:
         gram = expand(None)[0]
         prior = choose_strengths(gram, plain, penalties, n)
-        return SmoothFit.at(solve(gram, prior)[0], prior, gram, n)
+        return SmoothFit.at(None, prior, gram, n)
     prior = plain
     if len(penalties.forms):
         theta = maximise(expand, penalties.start(plain.weakened(), n)) if start is None else start

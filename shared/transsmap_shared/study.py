@@ -101,7 +101,7 @@ class Term:
     parts: tuple[tuple[str, int | None], ...]  # (column, the level's index or None)
     labels: tuple[str, ...]
 
-    @property
+    @cached_property
     def name(self) -> str:
         return ":".join(self.labels)
 

@@ -15,7 +15,6 @@ from transsmap_shared.dataset import Dataset
 from transsmap_shared.design import Design
 from transsmap_shared.disclosure.rules import Rules
 from transsmap_shared.local_fit import LocalFit
-from transsmap_shared.regression import invert
 
 _LEAST_SLACK = 1e-8  # a row with a column to itself has h = 1, and no influence on the others
 
@@ -65,7 +64,7 @@ def most_influential(data: Dataset, local: LocalFit, released: Flags, rules: Rul
     terms = np.flatnonzero(released & ~fit.prior.held[: len(released)])
     if not len(terms):
         return None
-    inverse = invert(fit.gram, fit.prior).matrix
+    inverse = fit.inverse.matrix
     values, vectors = np.linalg.eigh(inverse[terms[:, None], terms])
     whiten = (vectors / np.sqrt(np.maximum(values, 1e-16 * values[-1]))).T @ inverse[terms]
     cook_limit = rules.max_cook * len(terms) * max(fit.dispersion, 1e-12)
