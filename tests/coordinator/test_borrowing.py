@@ -1,0 +1,117 @@
+"""What the default method gains from good sources, and how little it loses to bad ones."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+import transsmap
+from support import simulated
+from support.simulated import BETA, SAMPLES, rows, sources, study
+from transsmap.studies import additive, high_dimensional
+from transsmap_shared.families import FAMILIES
+
+HOSTILE = {
+    "noise": lambda value, rng: rng.normal() * abs(value),
+    "flipped": lambda value, rng: -value,
+    "too large": lambda value, rng: value * 1000,
+    "too small": lambda value, rng: value / 1000,
+    "1e12": lambda value, rng: 1e12,
+}
+
+
+def spoiled(the_study, kind, coefficients, count, seed):
+    rng, spoil = np.random.default_rng(seed), HOSTILE[kind]
+    return [
+        simulated.given(the_study, f"bad{m}", {k: spoil(v, rng) for k, v in coefficients.items() if v is not None})
+        for m in range(count)
+    ]
+
+
+def excess(model, new):
+    """The loss against the true mean, so that no noise hides a difference."""
+    family = FAMILIES[model.study.outcome.family]
+    mean, eta = family.mean(new["eta"].to_numpy()), new["eta"].to_numpy()
+    return np.mean(family.deviance(mean, family.link(model.predict(new))) - family.deviance(mean, eta))
+
+
+@pytest.mark.parametrize(("family", "n"), [("gaussian", 40), ("gaussian", 150), ("binomial", 80), ("poisson", 80)])
+def test_five_hostile_sources_cost_under_a_tenth(family, n):
+    the_study, new = study(family, smooth={"z": {}}), rows(500, 999, family)
+    noise = 0 if family == "gaussian" else FAMILIES[family].deviance(new["y"].to_numpy(), new["eta"].to_numpy()).mean()
+    losses = dict.fromkeys([None, *HOSTILE], 0.0)
+    for seed in range(15):
+        for kind in losses:
+            bad = spoiled(the_study, kind, BETA, 5, seed) if kind else []
+            losses[kind] += noise + excess(transsmap.fit(the_study, rows(n, seed, family), bad), new)
+    assert max(losses.values()) < 1.1 * losses[None]
+
+
+@pytest.mark.parametrize("n", [40, 150])
+def test_five_hostile_sources_cost_under_a_tenth_on_houses(n):
+    the_study, houses = transsmap.Study.load(SAMPLES / "houses/study.toml"), pl.read_csv(SAMPLES / "houses/rows.csv")
+    honest = transsmap.release(the_study, houses.filter(site="Old_Town"), "Old_Town").coefficients
+    losses = dict.fromkeys([None, *HOSTILE], 0.0)
+    for seed, site in enumerate(["North_Ames", "College_Creek", "Edwards", "Somerset"] * 2):
+        table = houses.filter(site=site).sample(fraction=1, shuffle=True, seed=seed)
+        for kind in losses:
+            model = transsmap.fit(the_study, table[:n], spoiled(the_study, kind, honest, 5, seed) if kind else [])
+            losses[kind] += np.mean(np.log(model.predict(table[n:]) / table["sale_price"][n:].to_numpy()) ** 2)
+    assert max(losses.values()) < 1.1 * losses[None]
+
+
+def test_good_sources_help_and_one_hostile_among_them_changes_almost_nothing():
+    the_study, new = study(smooth={"z": {}}), rows(500, 999)
+    losses = dict.fromkeys(["alone", "good", *HOSTILE], 0.0)
+    for seed in range(15):
+        good = sources(the_study, 4, seed=100 + 4 * seed)
+        choices = {"alone": [], "good": good} | {k: good + spoiled(the_study, k, BETA, 1, seed) for k in HOSTILE}
+        for kind, borrowed in choices.items():
+            losses[kind] += excess(transsmap.fit(the_study, rows(60, seed), borrowed), new)
+    assert losses["good"] < 0.7 * losses.pop("alone")
+    assert max(losses.values()) < 1.05 * losses["good"]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_wild_coefficient_is_screened_out_even_for_a_level_that_the_target_lacks(family):
+    wild = simulated.given(study(family), "wild", BETA | {"ward[c]": 400.0})
+    with pytest.warns(transsmap.TranssmapWarning, match=r"wild is left out.*'ward\[c\]' is implausibly large"):
+        model = transsmap.fit(study(family), rows(100, family=family, ward="ab" * 50), [wild])
+    assert model.weights == {"target": 1.0}
+    assert model.evidence.verdict.word == "no sources"
+
+
+def test_large_coefficients_that_an_uncentred_interaction_explains_are_not_screened_out():
+    the_study = study(linear=simulated.LINEAR | {"ward:x1": {}})
+    tables = [rows(300, seed).with_columns(x1=pl.col("x1") + 2000) for seed in range(4)]
+    borrowed = [transsmap.release(the_study, table, f"s{m}") for m, table in enumerate(tables[1:])]
+    assert max(abs(release.coefficients["ward[b]"]) for release in borrowed) > 100
+    assert transsmap.fit(the_study, tables[0], borrowed).left_out == {}
+
+
+@pytest.mark.parametrize("method", ["paper", "refit", "auto"])
+def test_a_coefficient_too_large_to_compute_with_is_left_out(method):
+    model = transsmap.fit(study(), rows(), [simulated.given(study(), "wild", BETA | {"x1": 1e308})], method=method)
+    assert list(model.left_out) == ["wild"]
+
+
+def test_the_default_beats_the_paper_on_its_own_design():
+    errors = []
+    for seed in range(60):
+        network = additive(sources=3, n0=150).draw(seed=seed)
+        borrowed = [transsmap.release(site.study, site.table, site.name) for site in network.sources]
+        models = [
+            transsmap.fit(network.target.study, network.target.table, borrowed, method=m) for m in ("auto", "paper")
+        ]
+        errors.append([np.mean((model.predict(network.new.table) - network.new.mean) ** 2) for model in models])
+    auto, paper = np.mean(errors, axis=0)
+    assert auto / paper < 0.023 / 0.027
+
+
+def test_with_the_lasso_a_source_helps_with_the_terms_that_the_target_shares():
+    network = high_dimensional().draw(seed=0)
+    target, names = network.target, [term.name for term in network.target.study.terms]
+    other = simulated.given(target.study, "other", dict(zip(names, network.sources[0].beta.tolist(), strict=True)))
+    models = [transsmap.fit(target.study, target.table, [other], method=method) for method in ("auto", "refit")]
+    auto, refit = (np.sum((list(model.coefficients.values()) - target.beta) ** 2) for model in models)
+    assert auto < 0.9 * refit
+    assert models[0].weights["other"] > models[1].weights["other"]

@@ -1,0 +1,88 @@
+import pytest
+
+from support import simulated
+from transsmap import ConfigError, Study, StudyError
+
+TEXT = """name = "depth"
+[outcome]
+column = "y"
+[linear]
+group = { levels = ["C", "T", "P"] }
+weight = { unit = "kg", range = [30, 250] }
+"group:weight" = {}
+[smooth]
+age = {}
+"""
+
+
+def load(tmp_path, text=TEXT, encoding="utf-8"):
+    (tmp_path / "study.toml").write_bytes(text.encode(encoding))
+    return Study.load(tmp_path / "study.toml")
+
+
+def test_coefficients_are_named_by_column_and_level(tmp_path):
+    names = [term.name for term in load(tmp_path).terms]
+    assert names == ["group[T]", "group[P]", "weight", "group[T]:weight", "group[P]:weight"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("unit", "units", "linear.weight: unknown key 'units'. Did you mean 'unit'"),
+        ('column = "y"', "", "'outcome.column' is missing"),
+        ('"y"', '"y"\nfamily = "normal"', "outcome.family: Input should be 'gaussian'"),
+        ('"y"', '"y"\nexposure = "days"', "'exposure' is for family = \"poisson\""),
+        ('"C", "T", "P"', '"C"', "linear.group: 'levels' needs at least two"),
+        ('"P"', '"t"', "'T' and 't', which differ only in case"),
+        ("30, 250", "250, 30", "linear.weight: 'range' must be"),
+        ("age = {}", "age = { df = 2 }", "smooth.age: 'df' must be at least 'degree'"),
+        ("age = {}", "weight = {}", "lists 'weight' twice"),
+        ("group:weight", "group:wieght", "'wieght' is not listed in .linear.. Did you mean 'weight'"),
+        ("group:weight", "group:weight:age", "an interaction is two columns"),
+        ('name = "depth"', "name = depth", "not valid TOML.*line 1"),
+        ('name = "depth"', "name = " + "[" * 5000, "nested too deeply"),
+    ],
+    ids=range(13),
+)
+def test_an_error_names_the_key(tmp_path, old, new, message):
+    with pytest.raises(StudyError, match=message):
+        load(tmp_path, TEXT.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "same"),
+    [
+        ("30, 250", "0, 500", True),
+        ("age = {}", "bmi = { df = 4 }", True),
+        ('"depth"', '"renamed"', True),
+        ('"T", "P"', '"P", "T"', True),
+        ("group:weight", "weight:group", True),
+        ('"C", "T"', '"T", "C"', False),
+        ('"kg"', '"lb"', False),
+        ('"kg"', '"kg", transform = "log"', False),
+        ('"y"', '"y"\ntransform = "log"', False),
+        ('"group:weight" = {}', "", False),
+    ],
+)
+def test_the_fingerprint_follows_the_meaning_of_the_coefficients(tmp_path, old, new, same):
+    assert (load(tmp_path).fingerprint == load(tmp_path, TEXT.replace(old, new)).fingerprint) == same
+
+
+def test_an_absent_column_takes_its_interactions_along_and_leaves_the_fingerprint(tmp_path):
+    study = load(tmp_path)
+    local = study.without(["weight"])
+    assert [term.name for term in local.terms] == ["group[T]", "group[P]"]
+    assert local.fingerprint == study.fingerprint
+    with pytest.raises(ConfigError, match="Did you mean 'weight'"):
+        study.without(["wieght"])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_study_saved_on_windows_is_the_same_study(tmp_path, encoding):
+    text = TEXT.replace('"P"', '"São Paulo"')
+    assert load(tmp_path, text.replace("\n", "\r\n"), encoding) == load(tmp_path, text)
+
+
+def test_the_lasso_is_refused_for_other_families():
+    with pytest.raises(StudyError, match="gaussian"):
+        simulated.study("binomial", penalty="lasso")
