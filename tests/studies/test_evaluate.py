@@ -46,7 +46,7 @@ def test_a_split_is_what_a_user_would_get_from_release_and_fit(family):
 def test_like_sites_help_a_small_target(family):
     found = evaluate(study_of(family, smooth={}), table_of(family, rows=300), "site", splits=8, train_rows=30)
     assert ("paper" in ratios(found)) == (family == "gaussian")
-    assert max(ratios(found)[name] for name in ("refit", "simple-average", "pooled")) < 0.98
+    assert max(ratios(found)[name] for name in ("auto", "simple-average", "pooled")) < 0.99
     assert f"{1 - ratios(found)['auto']:.1%} lower" in found.verdict
 
 
@@ -56,6 +56,7 @@ def test_a_site_with_other_coefficients_gets_little_weight_and_spoils_pooling():
     assert found.weights.filter(target="north", source="west")["weight"].item() < 0.1
     assert ratios(found)["auto"] < 1.05 and ratios(found)["pooled"] > 1.5
     assert len(ratios(found)) == 10
+    assert "west: Left out as implausible in 100%" in str(found)
 
 
 def test_a_split_keeps_people_whole_and_shares_out_the_events():

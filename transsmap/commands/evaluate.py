@@ -54,14 +54,11 @@ def evaluate(
         )
     if found.incomplete:
         warn(f"{found.incomplete:,} rows lack their site or a value that the study uses, and are left out.")
-    show(str(found))
-    for wanted, save, what in [
-        (report, found.save_report, "report is"),
-        (out, found.save_errors, "errors are"),
-        (weights, found.save_weights, "weights are"),
-    ]:
-        if wanted:
-            save(wanted)
-            tell(f"The {what} in {wanted}.")
-    if not paths:
-        tell("For box plots, the weights and the network, add --report FILE. For CSV, add --out and --weights.")
+    try:
+        for wanted, save in [(report, found.save_report), (out, found.save_errors), (weights, found.save_weights)]:
+            if wanted:
+                save(wanted)
+    finally:  # the result is shown even if a file cannot be written
+        show(str(found))
+    hint = "For box plots, the weights and the network, add --report FILE. For CSV, add --out and --weights."
+    tell(f"Saved {', '.join(map(str, paths))}." if paths else hint)

@@ -56,12 +56,15 @@ def simulate(
             methods=methods,
             jobs=jobs,
         )
-    show(describe(run))
-    for path in paths:
-        if path in pictures:
-            from transsmap.studies.figures import save_figure
+    try:
+        for path in paths:
+            if path in pictures:
+                from transsmap.studies.figures import save_figure
 
-            save_figure(run.results, path)
-        else:
-            save_frame(run.results, path)
+                save_figure(run.results, path)
+            else:
+                save_frame(run.results, path)
+    finally:  # neither a full disk nor a closed pipe may cost a long run both of its outputs
+        show(describe(run))
+    for path in paths:
         tell(f"The {'figure is' if path in pictures else 'means and standard deviations are'} in {path}.")

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from transsmap.studies.simulation import Simulation
-from transsmap_coordinator.wording import aligned, paragraph
+from transsmap_coordinator.wording import aligned, counted, paragraph
 
 TOLERANCE = 0.1
 ROUNDING = 0.0005
@@ -41,7 +41,7 @@ def describe(run: Simulation) -> str:
         f"; {count} for {' and '.join(name for name, own in run.replications.items() if own == count)}"
         for count in counts[1:]
     )
-    title = f"{run.kind.title()} {run.number}: means over {counts[0]} replications{fewer}."
+    title = f"{run.kind.title()} {run.number}: means over {counted(counts[0], 'replication')}{fewer}."
     if run.kind == "figure":
         return "\n\n".join([title, *_blocks(run.results)])
     results = beside_printed(run.results)

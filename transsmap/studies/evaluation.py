@@ -1,7 +1,7 @@
 """Would a network help? Each site of one table is the target in turn, over repeated splits (the paper's section 5)."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
@@ -56,22 +56,22 @@ def evaluate(
         raise ConfigError(f"'seed' must be a whole number from 0 up, not {seed}.")
     protocol = Protocol(_methods(study, methods), splits, train_rows, seed)
     parts, incomplete = read_sites(study, table, site_column, rules)
-    errors, weights, notes = [], [], []
-    for target in parts:
-        scored, failure = _as_target(target, parts, protocol)
-        for split, (losses, _) in scored.items():
-            errors += [(target.name, split + 1, method, loss) for method, loss in losses.items()]
-        for source in parts if scored else ():
-            key = TARGET if source is target else source.member.name
-            weights.append((target.name, source.name, np.mean([found.get(key, 0.0) for _, found in scored.values()])))
-        notes.append(_notes(target, len(scored), failure))
-    if not errors:
+    runs = [_as_target(target, parts, protocol) for target in parts]
+    notes = tuple(_notes(run, runs) for run in runs)
+    if not any(site.splits for site in notes):
         largest = max(notes, key=lambda site: site.rows)
         raise FitError(f"No site can be a target. In a split of the largest, {largest.name!r}: {largest.failure}")
+    errors = [
+        (run.target.name, split, method, loss)
+        for run in runs
+        for split, losses in run.losses.items()
+        for method, loss in losses.items()
+    ]
+    weights = [(run.target.name, part.name, run.mean_weight(part)) for run in runs if run.weights for part in parts]
     return Evaluation(
         study,
         protocol,
-        tuple(notes),
+        notes,
         incomplete,
         pl.DataFrame(errors, ["site", "split", "method", "error"], orient="row"),
         pl.DataFrame(weights, ["target", "source", "weight"], orient="row"),
@@ -95,34 +95,50 @@ def _methods(study: Study, wanted: str | Iterable[str] | None) -> tuple[str, ...
     return tuple(dict.fromkeys([ALONE, *([] if set(chosen) & set(OURS) else ["auto"]), *chosen]))
 
 
-Scores = tuple[dict[str, float], dict[str, float]]
-"""Each method's error, and each site's weight."""
+@dataclass
+class _Run:
+    """One site as the target. A split counts for every method or for none."""
+
+    target: Part
+    losses: dict[int, dict[str, float]] = field(default_factory=dict)
+    """By split and method."""
+    weights: list[Mapping[str, float]] = field(default_factory=list)
+    failure: str | None = None
+
+    def mean_weight(self, site: Part) -> float:
+        key = TARGET if site is self.target else site.member.name
+        return float(np.mean([weights.get(key, 0.0) for weights in self.weights]))
 
 
-def _as_target(target: Part, parts: Sequence[Part], protocol: Protocol) -> tuple[dict[int, Scores], str | None]:
-    """The scores by split, and why any split has none. A split counts for every method or for none."""
-    scored, failure = {}, None
-    for split, trial in enumerate(_trials(target, parts, protocol)):
-        progress(f"Site {parts.index(target) + 1} of {len(parts)}, split {split + 1} of {protocol.splits}")
+def _as_target(target: Part, parts: Sequence[Part], protocol: Protocol) -> _Run:
+    data = target.member.data
+    if not data.n:
+        return _Run(target, failure="It has no usable row.")
+    if not np.ptp(target.member.rows.values[data.study.outcome.column]):
+        return _Run(target, failure="Every row has the same outcome.")
+    run, place = _Run(target), int(target.member.name) + 1
+    for split, trial in enumerate(_trials(target, parts, protocol), 1):
+        progress(f"Site {place} of {len(parts)}, split {split} of {protocol.splits}")
         try:
             with quietly():
                 estimates = {name: METHODS[name](trial) for name in protocol.methods}
         except FitError as error:
-            failure = str(error)
+            run.failure = str(error)
             continue
         losses = {name: _loss(trial, estimate) for name, estimate in estimates.items()}
         if losses[ALONE] > 1e-28 * np.mean(estimates[ALONE].eta ** 2):
-            scored[split] = losses, dict(estimates[protocol.weighted].weights or {})
+            run.losses[split] = losses
+            run.weights.append(estimates[protocol.weighted].weights or {})
         else:
-            failure = "The target alone predicts without error, so nothing can improve on it."
-    return scored, failure if target.member.data.n else "It has no usable row."
+            run.failure = "The target alone predicts without error, so nothing can improve on it."
+    return run
 
 
 def _trials(target: Part, parts: Sequence[Part], protocol: Protocol) -> Iterator[Trial]:
     data = target.member.data
     others = [part for part in parts if part is not target and part.member.data.n]
     sources = [part.member for part in others if not part.refusal]
-    for seed in np.random.SeedSequence(protocol.seed).generate_state(protocol.splits).tolist() if data.n else ():
+    for seed in np.random.SeedSequence(protocol.seed).generate_state(protocol.splits).tolist():
         train = training_rows(data, protocol.train_rows, seed)
         member = Member(target.member.name, replace(data, incomplete=0).where(train))
         yield Trial(member, sources, [part.member for part in others], data.collect(~train), seed)
@@ -140,9 +156,14 @@ def _loss(trial: Trial, estimate: Estimate) -> float:
     return float(FAMILIES[study.outcome.family].deviance(y, estimate.eta).mean())
 
 
-def _notes(part: Part, splits: int, failure: str | None) -> SiteNotes:
-    data = part.member.data
-    withheld = (
-        () if part.refusal else (name for name, value in part.member.release.coefficients.items() if value is None)
+def _notes(own: _Run, runs: Sequence[_Run]) -> SiteNotes:
+    site, data = own.target, own.target.member.data
+    released = {} if site.refusal else site.member.release.coefficients
+    withheld = tuple(name for name, value in released.items() if value is None)
+    lacking = [
+        site.member.name not in weights for run in runs if released and run is not own for weights in run.weights
+    ]
+    screened = sum(lacking) / max(len(lacking), 1)
+    return SiteNotes(
+        site.name, data.n, data.study.absent, withheld, site.refusal, screened, len(own.losses), own.failure
     )
-    return SiteNotes(part.name, data.n, data.study.absent, tuple(withheld), part.refusal, splits, failure)

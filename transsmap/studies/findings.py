@@ -49,6 +49,8 @@ class SiteNotes:
     withheld: tuple[str, ...]
     refusal: str | None
     """Why it is no source."""
+    screened: float
+    """The share of the other sites' fits that left its release out as implausible."""
     splits: int
     """In how many it was scored as the target."""
     failure: str | None
@@ -116,6 +118,7 @@ class Evaluation:
             texts = [
                 site.absent and f"Has no {', '.join(site.absent)}.",
                 site.refusal and f"Not a source: {site.refusal}",
+                site.screened >= 0.01 and f"Left out as implausible in {site.screened:.0%} of the other sites' fits.",
                 site.failure and f"{scored}: {site.failure}",
             ]
             found += [(site.name, text) for text in texts if text]

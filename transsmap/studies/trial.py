@@ -12,7 +12,7 @@ from transsmap.studies.pooling import Share
 from transsmap_agent.release import new_release
 from transsmap_shared.arrays import Floats
 from transsmap_shared.dataset import Dataset
-from transsmap_shared.design import Design
+from transsmap_shared.design import Design, offset_of
 from transsmap_shared.disclosure import Rules, disclose
 from transsmap_shared.errors import TranssmapWarning
 from transsmap_shared.local_fit import LocalFit, fit_local
@@ -86,11 +86,12 @@ class Trial:
     def estimate(self, theta: Floats) -> Estimate:
         """From θ on the basis of the target's own fit."""
         basis = self.target.local.basis
-        return Estimate(basis.y_centre + basis.y_scale * self._new_design.eta(theta), theta[: basis.p] * basis.units)
+        eta = basis.y_centre + basis.y_scale * (self._new_columns @ theta) + offset_of(basis.study, self.new)
+        return Estimate(eta, theta[: basis.p] * basis.units)
 
     @cached_property
-    def _new_design(self) -> Design:
-        return self.target.local.basis.design(self.new)
+    def _new_columns(self) -> Floats:
+        return self.target.local.basis.design(self.new).matrix
 
 
 @contextmanager
