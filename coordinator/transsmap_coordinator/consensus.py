@@ -7,7 +7,7 @@ import numpy as np
 
 from transsmap_shared.arrays import Flags, Floats
 from transsmap_shared.basis import Basis
-from transsmap_shared.regression import Prior, invert
+from transsmap_shared.regression import Prior, invert, solve
 from transsmap_shared.smoothness import Penalties, SmoothFit
 
 CAUTION = 1.4
@@ -15,6 +15,7 @@ TRUE_SPREAD = 0.3
 """The share of the variance between sources that is taken to be real, and not their sampling error."""
 OUTLYING = 4.0
 """A source this many times further from the median than is usual, in squared distance, starts to count less."""
+_HALVINGS = 30
 
 
 def target_penalties(basis: Basis) -> Penalties:
@@ -68,7 +69,7 @@ class Consensus:
         penalty[:p, :p] += np.diag(known / (TRUE_SPREAD * variance))
         penalty[:p, :p] += (own.prior.penalty - base.penalty)[:p, :p] * np.outer(~known, ~known)
         centre[0, :p] = np.nan_to_num(self.mean)
-        return replace(base, penalty=penalty, centre=centre)
+        return _loosened(replace(base, penalty=penalty, centre=centre), base, own)
 
     def credit(self, prior: Prior, gram: Floats) -> Floats:
         """The target's share of each coefficient is its degrees of freedom. The rest goes by the votes."""
@@ -76,6 +77,27 @@ class Consensus:
         own = np.clip(np.vecdot(invert(gram, prior).matrix, gram[:-1, :-1])[:p], 0, 1)
         borrowed = self.votes @ ((1 - own) / np.maximum(self.votes.sum(axis=0), 0.5)) / p
         return np.append(max(1 - borrowed.sum(), 0.0), borrowed)
+
+
+def _loosened(prior: Prior, base: Prior, own: SmoothFit) -> Prior:
+    """Weaken a prior that the target's rows contradict, as where the sources agree with each other and are all wrong.
+
+    If the prior is right, what it adds to the least penalised loss is φ times a χ² on p degrees of freedom. Where
+    that is three standard deviations too high, its strength is halved until the cost is the expected p.
+    """
+
+    def cost(under: Prior) -> float:
+        theta = solve(own.gram, under)[0]
+        residual, away = np.append(-theta, 1.0), theta - under.centre[0]
+        return float(residual @ own.gram @ residual + away @ under.penalty @ away) / own.dispersion
+
+    p, least = base.basis.p, cost(base)
+    limit = p + 3 * np.sqrt(2 * p)
+    for _ in range(_HALVINGS):
+        if cost(prior) - least <= limit:
+            break
+        prior, limit = replace(prior, penalty=(base.penalty + prior.penalty) / 2), p
+    return prior
 
 
 def _standing(sources: Floats, given: Flags) -> Floats:

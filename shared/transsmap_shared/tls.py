@@ -66,9 +66,7 @@ class ServerSettings(Settings):
         return context
 
 
-def client_context(
-    ca: Path | None = None, cert: Path | None = None, key: Path | None = None
-) -> ssl.SSLContext:
+def client_context(ca: Path | None = None, cert: Path | None = None, key: Path | None = None) -> ssl.SSLContext:
     """TLS that trusts `ca` alone, or else the system's authorities, and shows `cert` when asked."""
     if key and not cert:
         raise ConfigError(f"The key {key} is given without its certificate. Add that too.")
@@ -98,9 +96,7 @@ def _present(context: ssl.SSLContext, cert: Path, key: Path) -> None:
     def refuse_passphrase() -> str:  # OpenSSL would otherwise wait at a prompt that nobody sees
         raise ConfigError(f"The key {key} has a passphrase. Remove it with `openssl pkey`.")
 
-    with _loading(
-        [cert, key], f"{cert} and {key} are not a certificate and its key in PEM form. Check both."
-    ):
+    with _loading([cert, key], f"{cert} and {key} are not a certificate and its key in PEM form. Check both."):
         context.load_cert_chain(cert, key, refuse_passphrase)
 
 

@@ -80,9 +80,7 @@ def _entries(database: Database, newest: int) -> Iterator[Entry]:
     after = 0
     while True:
         with database.read() as db:
-            query = (
-                "SELECT number, entry, hash FROM audit WHERE number > ? AND number <= ? ORDER BY 1 LIMIT ?"
-            )
+            query = "SELECT number, entry, hash FROM audit WHERE number > ? AND number <= ? ORDER BY 1 LIMIT ?"
             page = db.execute(query, (after, newest, PAGE)).fetchall()
         if not page:
             return

@@ -75,9 +75,7 @@ def create_app(state: State, studies: Collection[str]) -> Guard:
         """The stored release, byte for byte. It is sent only once its audit entry is on disk."""
         token = token_of(request.scope)
         with state.database.write() as db:
-            note = partial(
-                audit.append, db, reader=token.holder, token=token.id, client=client_of(request.scope)
-            )
+            note = partial(audit.append, db, reader=token.holder, token=token.id, client=client_of(request.scope))
             found = find_published(db, name)
             if found and found.withdrawn:
                 entry = note("refusal", reason="withdrawn", study=found.study)
@@ -91,9 +89,7 @@ def create_app(state: State, studies: Collection[str]) -> Guard:
         log("audit", entry=entry.number, hash=entry.hash)  # an anchor, for a log that is kept elsewhere
         return reply
 
-    return Guard(
-        app, state.tokens, max_body=MAX_BODY_BYTES, reaches=_reaches, on_refusal=partial(_audit, state)
-    )
+    return Guard(app, state.tokens, max_body=MAX_BODY_BYTES, reaches=_reaches, on_refusal=partial(_audit, state))
 
 
 def _reaches(token: Token, path: str) -> bool:

@@ -61,9 +61,7 @@ class State:
             try:
                 stack.enter_context(FileLock(path, mode=0o600))
             except OSError as cause:
-                raise StorageError(
-                    f"Cannot lock {path}: {cause.strerror}. Check the folder's rights."
-                ) from None
+                raise StorageError(f"Cannot lock {path}: {cause.strerror}. Check the folder's rights.") from None
             yield
 
     def record(self, event: str, **details: str | float | None) -> None:

@@ -17,8 +17,7 @@ def describe(plan: Plan) -> str:
             return "\n  ".join(_describe_exact(plan))
         case Private(study=study, budget=budget):
             lines = [
-                f"{study.name}: a differentially private release, at ε = {budget.epsilon:g} and "
-                f"δ = {budget.delta:g}.",
+                f"{study.name}: a differentially private release, at ε = {budget.epsilon:g} and δ = {budget.delta:g}.",
                 f"It spends ρ = {budget.rho:.4f} of the {plan.account.left:.4f} that is left.",
                 *forecast(study, plan.prepared.rows, budget).splitlines(),
             ]
@@ -46,7 +45,5 @@ def _describe_exact(plan: Exact) -> list[str]:
         lines.append(f"People left out at random: {plan.left_out:,}.")
     if found.dropped:
         more = ", ..." if len(found.dropped) > MAX_ROW_NUMBERS else ""
-        lines.append(
-            f"Rows left out as too influential: {', '.join(map(str, found.dropped[:MAX_ROW_NUMBERS]))}{more}."
-        )
+        lines.append(f"Rows left out as too influential: {', '.join(map(str, found.dropped[:MAX_ROW_NUMBERS]))}{more}.")
     return lines + [f"Withheld {name}: {reason}." for name, reason in found.withheld.items()]

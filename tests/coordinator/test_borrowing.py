@@ -15,6 +15,7 @@ HOSTILE = {
     "flipped": lambda value, rng: -value,
     "too large": lambda value, rng: value * 1000,
     "too small": lambda value, rng: value / 1000,
+    "half as large again": lambda value, rng: value * 1.5,
     "1e12": lambda value, rng: 1e12,
 }
 

@@ -23,12 +23,12 @@ def test_useless_sources_are_rarely_said_to_have_helped():
 
 def test_exact_sources_are_usually_said_to_have_helped_a_small_target():
     words = []
-    for seed in range(10):
+    for seed in range(30):
         target = additive(n0=30).draw(seed=seed).target
         truth = {f"x{j + 1}": value for j, value in enumerate(target.beta.tolist())}
         exact = [simulated.given(target.study, f"s{m}", truth) for m in range(3)]
         words.append(transsmap.fit(target.study, target.table, exact).evidence.verdict.word)
-    assert words.count("helped") >= 7
+    assert words.count("helped") > 15 and "hurt" not in words
 
 
 def test_the_verdict_can_say_hurt_and_counts_a_person_once():
@@ -105,7 +105,7 @@ def test_a_weight_is_stable_only_where_the_rows_settle_it():
 
 
 def test_a_curve_follows_the_truth_and_stops_short_of_the_extremes():
-    table = rows(3000).with_columns(z=pl.col("z") * 10)
+    table = rows(12_000).with_columns(z=pl.col("z") * 10)
     trace = transsmap.fit(study(smooth={"z": {}}), table, []).evidence.curves["z"]
     assert table["z"].min() < trace.values[0] < trace.values[-1] < table["z"].max()
-    assert np.std(trace.effects - np.sin(0.3 * np.array(trace.values))) < 0.06
+    assert np.std(trace.effects - np.sin(0.3 * np.array(trace.values))) < 0.04  # twice the sampling error of a curve with 5 df

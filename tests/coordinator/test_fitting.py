@@ -90,7 +90,7 @@ def test_a_level_that_the_target_lacks_is_predicted_as_its_commonest(family, met
 def test_a_copy_of_a_source_splits_its_weight_and_changes_no_prediction(method):
     true, copy = (simulated.given(study(), site, BETA) for site in ("true", "copy"))
     once, twice = (transsmap.fit(study(), rows(40), given, method=method) for given in ([true], [true, copy]))
-    assert once.weights["true"] > 0.2
+    assert once.weights["true"] > 0.1
     assert twice.weights["copy"] == twice.weights["true"] == pytest.approx(once.weights["true"] / 2)
     assert twice.predict(NEW) == pytest.approx(once.predict(NEW))
     assert once.evidence.weights_unique and not twice.evidence.weights_unique

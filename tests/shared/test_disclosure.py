@@ -101,7 +101,7 @@ def influence(table):
     x = design[:, :4] - design[:, 4:] @ np.linalg.lstsq(design[:, 4:], design[:, :4])[0]
     leverage, hat = np.diag(x @ np.linalg.pinv(x)), design @ np.linalg.pinv(design)
     e = y - hat @ y
-    return leverage, leverage * e**2 / ((1 - np.diag(hat)) ** 2 * 4 * (e @ e) / (len(y) - 8))
+    return leverage, leverage * e**2 / (np.maximum(1 - np.diag(hat), 1e-12) ** 2 * 4 * (e @ e) / (len(y) - 8))
 
 
 @pytest.mark.parametrize(("x1", "y"), [(8, 8), (11.5, 11.5), (13.5, 13.5), (5, 2), (5, -1), (5, -5), (1e12, 0)])

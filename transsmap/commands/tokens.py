@@ -12,9 +12,7 @@ if TYPE_CHECKING:
 Expires = Annotated[
     str | None, typer.Option(metavar="WHEN", help="A span (90d, 12h) or a UTC date. By default, never.")
 ]
-Which = Annotated[
-    str, typer.Argument(metavar="HOLDER_OR_ID", help="A holder, for all its tokens, or one id.")
-]
+Which = Annotated[str, typer.Argument(metavar="HOLDER_OR_ID", help="A holder, for all its tokens, or one id.")]
 
 
 def issue_token(tokens: "Tokens", holder: str, expires: str | None, study: str | None = None) -> None:
