@@ -114,7 +114,7 @@ def measure(name: str, make: Maker, rows: int, goals: Mapping[int, float], draws
         margin = errors.std(ddof=1) / sqrt(draws)
         worth, expected = rows * exact.mean() / errors.mean(), rows_worth(prepared.columns, rows, budget)
         foreseen = max(worth, expected) < USEFUL_ROWS or 1 / 3 < sqrt(worth / expected) < 3
-        met = errors.mean() - 2 * sqrt(2) * margin <= goal and foreseen  # the goal has sampling error too
+        met = errors.mean() - 2 * margin <= goal and foreseen
         passed &= met
         print(
             f"{name:18}{rows:>7,}{budget.epsilon:>4g}{errors.mean():>10.3g}{margin:>9.1g}{goal:>9g}"

@@ -108,4 +108,6 @@ def test_a_curve_follows_the_truth_and_stops_short_of_the_extremes():
     table = rows(12_000).with_columns(z=pl.col("z") * 10)
     trace = transsmap.fit(study(smooth={"z": {}}), table, []).evidence.curves["z"]
     assert table["z"].min() < trace.values[0] < trace.values[-1] < table["z"].max()
-    assert np.std(trace.effects - np.sin(0.3 * np.array(trace.values))) < 0.04  # twice the sampling error of a curve with 5 df
+    assert (
+        np.std(trace.effects - np.sin(0.3 * np.array(trace.values))) < 0.04
+    )  # twice the sampling error of a curve with 5 df

@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from playwright.sync_api import sync_playwright
 from prometheus_client.parser import text_string_to_metric_families
 
-from support.network import Target, invoke, signed
+from support.commands import invoke
+from support.network import Target, signed
 from support.peer import answers, peer, sends
 from support.site import bearer
 from transsmap_coordinator.model import Model, load_model
@@ -145,10 +146,10 @@ def test_too_much_gets_413_before_it_is_sent(running):
 
 
 def test_every_route_but_healthz_needs_a_live_token(running):
-    token = invoke("coordinator", "token", running.config, "ward app").stdout.strip()
+    token = invoke("coordinator", "token", running.config, "ward app").out.strip()
     assert running.client.get("/v1/models", headers=bearer(token)).status_code == 200
     invoke("coordinator", "revoke", running.config, "ward app")
-    assert "revoked" in invoke("coordinator", "tokens", running.config).stdout
+    assert "revoked" in invoke("coordinator", "tokens", running.config).out
     paths = running.client.get("/openapi.json").json()["paths"]
     assert len(paths) == 9
     with httpx.Client(base_url=running.service.url, trust_env=False) as stranger:

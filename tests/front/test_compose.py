@@ -58,7 +58,7 @@ def container(name, folder, ports):
     return folder / name / SERVICES[name].get("working_dir", "/site").lstrip("/")
 
 
-def test_the_services_commands_make_a_network_that_answers_the_docs_curl_calls(tmp_path, monkeypatch):
+def test_the_services_commands_make_a_network_that_answers_the_readmes_curl_calls(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     ports = {name: free_port() for name in SITES}
     folders = {name: container(name, tmp_path, ports) for name in SERVICES}
@@ -84,7 +84,7 @@ def test_the_services_commands_make_a_network_that_answers_the_docs_curl_calls(t
             url = f"https://localhost:{ports[name]}"
             stack.enter_context(serving(*arguments, url=url, verify=trust, cwd=folders[name]))
             assert program == "transsmap" and healthy(name)
-        docs = (ROOT / "docs" / "deployment.md").read_text()
+        docs = (ROOT / "README.md").read_text()
         calls = docs[docs.index("api() {") :].split("```")[0].replace(":8100", f":{ports['coordinator']}")
         script = f"TOKEN=$(cat client.token)\n{calls}api /v1/sources".replace("curl -sS", "curl -w '\\n' -fsS")
         monkeypatch.setenv("no_proxy", "localhost")

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 import transsmap
-from support.network import invoke
+from support.commands import invoke
 from support.processes import COMMAND, PATIENCE, run
 from transsmap.demo import splits
 from transsmap.demo.network import SAMPLES, Sample, write_network
@@ -30,8 +30,8 @@ def test_the_demo_prints_weights_and_errors_and_leaves_a_template(tmp_path):
     assert "KY" in (tmp_path / "report.html").read_text()
     for site in ("KY", "MN", "MS"):
         assert '"route": "/v1/studies/{name}/release", "status": 200' in (tmp_path / site / "agent.log").read_text()
-    assert invoke("doctor", tmp_path / "KY" / "site.toml").exit_code == 0
-    assert "not empty" in str(invoke("demo", "--dir", tmp_path).exception)
+    assert invoke("doctor", tmp_path / "KY" / "site.toml").code == 0
+    assert "not empty" in invoke("demo", "--dir", tmp_path).err
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])

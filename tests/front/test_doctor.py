@@ -1,4 +1,5 @@
-from support.network import Target, invoke, signed
+from support.commands import invoke
+from support.network import Target, signed
 from support.peer import answers, peer, sends
 from support.processes import free_port
 from support.site import Site
@@ -8,8 +9,8 @@ from transsmap_shared import certificates
 def doctor(config):
     """The exit code, and each subject's level and text."""
     result = invoke("doctor", config)
-    lines = [line for line in result.stdout.splitlines() if line.startswith(("ok", "warn", "FAIL"))]
-    return result.exit_code, {line[6:].split("  ")[0]: line for line in lines}
+    lines = [line for line in result.out.splitlines() if line.startswith(("ok", "warn", "FAIL"))]
+    return result.code, {line[6:].split("  ")[0]: line for line in lines}
 
 
 def test_a_healthy_pair_passes_and_nothing_is_written(tmp_path):

@@ -3,7 +3,8 @@ import json
 import polars as pl
 import pytest
 
-from support.network import Target, invoke
+from support.commands import invoke
+from support.network import Target
 from support.processes import run
 from support.site import Site
 from transsmap_coordinator.model import load_model
@@ -24,7 +25,7 @@ def test_a_fit_borrows_from_a_real_agent_until_it_withdraws(target, tmp_path):
         done = run("fit", target.config, "--out", out, "--report", report, "--json")
         site.run("withdraw")
         with pytest.warns(match="left out"):
-            after = json.loads(invoke("fit", target.config, "--json").stdout)
+            after = json.loads(invoke("fit", target.config, "--json").out)
     result, model = json.loads(done.stdout), load_model(out)
     assert list(result["weights"]) == ["target", "MN", "KY"]
     assert (result["weights"], result["coefficients"]) == (model.weights, model.coefficients)
@@ -42,7 +43,7 @@ def test_options_outrank_the_config_and_the_summary_is_printed(target, tmp_path)
         result = invoke("fit", target.config, "--out", tmp_path / "model.json", *options)
         model = load_model(tmp_path / "model.json")
         assert (model.rows, model.method, model.folds, model.seed) == (60, "refit", expected, 4)
-        assert result.stdout.strip() == str(model).strip()
+        assert result.out.strip() == str(model).strip()
 
 
 @pytest.mark.parametrize("name", ["rows.csv", "study.toml", "coordinator.toml", "ky.json", "link"])
@@ -50,14 +51,14 @@ def test_options_outrank_the_config_and_the_summary_is_printed(target, tmp_path)
 def test_an_output_never_overwrites_an_input(target, option, name):
     (target.folder / "link").symlink_to("rows.csv")
     before = (target.folder / name).read_bytes()
-    assert "would overwrite" in str(invoke("fit", target.config, option, target.folder / name).exception)
+    assert "would overwrite" in invoke("fit", target.config, option, target.folder / name).err
     assert (target.folder / name).read_bytes() == before
 
 
 def test_an_output_never_overwrites_the_database(target):
     (database := target.folder / "rows.db").touch()
     target.config.write_text(f'study = "study.toml"\ndatabase = "sqlite:///{database}"\nquery = "select 1"')
-    assert "would overwrite" in str(invoke("fit", target.config, "--out", database).exception)
+    assert "would overwrite" in invoke("fit", target.config, "--out", database).err
 
 
 @pytest.mark.parametrize(
@@ -65,5 +66,5 @@ def test_an_output_never_overwrites_the_database(target):
     [(["--method", "best"], "method"), (["--folds", "1"], "folds"), (["--out", "no/where.json"], "no folder")],
 )
 def test_a_bad_option_fails_before_any_source_is_asked(target, options, message):
-    assert message in str(invoke("fit", target.config, *options).exception)
+    assert message in invoke("fit", target.config, *options).err
     assert not (target.folder / "state").exists()

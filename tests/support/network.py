@@ -7,11 +7,9 @@ from functools import cache
 import httpx
 import tomli_w
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from typer.testing import CliRunner
 
 from support import site
 from support.processes import free_port, serving
-from transsmap.cli import app
 from transsmap_agent.release import new_release
 from transsmap_coordinator.sources import gather
 from transsmap_coordinator.store import Store
@@ -44,11 +42,6 @@ def gathered(*sources, **options):
         assert any(line.startswith(name) and cause in line for line in told)
     found.releases.pop(0)
     return found
-
-
-def invoke(*arguments):
-    """Run a command in this process, which is quicker."""
-    return CliRunner().invoke(app, list(map(str, arguments)))
 
 
 class Target:
