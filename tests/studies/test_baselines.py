@@ -114,3 +114,9 @@ def test_transfer_lassos_gain_from_a_like_source_despite_an_unlike_one(transfer)
         errors.append([np.sum((fit[:-1] - beta) ** 2) for fit in (transfer(target, [unlike, like]), target.tuned())])
     with_sources, alone = np.mean(errors, axis=0)
     assert with_sources < 0.7 * alone
+
+
+def test_trans_glm_that_keeps_no_source_is_the_targets_own_lasso():
+    random, beta = np.random.default_rng(0), np.r_[np.full(5, 0.5), np.zeros(25)]
+    target, unlike = sample_of(random, beta, 90), sample_of(random, beta - 1, 600)
+    assert trans_glm(target, [unlike]) == pytest.approx(target.tuned())

@@ -136,5 +136,8 @@ def trans_glm(target: Sample, sources: Sequence[Sample]) -> Floats:
 
     alone = held_out()
     limit = alone.mean() + 2 * max(alone.std(ddof=1), 0.01)
-    common = Sample.join([target, *(s for s in sources if held_out(s).mean() <= limit)]).tuned(one_se=True)
+    kept = [source for source in sources if held_out(source).mean() <= limit]
+    if not kept:  # nothing to transfer, and the first step's heavier penalty would only add bias
+        return target.tuned()
+    common = Sample.join([target, *kept]).tuned(one_se=True)
     return common + target.less(common).tuned()
