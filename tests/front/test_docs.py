@@ -59,6 +59,11 @@ def test_the_recipe_for_a_table_in_parts_nears_the_fit_to_all_rows():
     assert names["model"].weights["target"] < 0.5
 
 
+def test_the_generators_example_predicts_the_true_mean():
+    exec(blocks("docs/paper.md", "python"), names := {})
+    assert 0 < names["error"] < 0.05
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for name, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
