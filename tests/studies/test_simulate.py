@@ -10,7 +10,7 @@ from support.processes import run
 from transsmap.studies import additive, simulate
 from transsmap.studies.comparison import beside_printed, describe, printed
 from transsmap.studies.experiments import NUMBERS, experiment
-from transsmap.studies.figures import save_figure
+from transsmap.studies.figures import draw, save_figure
 from transsmap.studies.simulation import Simulation
 from transsmap_agent.release import new_release
 from transsmap_shared.dataset import load_dataset
@@ -93,6 +93,10 @@ def test_figures_are_drawn(figure, methods, tmp_path):
     save_figure(found.results, tmp_path / "figure.png")
     pixels = imread(tmp_path / "figure.png")
     assert (np.ptp(pixels[..., :3], axis=-1) > 0.2).mean() > 0.001  # some of it is in colour
+    for axes in draw(found.results).axes:
+        low, high = axes.get_ylim()
+        assert all(low <= y <= high for line in axes.lines for y in line.get_ydata())
+        assert low > 0 or axes.get_yscale() == "linear"
     assert describe(found).startswith(f"Figure {figure}")
 
 

@@ -35,14 +35,18 @@ _ROLES = {
 }
 
 
-def save_figure(results: pl.DataFrame, path: PathLike) -> None:
-    """The kind of picture follows the file's ending: .png, .svg or .pdf."""
+def draw(results: pl.DataFrame) -> Figure:
     figure = Figure(layout="constrained")
     _DRAW[results["figure"][0]](figure, results)
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def save_figure(results: pl.DataFrame, path: PathLike) -> None:
+    """The kind of picture follows the file's ending: .png, .svg or .pdf."""
     with replacing(path) as scratch:
-        figure.savefig(scratch, format=Path(path).suffix.lower()[1:], dpi=100)
+        draw(results).savefig(scratch, format=Path(path).suffix.lower()[1:], dpi=100)
 
 
 def _weights(figure: Figure, results: pl.DataFrame) -> None:
@@ -90,8 +94,10 @@ def _folds(figure: Figure, results: pl.DataFrame) -> None:
     for axes, (title, panel) in zip(figure.subplots(1, 3), panels.items(), strict=True):
         _lines(axes, panel, "n0")
         axes.set(title=title, xlabel="the target's rows", xticks=(150, 300, 500))
-        axes.set_ylim(bottom=None if panel is errors else 0)
-    _log_scale(figure.axes[0], (0.005, 0.01, 0.02, 0.05, 0.1, 0.2))
+        if panel is errors:
+            _log_scale(axes, (0.005, 0.01, 0.02, 0.05, 0.1, 0.2))
+        else:
+            axes.set_ylim(bottom=0)
     _legend(figure, 6)
 
 
