@@ -9,6 +9,7 @@ from functools import partial
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from transsmap_shared.arrays import Floats
 from transsmap_shared.dataset import Dataset
@@ -41,17 +42,16 @@ class Snapshot:
     def of(cls, data: Dataset, layout: Layout, protection: object, key: bytes) -> Self:
         """`protection` is the rules or the budget, as JSON can hold them."""
         study = data.study
-        parts = data.map(partial(_digest_chunk, study, key))
-        rows, people = _sorted(part[0] for part in parts), _sorted(part[1] for part in parts)
-        outcome = np.concatenate([np.empty(0), *(part[2] for part in parts)])
+        outcome = _digest(key, _telling(data).data)
+        rows = _sorted(data.map(partial(_digest_rows, study, key)))
         return cls(
-            marks=[*name_marks(study, layout), f"values:{_digest(key, _telling(outcome))}"],
+            marks=[*name_marks(study, layout), f"values:{outcome}"],
             recipe=_digest(key, [_model(study), protection]),
             columns=_digest(key, {name: sorted(each.levels or ()) for name, each in study.variables.items()}),
-            content=_digest(key, rows),
+            content=_digest(key, rows.data),
             rows=data.n,
-            row_digests=rows if study.id else b"",
-            person_digests=people,
+            row_digests=rows.tobytes() if study.id else b"",
+            person_digests=_sorted(data.map(partial(_digest_ids, study.id, key))).tobytes() if study.id else b"",
         )
 
 
@@ -62,8 +62,7 @@ def name_marks(study: Study, layout: Layout) -> list[str]:
     return [f"name:{name}" for name in dict.fromkeys([outcome, *own])]
 
 
-def _digest_chunk(study: Study, key: bytes, rows: Rows) -> tuple[bytes, bytes, Floats]:
-    """Digests of the rows and of their ids, and the outcome."""
+def _digest_rows(study: Study, key: bytes, rows: Rows) -> bytes:
     columns = []
     for name, variable in sorted(study.variables.items()):
         values = rows.values[name]
@@ -71,9 +70,11 @@ def _digest_chunk(study: Study, key: bytes, rows: Rows) -> tuple[bytes, bytes, F
             values = np.argsort(np.argsort(variable.levels)).astype(float)[values.astype(np.intp)]
         columns.append(values + 0.0)  # -0.0 becomes 0.0
     table = np.ascontiguousarray(np.column_stack(columns), "<f8")
-    records = table.view(f"V{table.itemsize * len(columns)}").ravel().tolist()
-    ids = (each.encode() for each in rows.labels[study.id].to_list()) if study.id else ()
-    return _digest_each(key, records), _digest_each(key, ids), rows.values[study.outcome.column] + 0.0
+    return _digest_each(key, table.view(f"V{table.itemsize * len(columns)}").ravel().tolist())
+
+
+def _digest_ids(column: str, key: bytes, rows: Rows) -> bytes:
+    return _digest_each(key, (each.encode() for each in rows.labels[column].to_list()))
 
 
 def _digest_each(key: bytes, items: Iterable[bytes]) -> bytes:
@@ -86,21 +87,29 @@ def _digest_each(key: bytes, items: Iterable[bytes]) -> bytes:
 
 
 def _digest(key: bytes, what: object) -> str:
-    content = what if isinstance(what, bytes) else json.dumps(what, sort_keys=True).encode()
+    content = what if isinstance(what, memoryview) else json.dumps(what, sort_keys=True).encode()
     return hashlib.blake2b(content, key=key, digest_size=16).hexdigest()
 
 
-def _sorted(runs: Iterable[bytes]) -> bytes:
-    return np.sort(np.frombuffer(b"".join(runs), DIGEST)).tobytes()
+def _sorted(runs: Iterable[bytes]) -> NDArray[np.uint64]:
+    digests = np.frombuffer(bytearray().join(runs), DIGEST)
+    digests.sort()  # in place: each copy takes 8 bytes a row
+    return digests
 
 
 def _bare(name: str) -> str:
     return re.sub(r"[\s_.]", "", fold(name))
 
 
-def _telling(outcome: Floats) -> bytes:
+def _telling(data: Dataset) -> Floats:
     """The outcome's values, sorted; but two yes/no outcomes with one total differ only in their order."""
-    return (np.sort(outcome) if len(np.unique(outcome)) >= MANY_VALUES else outcome).astype("<f8").tobytes()
+    name = data.study.outcome.column
+    runs = data.map(lambda rows: rows.values[name])
+    outcome = np.concatenate([np.empty(0), *runs], dtype="<f8")
+    outcome += 0.0
+    if len({value for run in runs for value in np.unique(run)[:MANY_VALUES]}) >= MANY_VALUES:
+        outcome.sort()
+    return outcome
 
 
 def _model(study: Study) -> object:
