@@ -122,6 +122,8 @@ class TranssmapClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         if study.outcome.family != "binomial":
             raise ConfigError(f"The study's outcome is {study.outcome.family}, not yes/no. Use TranssmapRegressor.")
         event, _ = _read(study, _as_the_study_has_it(study, outcome))
+        if not np.isin([0, 1], event).all():
+            raise TableError("A classifier takes its classes from y, so y needs a row of each of its two values.")
         labels = np.array([outcome[np.argmax(event == level)] for level in (0, 1)])
         self._levels = np.argsort(labels)  # scikit-learn's scorers take the classes to be sorted
         self.classes_ = labels[self._levels]

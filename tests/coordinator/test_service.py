@@ -55,8 +55,7 @@ def test_a_fit_is_stored_with_what_made_it_and_matches_the_command(running, tmp_
     assert client.get(running.model).json() == first
     assert client.get("/v1/models", params={"limit": 1}).json()["models"][0]["id"] == second["id"]
     assert client.delete(running.model).status_code == 405
-    with pytest.warns(match="KY is left out"):
-        invoke("fit", running.config, "--out", tmp_path / "model.json")
+    assert "KY is left out" in invoke("fit", running.config, "--out", tmp_path / "model.json").err
     assert load_model(tmp_path / "model.json").weights == pytest.approx(first["weights"])
 
 

@@ -24,15 +24,15 @@ def test_a_fit_borrows_from_a_real_agent_until_it_withdraws(target, tmp_path):
     with site.serving():
         done = run("fit", target.config, "--out", out, "--report", report, "--json")
         site.run("withdraw")
-        with pytest.warns(match="left out"):
-            after = json.loads(invoke("fit", target.config, "--json").out)
+        after = invoke("fit", target.config, "--json")
     result, model = json.loads(done.stdout), load_model(out)
     assert list(result["weights"]) == ["target", "MN", "KY"]
     assert (result["weights"], result["coefficients"]) == (model.weights, model.coefficients)
     assert result["verdict"]["word"] == model.evidence.verdict.word
     assert f"Warning: MS is left out. {result['left_out']['MS']}" in done.stderr
     assert "MN" in report.read_text()
-    assert "withdrawn" in after["left_out"]["MN"]
+    assert "withdrawn" in json.loads(after.out)["left_out"]["MN"]
+    assert "Warning: MN is left out" in after.err
 
 
 def test_options_outrank_the_config_and_the_summary_is_printed(target, tmp_path):
