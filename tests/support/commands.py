@@ -17,10 +17,11 @@ class Outcome:
 
 
 def invoke(*arguments):
-    with warnings.catch_warnings(action="ignore", category=TranssmapWarning):
+    with warnings.catch_warnings(record=True, action="always", category=TranssmapWarning) as caught:
         result = CliRunner().invoke(app, list(map(str, arguments)))
+    err = "".join(f"Warning: {each.message}\n" for each in caught) + result.stderr
     if isinstance(result.exception, TranssmapError):
-        return Outcome(1, result.stdout, f"{result.stderr}Error: {result.exception}\n")
+        return Outcome(1, result.stdout, f"{err}Error: {result.exception}\n")
     if result.exception and not isinstance(result.exception, SystemExit):
         raise result.exception
-    return Outcome(result.exit_code, result.stdout, result.stderr)
+    return Outcome(result.exit_code, result.stdout, err)
