@@ -12,7 +12,7 @@ import transsmap
 from support.commands import invoke
 from support.processes import COMMAND, PATIENCE, run
 from transsmap.demo import splits
-from transsmap.demo.network import SAMPLES, Sample, write_network
+from transsmap.demo.network import SAMPLES, Sample, running, write_network
 from transsmap_coordinator.config import CoordinatorConfig
 
 
@@ -37,8 +37,7 @@ def test_the_demo_prints_weights_and_errors_and_leaves_a_template(tmp_path):
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_demo_leaves_no_process_or_file(tmp_path, monkeypatch, stop):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
-    heed = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}  # a background job ignores it
-    with subprocess.Popen([*COMMAND, "demo", "clinics"], cwd=tmp_path, stderr=subprocess.PIPE, **heed) as demo:
+    with subprocess.Popen([*COMMAND, "demo", "clinics"], cwd=tmp_path, stderr=subprocess.PIPE) as demo:
         while not processes_under(tmp_path):
             assert demo.poll() is None
             time.sleep(0.05)
@@ -46,6 +45,23 @@ def test_an_interrupted_demo_leaves_no_process_or_file(tmp_path, monkeypatch, st
         assert b"Traceback" not in demo.communicate(timeout=PATIENCE)[1]
     assert demo.returncode != 0
     assert (processes_under(tmp_path), list(tmp_path.iterdir())) == ([], [])
+
+
+def test_an_agent_that_starts_as_the_demo_is_interrupted_is_stopped(tmp_path, monkeypatch):
+    popen, started = subprocess.Popen, []
+
+    def interrupted(*arguments, **options):
+        started.append(popen(*arguments, **options))
+        signal.raise_signal(signal.SIGINT)
+        return started[-1]
+
+    _, agents = write_network(Sample.load("clinics"), tmp_path)
+    monkeypatch.setattr(subprocess, "Popen", interrupted)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    with pytest.raises(KeyboardInterrupt), running(agents):
+        pass
+    signal.signal(signal.SIGINT, before)
+    assert [process.poll() is not None for process in started] == [True]
 
 
 @pytest.mark.parametrize("name", SAMPLES)

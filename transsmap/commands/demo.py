@@ -25,7 +25,7 @@ def demo(
 ) -> None:
     """Run real agents on a real table, and show what the smallest site gains by borrowing."""
     from transsmap.commands.tokens import show_columns
-    from transsmap.demo.network import Sample, running, write_network
+    from transsmap.demo.network import STOP_SIGNALS, Sample, running, write_network
     from transsmap.demo.splits import HeldBack
     from transsmap_coordinator.config import CoordinatorConfig, FitOptions
     from transsmap_coordinator.report import render_report
@@ -33,9 +33,8 @@ def demo(
     from transsmap_shared.files import write_atomically
 
     sites = Sample.load(sample)
-    for name in ("SIGTERM", "SIGHUP"):  # to unwind as Ctrl-C does, which stops the agents
-        if hasattr(signal, name):
-            signal.signal(getattr(signal, name), lambda number, _: sys.exit(128 + number))
+    for stop in STOP_SIGNALS:  # to unwind, which stops the agents
+        signal.signal(stop, lambda number, _: sys.exit(128 + number))
     with _workplace(keep) as folder:
         config, agents = write_network(sites, folder)
         tell(f"Starting {len(agents)} agents, each a process with only its own site's rows.")

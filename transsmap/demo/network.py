@@ -1,5 +1,6 @@
 """A folder for each site of a sample table, and a real agent for each source."""
 
+import signal
 import socket
 import subprocess
 import sys
@@ -25,6 +26,7 @@ SAMPLES = ("houses", "clinics", "clinics-binary")
 MOST_SOURCES = 6  # each is a process
 START_SECONDS = 180
 STOP_SECONDS = 10
+STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ def running(agents: Sequence[Agent]) -> Iterator[None]:
     processes: list[subprocess.Popen[bytes]] = []
     try:
         for agent in agents:
-            with _log_of(agent).open("wb") as log:
+            with _log_of(agent).open("wb") as log, _signals_deferred():
                 command = [sys.executable, "-P", "-m", "transsmap", "agent", "serve", str(agent.config)]
                 processes.append(subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log))
         with httpx.Client(trust_env=False) as client:
@@ -108,6 +110,20 @@ def running(agents: Sequence[Agent]) -> Iterator[None]:
             deadline = time.monotonic() + STOP_SECONDS
             while time.monotonic() < deadline and any(process.poll() is None for process in processes):
                 time.sleep(0.02)
+
+
+@contextmanager
+def _signals_deferred() -> Iterator[None]:
+    """An interruption inside Popen would leave a child that nobody knows of."""
+    caught: list[int] = []
+    handlers = {stop: signal.signal(stop, lambda number, _: caught.append(number)) for stop in STOP_SIGNALS}
+    try:
+        yield
+    finally:
+        for stop, handler in handlers.items():
+            signal.signal(stop, handler)
+        for number in caught:
+            signal.raise_signal(number)
 
 
 def _wait_for(agent: Agent, process: subprocess.Popen[bytes], client: httpx.Client) -> None:
