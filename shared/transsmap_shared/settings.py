@@ -74,5 +74,7 @@ def _describe(problem: ErrorDetails) -> str:
     key = ".".join(str(part + 1 if isinstance(part, int) else part) for part in problem["loc"])
     if problem["type"] == "missing":
         return f"the key '{key}' is missing. Add it."
+    if problem["type"] == "string_pattern_mismatch":  # only a name has a pattern
+        return f"{key}: a name is one line, without tabs or invisible characters. Type it again."
     message = problem["msg"].removeprefix("Value error, ")
     return f"{key}: {message}" if key else message

@@ -39,10 +39,11 @@ def test_coefficients_are_named_by_column_and_level(tmp_path):
         ("age = {}", "weight = {}", "lists 'weight' twice"),
         ("group:weight", "group:wieght", "'wieght' is not listed in .linear.. Did you mean 'weight'"),
         ("group:weight", "group:weight:age", "an interaction is two columns"),
+        ('name = "depth"', 'name = "dep\u200bth"', "name: a name is one line, without tabs or invisible"),
         ('name = "depth"', "name = depth", "not valid TOML.*line 1"),
         ('name = "depth"', "name = " + "[" * 5000, "nested too deeply"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_an_error_names_the_key(tmp_path, old, new, message):
     with pytest.raises(StudyError, match=message):
