@@ -82,7 +82,7 @@ def _descend(design: Design, whitener: Floats, curator: Curator, plan: Plan) -> 
     """
     size = design.size
     cost = size * curator.noise(sum(plan.descending[WARM_UP:])) ** 2 / plan.rows  # noise over sampling variance
-    width = _between(0.7, cost**-0.25, 10)
+    width = _between(0.7, min(cost**-0.25, 1.65 * cost**-0.11), 10)  # past 2.4, more width mostly adds noise
     radius = sqrt(size) * _between(0.7, 0.95 * cost**-0.1, 3)
     inside = erf(width / sqrt(2))  # for normal residuals: the part not clipped, and the clipped mean square
     square = (inside - width * sqrt(2 / pi) * exp(-(width**2) / 2)) / width**2 + 1 - inside
