@@ -136,7 +136,7 @@ class Basis:
         columns[: self.p] *= 1 / self.scale[:, None]
         columns[self.p] = 1.0
         for name, span in self.spans.items():
-            columns[span] = self.splines[name](modelled(self.study, rows, name)).T
+            self.splines[name].write_columns(modelled(self.study, rows, name), columns[span])
         y, offset = modelled(self.study, rows, self.study.outcome.column), offset_of(self.study, rows)
         if self.family.quadratic:
             y = (y - self.y_centre) / self.y_scale

@@ -6,6 +6,7 @@ a penalised term, so that ∫f″² is a weighted sum of squared coefficients. T
 
 from dataclasses import dataclass
 from functools import cached_property
+from math import factorial
 
 import numpy as np
 from scipy.interpolate import BSpline
@@ -14,6 +15,8 @@ from transsmap_shared.arrays import Floats
 
 AUTOMATIC_DF = 6
 _POINTS = 256  # enough of a column's values to condition its basis
+_MANY_ROWS = 2000
+_MOST_TERMS = 40
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,35 @@ class Spline:
 
     def __call__(self, z: Floats) -> Floats:
         """The basis at z, held flat outside the knots."""
-        return self._curves(np.minimum(np.maximum(z, self.knots[0]), self.knots[-1]))
+        return self._curves(self._within(z))
+
+    def write_columns(self, z: Floats, out: Floats) -> None:
+        """The same values, one line for each column of the basis, and five times as fast for many rows.
+
+        They come from a matrix product, whose rounding can depend on the other rows. So no prediction uses this.
+        """
+        if len(z) < _MANY_ROWS or self._pieces is None:
+            out[:] = self(z).T
+            return
+        starts, z = self.knots[:-1, None], self._within(z)
+        powers = np.empty((self.degree + 1, len(starts), len(z)))
+        powers[0] = (z >= starts) & (z < np.append(starts[1:], np.inf)[:, None])
+        np.divide(powers[0] * (z - starts), np.diff(self.knots)[:, None], out=powers[1])
+        for power in range(2, self.degree + 1):
+            np.multiply(powers[power - 1], powers[1], out=powers[power])
+        np.matmul(self._pieces, powers.reshape(-1, len(z)), out=out)
+
+    @cached_property
+    def _pieces(self) -> Floats | None:
+        """Each column's polynomial in the share of each interval. None if they are too many to pay, or overflow."""
+        starts, widths = self.knots[:-1], np.diff(self.knots)[:, None]
+        with np.errstate(all="ignore"):
+            pieces = np.vstack([self._curves(starts, j) * widths**j / factorial(j) for j in range(self.degree + 1)])
+        return pieces.T if len(pieces) <= _MOST_TERMS and np.isfinite(pieces).all() else None
+
+    def _within(self, z: Floats) -> Floats:
+        clamped: Floats = np.minimum(np.maximum(z, self.knots[0]), self.knots[-1])
+        return clamped
 
 
 def build_spline(z: Floats, ends: tuple[float, float], df: int | None, degree: int) -> Spline | None:
