@@ -15,7 +15,7 @@ from transsmap_shared.study import Study
 pytestmark = pytest.mark.filterwarnings("ignore::transsmap_shared.errors.TranssmapWarning")
 
 N = 240
-RANDOM = np.random.default_rng(1)
+RANDOM = np.random.default_rng(1)  # for constants only: in a test, its draws would depend on which ran before
 BASE = clean(N)
 
 
@@ -115,20 +115,20 @@ def test_a_repeating_identifier_becomes_the_id_and_levels_are_counted_by_it(peop
     [((0, 1), None), (("YES", "no"), ("no", "YES")), ((2, 1), ("1", "2")), (("dead", "alive"), ("alive", "dead"))],
 )
 def test_an_outcome_with_two_values_is_binomial(pair, levels, tmp_path):
-    study, _ = draft(with_columns(tmp_path, cost=RANDOM.choice(pair, N)))
+    study, _ = draft(with_columns(tmp_path, cost=np.random.default_rng(0).choice(pair, N)))
     assert (study.outcome.family, study.outcome.levels) == ("binomial", levels)
 
 
 def test_the_family_and_missing_codes_can_be_given(tmp_path):
-    path = with_columns(tmp_path, visits=RANDOM.poisson(2, N), age=[-9, *BASE["age"][1:]])
+    path = with_columns(tmp_path, visits=np.random.default_rng(0).poisson(2, N), age=[-9, *BASE["age"][1:]])
     assert "add --missing=-9" in draft(path)[1].err
     study, done = draft(path, "--family", "poisson", "--missing=-9", outcome="Visits")
     assert (study.outcome.family, study.missing, "--missing" in done.err) == ("poisson", ("-9",), False)
 
 
 def test_a_column_whose_effect_bends_is_smooth(tmp_path):
-    bent, straight = RANDOM.normal(size=(2, N))
-    study, _ = draft(with_columns(tmp_path, cost=bent**2 + straight + RANDOM.normal(size=N), u=straight, v=bent))
+    bent, straight, noise = np.random.default_rng(2).normal(size=(3, N))
+    study, _ = draft(with_columns(tmp_path, cost=bent**2 + straight + noise, u=straight, v=bent))
     assert "v" in study.smooth and "u" in study.linear
 
 
@@ -140,7 +140,7 @@ def test_odd_names_and_levels_stay_text(tmp_path):
 
 
 def test_a_wide_table_of_few_rows_still_fits(tmp_path):
-    pl.DataFrame(RANDOM.normal(size=(30, 40))).write_csv(tmp_path / "rows.csv")
+    pl.DataFrame(np.random.default_rng(0).normal(size=(30, 40))).write_csv(tmp_path / "rows.csv")
     study, done = draft(tmp_path / "rows.csv", outcome="column_0")
     assert len(study.linear) == 7 and "too few rows" in done.err
 
