@@ -19,7 +19,6 @@ def ratios(found):
     return dict(found.summary.select("method", "ratio").rows())
 
 
-@pytest.mark.filterwarnings("ignore::transsmap.TranssmapWarning")
 @pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson"])
 def test_a_split_is_what_a_user_would_get_from_release_and_fit(family):
     study, table = study_of(family), table_of(family)
@@ -46,7 +45,8 @@ def test_a_split_is_what_a_user_would_get_from_release_and_fit(family):
 def test_like_sites_help_a_small_target(family):
     found = evaluate(study_of(family, smooth={}), table_of(family, rows=300), "site", splits=8, train_rows=30)
     assert ("paper" in ratios(found)) == (family == "gaussian")
-    assert max(ratios(found)[name] for name in ("auto", "simple-average", "pooled")) < 0.99
+    assert max(ratios(found)[name] for name in ("auto", "pooled")) < 0.98
+    assert max(ratios(found)[name] for name in ("refit", "simple-average")) < (0.99 if family == "binomial" else 0.98)
     assert f"{1 - ratios(found)['auto']:.1%} lower" in found.verdict
 
 
