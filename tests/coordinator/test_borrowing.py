@@ -8,6 +8,7 @@ import transsmap
 from support import simulated
 from support.simulated import BETA, SAMPLES, rows, sources, study
 from transsmap.studies import additive, high_dimensional
+from transsmap_agent.release import new_release
 from transsmap_shared.families import FAMILIES
 
 HOSTILE = {
@@ -23,7 +24,7 @@ HOSTILE = {
 def spoiled(the_study, kind, coefficients, count, seed):
     rng, spoil = np.random.default_rng(seed), HOSTILE[kind]
     return [
-        simulated.given(the_study, f"bad{m}", {k: spoil(v, rng) for k, v in coefficients.items() if v is not None})
+        new_release(the_study, f"bad{m}", {k: spoil(v, rng) for k, v in coefficients.items() if v is not None})
         for m in range(count)
     ]
 
@@ -74,7 +75,7 @@ def test_good_sources_help_and_one_hostile_among_them_changes_almost_nothing():
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_wild_coefficient_is_screened_out_even_for_a_level_that_the_target_lacks(family):
-    wild = simulated.given(study(family), "wild", BETA | {"ward[c]": 400.0})
+    wild = new_release(study(family), "wild", BETA | {"ward[c]": 400.0})
     with pytest.warns(transsmap.TranssmapWarning, match=r"wild is left out.*'ward\[c\]' is implausibly large"):
         model = transsmap.fit(study(family), rows(100, family=family, ward="ab" * 50), [wild])
     assert model.weights == {"target": 1.0}
@@ -91,7 +92,7 @@ def test_large_coefficients_that_an_uncentred_interaction_explains_are_not_scree
 
 @pytest.mark.parametrize("method", ["paper", "refit", "auto"])
 def test_a_coefficient_too_large_to_compute_with_is_left_out(method):
-    model = transsmap.fit(study(), rows(), [simulated.given(study(), "wild", BETA | {"x1": 1e308})], method=method)
+    model = transsmap.fit(study(), rows(), [new_release(study(), "wild", BETA | {"x1": 1e308})], method=method)
     assert list(model.left_out) == ["wild"]
 
 
@@ -111,7 +112,7 @@ def test_the_default_beats_the_paper_on_its_own_design():
 def test_with_the_lasso_a_source_helps_with_the_terms_that_the_target_shares():
     network = high_dimensional().draw(seed=0)
     target, names = network.target, [term.name for term in network.target.study.terms]
-    other = simulated.given(target.study, "other", dict(zip(names, network.sources[0].beta.tolist(), strict=True)))
+    other = new_release(target.study, "other", dict(zip(names, network.sources[0].beta.tolist(), strict=True)))
     models = [transsmap.fit(target.study, target.table, [other], method=method) for method in ("auto", "refit")]
     auto, refit = (np.sum((list(model.coefficients.values()) - target.beta) ** 2) for model in models)
     assert auto < 0.9 * refit

@@ -7,6 +7,7 @@ import transsmap
 from support import simulated
 from support.simulated import BETA, rows, sources, study
 from transsmap.studies import additive
+from transsmap_agent.release import new_release
 from transsmap_coordinator.intervals import Intervals
 from transsmap_coordinator.metrics import area_under_curve
 from transsmap_coordinator.verdict import Verdict
@@ -16,7 +17,7 @@ def test_useless_sources_are_rarely_said_to_have_helped():
     words = []
     for seed in range(60):
         rng = np.random.default_rng(seed)
-        noise = [simulated.given(study(), f"s{m}", dict(zip(BETA, rng.normal(size=4), strict=True))) for m in range(3)]
+        noise = [new_release(study(), f"s{m}", dict(zip(BETA, rng.normal(size=4), strict=True))) for m in range(3)]
         words.append(transsmap.fit(study(), rows(60, seed), noise).evidence.verdict.word)
     assert words.count("helped") <= 6
 
@@ -26,7 +27,7 @@ def test_exact_sources_are_usually_said_to_have_helped_a_small_target():
     for seed in range(30):
         target = additive(n0=30).draw(seed=seed).target
         truth = {f"x{j + 1}": value for j, value in enumerate(target.beta.tolist())}
-        exact = [simulated.given(target.study, f"s{m}", truth) for m in range(3)]
+        exact = [new_release(target.study, f"s{m}", truth) for m in range(3)]
         words.append(transsmap.fit(target.study, target.table, exact).evidence.verdict.word)
     assert words.count("helped") > 15 and "hurt" not in words
 
@@ -93,12 +94,12 @@ def test_auc_agrees_with_scikit_learn_under_ties():
 @pytest.mark.parametrize("factor", [1000, 2.54, 0.001])
 def test_a_source_in_other_units_is_flagged_and_the_others_are_not(factor):
     good = sources(study())
-    odd = simulated.given(study(), "odd", good[0].coefficients | {"x1": good[0].coefficients["x1"] * factor})
+    odd = new_release(study(), "odd", good[0].coefficients | {"x1": good[0].coefficients["x1"] * factor})
     assert transsmap.fit(study(), rows(), [*good, odd]).evidence.odd_units == {"odd": ("x1",)}
 
 
 def test_a_weight_is_stable_only_where_the_rows_settle_it():
-    far = simulated.given(study(), "far", {name: 3 * value for name, value in BETA.items()})
+    far = new_release(study(), "far", {name: 3 * value for name, value in BETA.items()})
     stability = transsmap.fit(study(), rows(), [*sources(study()), far], method="refit").evidence.stability
     assert stability["far"][1] < 0.15
     assert max(high - low for low, high in stability.values()) > 0.4

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 import transsmap
 from support import simulated
 from support.simulated import BETA, LINEAR, rows, sources, study, with_cell
+from transsmap_agent.release import new_release
 from transsmap_coordinator import fitting
 from transsmap_coordinator.folds import assign_blocks
 from transsmap_shared import blocks
@@ -35,8 +36,8 @@ def test_refit_ignores_shifts_scales_and_order(seed, shift, power, order, automa
         changes = {"x1": pl.col("x1") + shift, "x2": pl.col("x2") * 10**power, "z": pl.col("z") * 50 + shift}
         return table.with_columns(**changes).select(reversed(table.columns))
 
-    before = [simulated.given(plain, f"s{m}", beta) for m, beta in enumerate(betas)]
-    after = [simulated.given(turned, f"t{order[m]}", b | {"x2": b["x2"] / 10**power}) for m, b in enumerate(betas)]
+    before = [new_release(plain, f"s{m}", beta) for m, beta in enumerate(betas)]
+    after = [new_release(turned, f"t{order[m]}", b | {"x2": b["x2"] / 10**power}) for m, b in enumerate(betas)]
     expected = transsmap.fit(plain, rows(60, seed), before, method="refit").predict(NEW)
     found = transsmap.fit(turned, moved(rows(60, seed)), after[::-1], method="refit").predict(moved(NEW))
     assert found == pytest.approx(expected, abs=1e-6)
@@ -69,7 +70,7 @@ def test_refit_ignores_shifts_scales_and_order(seed, shift, power, order, automa
 )
 def test_twenty_awkward_rows_give_a_finite_model_with_its_evidence(family, method, change, folds):
     the_study = study(family, smooth={"z": {}})
-    given_ones = [simulated.given(the_study, "whole", BETA), simulated.given(the_study, "part", {"x1": 1.1})]
+    given_ones = [new_release(the_study, "whole", BETA), new_release(the_study, "part", {"x1": 1.1})]
     table = rows(20, family=family).with_columns(**change)
     model = transsmap.fit(the_study, table, given_ones, method=method, folds=folds)
     assert sum(model.weights.values()) == pytest.approx(1)
@@ -88,7 +89,7 @@ def test_a_level_that_the_target_lacks_is_predicted_as_its_commonest(family, met
 
 @pytest.mark.parametrize("method", ["paper", "refit"])
 def test_a_copy_of_a_source_splits_its_weight_and_changes_no_prediction(method):
-    true, copy = (simulated.given(study(), site, BETA) for site in ("true", "copy"))
+    true, copy = (new_release(study(), site, BETA) for site in ("true", "copy"))
     once, twice = (transsmap.fit(study(), rows(40), given, method=method) for given in ([true], [true, copy]))
     assert once.weights["true"] > 0.1
     assert twice.weights["copy"] == twice.weights["true"] == pytest.approx(once.weights["true"] / 2)
@@ -100,7 +101,7 @@ def test_a_copy_of_a_source_splits_its_weight_and_changes_no_prediction(method):
 def test_leave_one_out_in_closed_form_equals_one_fit_a_fold(method):
     """With every row twice, leaving one person out has the same answer, and the closed form does not apply."""
     table = rows(40, ward="c" + "aab" * 13).with_row_index("patient")
-    borrowed = [*sources(study(), 2), simulated.given(study(), "part", {"x1": 1.0})]
+    borrowed = [*sources(study(), 2), new_release(study(), "part", {"x1": 1.0})]
     closed = transsmap.fit(study(), table, borrowed, method=method, folds="loo")
     by_fold = transsmap.fit(study(id="patient"), pl.concat([table, table]), borrowed, method=method, folds="loo")
     assert closed.weights == pytest.approx(by_fold.weights, abs=1e-7)
@@ -129,7 +130,7 @@ def test_a_large_table_of_events_is_fitted_almost_as_if_its_rows_were_in_memory(
 
 
 def test_a_column_that_the_target_never_records_is_ignored_in_every_release():
-    only_x2 = simulated.given(study(), "only", {"x2": 1.0})
+    only_x2 = new_release(study(), "only", {"x2": 1.0})
     model = transsmap.fit(study(), rows().drop("x2"), [*sources(study()), only_x2], absent=["x2"])
     assert list(model.coefficients) == ["x1", "ward[b]", "ward[c]"]
     assert "withholds every coefficient" in model.left_out["only"]
@@ -143,7 +144,7 @@ def test_the_targets_own_release_is_left_out_under_any_name(family, method, extr
     table = with_cell(with_cell(table, "x2", 0, -60.0), "y", 0, 0.0) if extreme else table
     own = transsmap.release(the_study, table.reverse(), "neighbour")
     with pytest.warns(transsmap.TranssmapWarning, match="neighbour is left out.*own rows"):
-        model = transsmap.fit(the_study, table, [own, simulated.given(the_study, "true", BETA)], method=method)
+        model = transsmap.fit(the_study, table, [own, new_release(the_study, "true", BETA)], method=method)
     assert "neighbour" in model.left_out and "neighbour" not in model.weights
 
 

@@ -12,8 +12,6 @@ from support.small_network import model_of, rows_of, saved_fit, study_of
 from transsmap_coordinator.uncertainty import Estimate
 from transsmap_coordinator.validation import validate
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*outside the training range")
-
 LOSSES = {
     "gaussian": metrics.mean_squared_error,
     "log": lambda y, predicted: metrics.mean_squared_error(np.log(y), np.log(predicted)),

@@ -8,8 +8,6 @@ import transsmap
 from support.commands import invoke
 from support.tables import KEYS, STUDY, clean, grid, write_csv, write_study
 
-pytestmark = pytest.mark.filterwarnings("ignore::transsmap_shared.errors.TranssmapWarning")
-
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):

@@ -12,8 +12,6 @@ from support.commands import invoke
 from support.tables import clean, grid, typed, write_csv, write_workbook
 from transsmap_shared.study import Study
 
-pytestmark = pytest.mark.filterwarnings("ignore::transsmap_shared.errors.TranssmapWarning")
-
 N = 240
 RANDOM = np.random.default_rng(1)  # for constants only: in a test, its draws would depend on which ran before
 BASE = clean(N)

@@ -15,8 +15,6 @@ from support.processes import COMMAND
 from support.tables import STUDY, clean, grid, typed, write_csv, write_workbook
 from transsmap_shared.table import lines
 
-pytestmark = pytest.mark.filterwarnings("ignore::transsmap_shared.errors.TranssmapWarning")
-
 NEW = clean().drop_nulls().head(6)
 NOTES = ["=1+1", "007", ' a, "b"\nc ', "1.50", "<r>&</r>", "@x"]
 TYPED = [[*row, note] for row, note in zip(grid(NEW, city=str.upper), ["note", *NOTES], strict=True)]

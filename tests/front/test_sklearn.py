@@ -17,8 +17,6 @@ import transsmap
 from support.small_network import releases_of, rows_of, study_of
 from transsmap.sklearn import TranssmapClassifier, TranssmapRegressor
 
-pytestmark = pytest.mark.filterwarnings("ignore::transsmap.TranssmapWarning")
-
 STUDY, BINARY = study_of(), study_of("binomial")
 SOURCES = releases_of(STUDY, ["north", "south"])
 ROWS, EVENTS = rows_of(), rows_of("binomial")

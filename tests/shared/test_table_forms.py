@@ -29,8 +29,6 @@ from transsmap_shared.errors import ConfigError, MissingExtraError, TableError
 from transsmap_shared.settings import load_settings
 from transsmap_shared.table import Table, TableSettings
 
-pytestmark = pytest.mark.filterwarnings("ignore::transsmap_shared.errors.TranssmapWarning")
-
 HEADER, *ROWS = GRID = grid()
 TITLES = [["Costs by ward, 2024"], ["Exported by", "cost"], []]
 CITIES = {1: "Oslo", 2: "São Paulo", 3: "Zürich"}

@@ -58,7 +58,6 @@ def query(server, monkeypatch):
     return lambda sql: Table(server, query=sql, password_env="DB_PASSWORD")
 
 
-@pytest.mark.filterwarnings("ignore::transsmap_shared.errors.TranssmapWarning")
 def test_a_query_gives_the_clean_release(query):
     assert_reads_as_clean(query(QUERY + ";"))
     from_query, from_frame = (transsmap.release(STUDY, table, site="A") for table in (query(QUERY), clean()))

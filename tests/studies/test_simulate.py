@@ -39,7 +39,6 @@ def test_the_weight_on_informative_sites_tends_to_one():
         assert 1 - weight[1000] < 0.7 * (1 - weight[100])
 
 
-@pytest.mark.filterwarnings("ignore::transsmap.TranssmapWarning")
 @pytest.mark.parametrize("method", ["paper", "auto"])
 def test_it_measures_the_products_own_fit(method):
     network = additive().draw((7, 0))

@@ -1,4 +1,4 @@
-"""Small simulated tables for the numerics, and releases with chosen coefficients."""
+"""Small simulated tables for the numerics, and sources that release from them."""
 
 from pathlib import Path
 
@@ -7,7 +7,6 @@ import polars as pl
 from scipy.special import expit
 
 import transsmap
-from transsmap_agent.release import new_release
 
 REFERENCE = Path(__file__).parents[1] / "reference"
 SAMPLES = Path(transsmap.__file__).parent / "samples"
@@ -44,10 +43,6 @@ def visits(people, each, seed=0):
 def sources(the_study, count=3, n=300, seed=100):
     family = the_study.outcome.family
     return [transsmap.release(the_study, rows(n, seed + m, family), f"s{m}") for m in range(count)]
-
-
-def given(the_study, site, coefficients):
-    return new_release(the_study, site, coefficients)
 
 
 def with_cell(table, column, at, value):
