@@ -7,7 +7,7 @@ import numpy as np
 
 from transsmap_shared.arrays import Flags, Floats
 from transsmap_shared.basis import Basis
-from transsmap_shared.regression import Prior, invert, solve
+from transsmap_shared.regression import Prior, invert, solve, squared_error
 from transsmap_shared.smoothness import Penalties, SmoothFit
 
 CAUTION = 1.4
@@ -88,8 +88,8 @@ def _loosened(prior: Prior, base: Prior, own: SmoothFit) -> Prior:
 
     def cost(under: Prior) -> float:
         theta = solve(own.gram, under)[0]
-        residual, away = np.append(-theta, 1.0), theta - under.centre[0]
-        return float(residual @ own.gram @ residual + away @ under.penalty @ away) / own.dispersion
+        away = theta - under.centre[0]
+        return float(squared_error(own.gram, theta) + away @ under.penalty @ away) / own.dispersion
 
     p, least = base.basis.p, cost(base)
     limit = p + 3 * np.sqrt(2 * p)

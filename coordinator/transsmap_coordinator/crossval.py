@@ -10,7 +10,7 @@ import numpy as np
 from transsmap_shared.arrays import Floats, Ints
 from transsmap_shared.blocks import Blocked
 from transsmap_shared.design import Design
-from transsmap_shared.regression import Prior, invert, maximise, settle, solve
+from transsmap_shared.regression import Prior, invert, maximise, settle, solve, squared_error
 
 _CELLS = 4_000_000  # the most numbers in one stack of fits
 
@@ -74,8 +74,7 @@ class Folded:
         """The loss on all rows, for each row of the prior's centre."""
         design = self.design
         if design.family.quadratic:
-            residuals = np.column_stack([-solve(self.gram, prior), np.ones(len(prior.centre))])
-            return np.asarray(np.vecdot(residuals @ self.gram, residuals))
+            return squared_error(self.gram, solve(self.gram, prior))
         thetas = np.array([maximise(design.expand, replace(prior, centre=centre[None])) for centre in prior.centre])
         return np.asarray(design.family.deviance(design.y, design.eta(thetas)).sum(axis=1))
 

@@ -60,7 +60,7 @@ def fit_model(
     sites = sorted(release.site for release in releases)
     given = {release.site: release.coefficients for release in releases}
     sources = table.basis.standardised([given[site] for site in sites])
-    unfit = dict.fromkeys(compress(sites, map(np.all, np.isnan(sources))), _NOTHING_SHARED)
+    unfit = dict.fromkeys(compress(sites, np.asarray(np.isnan(sources).all(axis=1))), _NOTHING_SHARED)
     if own_check and sites:
         unfit = dict.fromkeys(compress(sites, is_own(data, table, sources)), OWN_FIT) | unfit
     sources, sites = sources[[site not in unfit for site in sites]], [site for site in sites if site not in unfit]

@@ -13,6 +13,8 @@ ERRORS = 4.0
 def odd_units(table: Blocked, sources: Floats) -> Flags:
     """By source and term: a number's coefficient that is RATIO times the usual one, or that fraction of it,
     and further from it than ERRORS times both the target's standard error and the spread between sites."""
+    if not len(sources):
+        return np.zeros(sources.shape, bool)
     basis, fit = table.basis, fit_table(table)
     own = fit.theta[: basis.p]
     error = np.sqrt(np.abs(fit.inverse.matrix.diagonal()[: basis.p]) * fit.dispersion)

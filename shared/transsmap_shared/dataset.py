@@ -1,6 +1,6 @@
 """A site's usable rows: those that have every value the study needs."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self, TypeVar
@@ -34,9 +34,7 @@ class Dataset:
     @classmethod
     def from_rows(cls, study: Study, runs: Iterable[Rows]) -> Self:
         store, sizes, read = LocalStore(), [], 0
-        starts = ((whole, start) for whole in runs for start in range(0, len(whole), _CACHE_ROWS))
-        for whole, start in starts:
-            run = whole.take(slice(start, start + _CACHE_ROWS))
+        for run in _cache_sized(runs):
             read += len(run)
             if len(usable := run.complete()):
                 store.add(usable, 8 * len(usable) * (1 + len(usable.values) + 2 * len(usable.labels)))
@@ -78,6 +76,10 @@ class Dataset:
         sizes = tuple(int(np.count_nonzero(part)) for part in self.chunks.cut(keep))
         return replace(self, chunks=replace(self.chunks.then(Rows.take, keep), sizes=sizes))
 
+    def compact(self, keep: Flags) -> Self:
+        """Like `where`, for many passes over a few rows: it joins them, unless they would leave a cluster."""
+        return self.where(keep) if self.chunks.store.remote else self.from_rows(self.study, [self.collect(keep)])
+
     def collect(self, keep: Flags) -> Rows:
         """A copy of the chosen rows, in one piece."""
         return Rows.join(self.map(Rows.take, keep))
@@ -87,6 +89,12 @@ class Dataset:
         hashes = np.concatenate(self.map(lambda rows: rows.labels[label].hash().to_numpy()))
         _, first, inverse = np.unique(hashes, return_index=True, return_inverse=True)
         return np.argsort(np.argsort(first))[inverse]
+
+
+def _cache_sized(runs: Iterable[Rows]) -> Iterator[Rows]:
+    for run in runs:
+        for start in range(0, len(run), _CACHE_ROWS):
+            yield run.take(slice(start, start + _CACHE_ROWS))
 
 
 def load_dataset(study: Study, table: TableLike, *, labels: Sequence[str] = ()) -> Dataset:

@@ -57,9 +57,7 @@ def fit_passes(data: Dataset, basis: Basis, designs: Chunks[Design] | None = Non
     if data.n > SAMPLE_ROWS and not basis.family.quadratic:
         few = np.zeros(data.n, bool)
         few[:: data.n // _WARM_UP_ROWS] = True
-        # In one piece, unless that would bring rows back from a cluster.
-        part = data.where(few) if data.chunks.store.remote else Dataset.from_rows(data.study, [data.collect(few)])
-        start = fit_passes(part, basis).theta
+        start = fit_passes(data.compact(few), basis).theta
     return fit_smooth(basis, partial(_expand, designs or _designs(data, basis)), data.n, start=start)
 
 

@@ -90,6 +90,12 @@ def solve(gram: Floats, prior: Prior, inverse: Inverse | None = None) -> Floats:
     return settle(prior.centre + slope @ inverse.matrix, inverse, prior.basis)
 
 
+def squared_error(gram: Floats, theta: Floats) -> Floats:
+    """The sum of squares that one Gram matrix gives at θ, or at each of a stack of them."""
+    residual = np.concatenate([-theta, np.ones((*theta.shape[:-1], 1))], axis=-1)
+    return np.asarray(np.vecdot(residual @ gram, residual))
+
+
 def settle(theta: Floats, inverse: Inverse, basis: Basis) -> Floats:
     """Move θ along the open directions to where `Basis.effects` is least."""
     if inverse.open is None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from transsmap_shared.arrays import Floats
 from transsmap_shared.basis import Basis
-from transsmap_shared.regression import Expansion, Inverse, Prior, invert, maximise, solve
+from transsmap_shared.regression import Expansion, Inverse, Prior, invert, maximise, solve, squared_error
 
 _STEPS = 200
 _TURNS = 12
@@ -55,11 +55,9 @@ class SmoothFit:
         inverse = invert(gram, prior)
         theta = solve(gram, prior, inverse)[0] if theta is None else theta
         edf = float(np.vdot(inverse.matrix, gram[:-1, :-1]))
-        residual = np.append(-theta, 1.0)
         least, most = prior.basis.family.dispersion
-        return cls(
-            prior, theta, gram, inverse, n, min(max(residual @ gram @ residual / max(n - edf, 1), least), most), edf
-        )
+        dispersion = min(max(float(squared_error(gram, theta)) / max(n - edf, 1), least), most)
+        return cls(prior, theta, gram, inverse, n, dispersion, edf)
 
 
 def fit_smooth(
