@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from transsmap_shared.study import Study
     from transsmap_shared.table import Table
 
+    __version__: str
+
 # Loaded on first use, so that the command line starts without numpy.
 _HOMES = {
     "fit": "transsmap.api",
@@ -65,10 +67,12 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("transsmap")
     if name not in _HOMES:
         raise AttributeError(f"module 'transsmap' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_HOMES})
+    return sorted({*globals(), *_HOMES, "__version__"})
