@@ -187,7 +187,7 @@ def _mean(model: transsmap.Model, row: dict[str, float]) -> float:
         sum(slope * row[name] for name, slope in BETA.items()) + np.sin(3 * row["z"]) - 0.7,
         model.study.outcome,
     )
-    return float(-np.expm1(-np.exp(eta) / 2) if outcome.time else outcome.mean(np.array(eta)))
+    return float(-np.expm1(-np.exp(eta) / 2) if outcome.time else outcome.inverse_link(np.array(eta)))
 
 
 def _written(equation: Equation, row: dict[str, float]) -> dict[str, Any]:

@@ -33,7 +33,7 @@ def spoiled(the_study, kind, coefficients, count, seed):
 def excess(model, new):
     """The loss against the true mean, so that no noise hides a difference."""
     family = model.study.outcome
-    mean, eta = family.mean(new["eta"].to_numpy()), new["eta"].to_numpy()
+    mean, eta = family.inverse_link(new["eta"].to_numpy()), new["eta"].to_numpy()
     return np.mean(family.deviance(mean, family.link(model.predict(new))) - family.deviance(mean, eta))
 
 

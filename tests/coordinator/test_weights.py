@@ -60,7 +60,11 @@ def test_an_unsolved_problem_is_an_error_and_never_a_guess(monkeypatch):
 def test_the_weights_minimise_the_documented_cost(name, pull):
     rng, family = np.random.default_rng(0), study(name).outcome
     eta = rng.normal(size=200)
-    y = (rng.random(200) < family.mean(eta)).astype(float) if name == "binomial" else rng.poisson(np.exp(eta)) * 1.0
+    y = (
+        (rng.random(200) < family.inverse_link(eta)).astype(float)
+        if name == "binomial"
+        else rng.poisson(np.exp(eta)) * 1.0
+    )
     if name == "cox":
         y = np.column_stack([np.ceil(20 * rng.exponential(np.exp(-eta))), rng.random(200) < 0.7])
     held_out = eta + rng.normal(size=(4, 200)) * [[0.5], [0.3], [0.4], [1.0]]

@@ -87,3 +87,60 @@ def test_a_study_saved_on_windows_is_the_same_study(tmp_path, encoding):
 def test_the_lasso_is_refused_for_other_families():
     with pytest.raises(StudyError, match="gaussian"):
         simulated.study("binomial", penalty="lasso")
+
+
+FIGURES = {
+    "name": "stroke",
+    "baseline": "shared",
+    "outcome": {"column": "poor", "family": "binomial", "levels": ["no", "yes"], "mean": 0.6, "label": "Poor outcome"},
+    "linear": {
+        "age": {"knots": [65], "mean": 71, "sd": 12, "label": "Age", "help": "At admission."},
+        "sex": {"levels": ["M", "F"], "shares": [11, 9], "level_labels": {"F": "Female"}},
+        "smoker": {"mean": 0.2},
+        "sex:smoker": {},
+    },
+}
+
+
+def test_figures_and_labels_stay_outside_the_fingerprint():
+    study = Study.from_dict(FIGURES)
+    outcome = {"column": "poor", "family": "binomial", "levels": ["no", "yes"]}
+    linear = {"age": {"knots": [65]}, "sex": {"levels": ["M", "F"]}, "smoker": {}, "sex:smoker": {}}
+    bare = Study.from_dict({"name": "stroke", "outcome": outcome, "linear": linear})
+    assert (study.fingerprint, study.meanings) == (bare.fingerprint, bare.meanings)
+    assert (study.lacks_figures, bare.without("age").lacks_figures) == ((), ("poor", "sex", "smoker"))
+    assert study.linear["sex"].proportions == (0.55, 0.45)
+    assert study.linear["smoker"].moments == pytest.approx((0.2, 0.4))
+    assert [study.label("poor"), study.label("sex"), study.label("sex", "F")] == ["Poor outcome", "sex", "Female"]
+
+
+@pytest.mark.parametrize(
+    "outcome",
+    [
+        {"family": "cox", "time": "days", "times": [30, 90], "risks": [0.1, 0.1]},
+        {"family": "poisson", "exposure": "days", "mean": 3, "typical_exposure": 365},
+    ],
+)
+def test_an_outcomes_own_figures_survive_a_copy_of_the_study(outcome):
+    study = Study.from_dict(FIGURES | {"outcome": {"column": "y", **outcome}})
+    assert study.without("age").outcome == Study.model_validate_json(study.model_dump_json()).outcome == study.outcome
+
+
+@pytest.mark.parametrize(
+    ("part", "keys", "message"),
+    [
+        ("linear", {"age": {"mean": 71}}, "'mean' needs 'sd'"),
+        ("linear", {"age": {"sd": 12}}, "'sd' needs 'mean'"),
+        ("linear", {"age": {}}, "needs rough figures, and there are none for 'age'.*--complete"),
+        ("linear", {"sex": {"levels": ["M", "F"], "shares": [1]}}, "one number for each"),
+        ("linear", {"sex": {"levels": ["M", "F"], "mean": 0.5}}, "takes 'shares'"),
+        ("linear", {"sex": {"levels": ["M", "F"], "level_labels": {"X": "Other"}}}, "'X' has a label"),
+        ("outcome", {"column": "y", "family": "binomial", "mean": 60}, "between 0 and 1"),
+        ("outcome", {"column": "y", "family": "cox", "time": "t", "times": [1]}, "one risk for each time"),
+        ("outcome", {"column": "y", "family": "cox", "time": "t", "times": [1, 2], "risks": [0.3, 0.2]}, "never fall"),
+        ("outcome", {"column": "y", "times": [1]}, "'times' is for family"),
+    ],
+)
+def test_figures_that_cannot_be_right_are_named(part, keys, message):
+    with pytest.raises(StudyError, match=message):
+        Study.from_dict(FIGURES | {part: keys})

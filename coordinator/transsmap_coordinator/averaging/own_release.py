@@ -67,7 +67,7 @@ def _as_released(target: Folded) -> SmoothFit:
     theta = maximise(design.expand, fit.prior) if extreme.any() else fit.theta
     for _ in range(_ROUNDS if basis.outcome.dispersion[1] > 1 else 0):
         root, residual = design.outcome.linearise(design.y, eta := design.eta(theta))
-        limit = _CAP * np.sqrt(np.mean(((capped.y - design.outcome.mean(eta)) / root) ** 2))
+        limit = _CAP * np.sqrt(np.mean(((capped.y - design.outcome.inverse_link(eta)) / root) ** 2))
         if np.abs(residual).max() <= limit:
             break
         capped = replace(design, y=design.y - root * (residual - np.clip(residual, -limit, limit)))

@@ -146,7 +146,7 @@ def _surprises(basis: Basis, design: Design, without: int | None) -> Floats:
     prior = Penalties.curvature(basis).start(Prior.flat(basis), design.n)
     prior = replace(prior, penalty=prior.penalty + basis.effects / 4 + 1e-3 * np.eye(basis.size))
     theta = maximise(training.expand, prior, tolerance=0.01)
-    residuals = design.y - design.outcome.mean(design.eta(theta))
+    residuals = design.y - design.outcome.inverse_link(design.eta(theta))
     if not design.outcome.quadratic:
         return np.asarray(np.abs(residuals) / np.sqrt(design.y - residuals + 1))
     leverage = np.vecdot(design.matrix @ invert(training.gram(), prior).matrix, design.matrix)

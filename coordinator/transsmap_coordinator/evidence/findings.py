@@ -236,5 +236,6 @@ def _predicting(scored: Scored, eta: Floats) -> Scored:
     """With the predictions that this η gives."""
     timed = scored.outcome.time
     return replace(
-        scored, predicted=risks_by(*scored.follow_up, eta, scored.horizon) if timed else scored.outcome.mean(eta)
+        scored,
+        predicted=risks_by(*scored.follow_up, eta, scored.horizon) if timed else scored.outcome.inverse_link(eta),
     )

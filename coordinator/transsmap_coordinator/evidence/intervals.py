@@ -26,7 +26,7 @@ class Intervals(Settings):
         That score is one person's error, so the mean of the 11 around it stands in. Where fewer than 5 lie above
         it, the width is at least that of an exponential tail through the largest 11.
         """
-        scores = np.sort(np.abs(outcome.steadied(y) - outcome.steadied(outcome.mean(eta))))
+        scores = np.sort(np.abs(outcome.steadied(y) - outcome.steadied(outcome.inverse_link(eta))))
         scores = scores[np.ceil(np.arange(1, people + 1) * len(scores) / people - 1e-9).astype(np.intp) - 1]
         scores *= np.sqrt(capped(scores**2))
         levels = np.array([level for level in sorted(LEVELS) if (people + 1) * level <= people + 1e-9])

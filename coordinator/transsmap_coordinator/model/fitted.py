@@ -203,7 +203,9 @@ class FittedModel:
             return self.evidence.intervals.around(study.outcome, mean, level)
         eta, error = predictor.eta(study, batch.rows), covariance.errors(predictor, study, batch.rows)
         if predictor.baseline is None:
-            return tuple(study.outcome.mean(eta + side * ndtri((1 + level) / 2) * error)[None] for side in (-1, 1))
+            return tuple(
+                study.outcome.inverse_link(eta + side * ndtri((1 + level) / 2) * error)[None] for side in (-1, 1)
+            )
         return tuple(-np.expm1(-hazard) for hazard in predictor.baseline.bounds(np.array(times), eta, error, level))
 
     def _effects(self, batch: Batch, times: Sequence[float], smearing: float) -> dict[str, Floats]:

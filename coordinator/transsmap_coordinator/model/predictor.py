@@ -75,7 +75,7 @@ class Predictor(Settings):
         """The inverse link of η, as one line. For a time to an event, a line of risks for each time."""
         eta = self.eta(study, rows)
         if self.baseline is None:
-            return study.outcome.mean(eta)[None]
+            return study.outcome.inverse_link(eta)[None]
         return np.asarray(-np.expm1(-self.baseline.hazard(np.array(times))[:, None] * np.exp(eta)))
 
     def effects(self, study: Study, rows: Rows) -> dict[str, Floats]:

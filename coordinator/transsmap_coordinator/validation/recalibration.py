@@ -60,5 +60,5 @@ def _first_coefficient(scored: Scored, x: Floats, offset: Floats) -> Figure | No
     if outcome.time:
         influence = Timeline.of(*scored.follow_up).scores(x[:, 0], tamed(x @ theta)) * inverse[0, 0]
     else:
-        influence = (scored.y - outcome.mean(x @ theta + offset)) * (x @ inverse[0])
+        influence = (scored.y - outcome.inverse_link(x @ theta + offset)) * (x @ inverse[0])
     return Figure.of(theta[0], influence, scored.person)

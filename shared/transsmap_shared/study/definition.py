@@ -12,7 +12,7 @@ from transsmap_shared.errors import ConfigError, StudyError
 from transsmap_shared.files import PathLike
 from transsmap_shared.release.wire import Name
 from transsmap_shared.settings import Settings, check_settings, load_settings
-from transsmap_shared.study.columns import Code, Levelled, Linear, Smooth, Variable, refuse_twins
+from transsmap_shared.study.columns import Code, Column, Levelled, Linear, Smooth, Variable, refuse_twins
 from transsmap_shared.study.outcomes import AnyOutcome
 from transsmap_shared.study.terms import Coefficient, Term
 from transsmap_shared.text import did_you_mean
@@ -29,6 +29,7 @@ class Study(Settings):
     id: str | None = None
     penalty: Literal["lasso"] | None = None
     impute: StrictBool = False
+    baseline: Literal["local", "shared"] = "local"
     absent: tuple[str, ...] = ()
     outcome: AnyOutcome
     linear: dict[str, Linear]
@@ -60,6 +61,24 @@ class Study(Settings):
         found |= {name: each.variable("local") for name, each in self.local.items()}
         found |= {name: each.variable("smooth") for name, each in self.smooth.items()}
         return {name: variable for name, variable in found.items() if name not in self.absent}
+
+    @cached_property
+    def declared(self) -> dict[str, Column]:
+        """What the study says of the outcome's column and of each predictor, absent here or not."""
+        plain = {name: each for name, each in self.linear.items() if ":" not in name}
+        return {self.outcome.column: self.outcome, **plain, **self.local, **self.smooth}
+
+    @cached_property
+    def lacks_figures(self) -> tuple[str, ...]:
+        """The columns of this site's fit that have no rough figures. With none, a release can be private."""
+        return tuple(name for name, each in self.declared.items() if name not in self.absent and not each.has_figures)
+
+    def label(self, column: str, level: str | None = None) -> str:
+        """What a page calls a column, or one of its levels: its label, or else its name."""
+        declared = self.declared.get(column)
+        if level is None:
+            return (declared and declared.label) or column
+        return declared.level_labels.get(level, level) if isinstance(declared, Levelled) else level
 
     @cached_property
     def predictors(self) -> dict[str, Variable]:
@@ -105,7 +124,7 @@ class Study(Settings):
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of what the coefficients mean. Order, ranges, and local and smooth terms do not count."""
+        """A hash of what the coefficients mean. Order, ranges, figures, labels and unshared terms do not count."""
         return _digest([self.outcome.meaning, {term.key: term.meaning for term in self.terms}])
 
     @model_validator(mode="after")
@@ -129,6 +148,14 @@ class Study(Settings):
                 raise ValueError(f"absent: {name!r} is not a linear, local or smooth column of the study.{hint}")
         if not self.coefficients:
             raise ValueError("absent: no linear column is left to fit.")
+        lacking = [name for name in self.lacks_figures if name not in self.local and name not in self.smooth]
+        if self.baseline == "shared" and lacking:
+            raise ValueError(
+                f'baseline: "shared" needs rough figures, and there are none for {", ".join(map(repr, lacking[:5]))}. '
+                "`transsmap init DATA --complete study.toml --out study.toml` adds them."
+            )
+        if self.baseline == "shared" and self.penalty:
+            raise ValueError('baseline: only a private release can share it, and the lasso has none. Write "local".')
         return self
 
     def _check_terms(self, plain: list[str]) -> None:

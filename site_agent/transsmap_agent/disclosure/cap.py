@@ -148,7 +148,7 @@ def _by_person(residuals: Residuals, people: int, chunks: Iterable[tuple[Ints, F
 
 
 def _capped(residuals: Residuals, design: Design, person: Ints | None = None) -> Floats:
-    return design.outcome.mean(design.eta(residuals.theta)) + residuals.at(design, person)[-1]
+    return design.outcome.inverse_link(design.eta(residuals.theta)) + residuals.at(design, person)[-1]
 
 
 def _designs(data: Dataset, local: LocalFit) -> Chunks[Design]:

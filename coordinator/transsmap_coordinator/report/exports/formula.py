@@ -154,7 +154,7 @@ class _Builder:
             return [(logged > _LARGEST_EXPONENT).then(call("nothing"), _exp(logged))]
         if outcome.quadratic:
             return [eta]
-        return [_exp(eta, float(outcome.link(outcome.mean(np.array(_LARGEST_EXPONENT)))))]
+        return [_exp(eta, float(outcome.link(outcome.inverse_link(np.array(_LARGEST_EXPONENT)))))]
 
     def doubt(self, refused: Step) -> tuple[Step, list[str]]:
         """The last reason to trust a prediction less, if there is any."""

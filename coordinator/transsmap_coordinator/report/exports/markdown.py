@@ -179,7 +179,7 @@ class _Paper:
 
     def _mean(self, eta: float, hazard: float) -> float:
         outcome = self.model.study.outcome
-        mean = float(outcome.mean(np.array(eta)))
+        mean = float(outcome.inverse_link(np.array(eta)))
         return -expm1(-hazard * mean) if outcome.time else exp(mean) if outcome.transform else mean
 
     def _value_of(self, coefficient: Coefficient) -> str:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, SerializeAsAny
 
 from transsmap_shared.study.outcomes.binomial import Binomial
 from transsmap_shared.study.outcomes.cox import Cox
@@ -29,4 +29,4 @@ def _of_its_family(given: Any) -> Any:
     return kind.model_validate(given)
 
 
-AnyOutcome = Annotated[Outcome, BeforeValidator(_of_its_family)]
+AnyOutcome = Annotated[Outcome, BeforeValidator(_of_its_family), SerializeAsAny()]

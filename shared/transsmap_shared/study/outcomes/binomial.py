@@ -17,6 +17,15 @@ class Binomial(Glm):
     spread = np.pi / np.sqrt(3)
     ratio = "Odds ratio"
 
+    def _check_figures(self) -> None:
+        if self.mean is not None and (self.shares or not 0 < self.mean < 1):
+            raise ValueError("'mean' is the share with the event, between 0 and 1. Give that or 'shares', not both.")
+
+    @property
+    def moments(self) -> tuple[float, float]:
+        rate = self.mean or self.proportions[1]
+        return rate, (rate * (1 - rate)) ** 0.5
+
     @property
     def variables(self) -> dict[str, Variable]:
         return {self.column: replace(self.variable("outcome"), levels=self.levels or ("0", "1"))}
@@ -29,7 +38,7 @@ class Binomial(Glm):
     def effect(self) -> str:
         return f"log odds of {plain(self.column)}"
 
-    def mean(self, eta: Floats) -> Floats:
+    def inverse_link(self, eta: Floats) -> Floats:
         return expit(eta)
 
     def link(self, mean: Floats) -> Floats:

@@ -7,15 +7,18 @@ where δ marks an event and μ is w times the cumulative hazard that the row liv
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
+from pydantic import Field
 
 from transsmap_shared.arrays import Flags, Floats, Ints
-from transsmap_shared.study.columns import Variable
+from transsmap_shared.study.columns import PositiveFigure, Variable
 from transsmap_shared.study.outcomes.outcome import LEAST_WEIGHT, Expand, Outcome, Values
 from transsmap_shared.wording import plain
 
+MAX_TIMES = 20
+Risks = tuple[Annotated[float, Field(ge=0, le=1)], ...]
 _WIDEST_SPAN = 200.0  # of η, which keeps a wild candidate's denominators above zero
 
 
@@ -23,10 +26,35 @@ class Cox(Outcome):
     """Its response has a row of (time, event) for each row, and its mean is the relative hazard."""
 
     time: str
+    times: Annotated[tuple[PositiveFigure, ...], Field(max_length=MAX_TIMES)] | None = None
+    risks: Risks | None = None
+    competing_risks: Risks | None = None
+    """The figures: the typical risk of the event, and of the competing causes, by each of the `times`."""
 
-    own_keys = frozenset({"levels", "time"})
+    own_keys = frozenset({"levels", "time", "times", "risks", "competing_risks"})
     separable = False
     ratio = "Hazard ratio"
+
+    def _check_figures(self) -> None:
+        if self.mean is not None or self.shares:
+            raise ValueError("the figures of a time to an event are 'times' and 'risks'. Remove 'mean' or 'shares'.")
+        if not (self.times or self.risks or self.competing_risks):
+            return
+        times, causes = self.times or (), [self.risks or (), *filter(None, [self.competing_risks])]
+        if any(len(risks) != len(times) for risks in causes):
+            raise ValueError("'times' and 'risks' go together, with one risk for each time.")
+        if sorted(set(times)) != list(times):
+            raise ValueError("'times' must rise, each listed once, as in [30, 180, 365].")
+        if any(sorted(risks) != list(risks) or not risks[-1] for risks in causes):
+            raise ValueError(
+                "a risk is the share with the event by its time, so the risks never fall, and end above 0."
+            )
+        if sum(risks[-1] for risks in causes) > 1:
+            raise ValueError("'risks' and 'competing_risks' are shares of the same people, so they sum to 1 at most.")
+
+    @property
+    def has_figures(self) -> bool:
+        return bool(self.times)
 
     @property
     def variables(self) -> dict[str, Variable]:
@@ -56,7 +84,7 @@ class Cox(Outcome):
     def standard_scale(self, n: int, mean: float, deviation: float) -> tuple[float, float]:
         return 0.0, 1.0
 
-    def mean(self, eta: Floats) -> Floats:
+    def inverse_link(self, eta: Floats) -> Floats:
         return np.exp(eta)
 
     def link(self, mean: Floats) -> Floats:

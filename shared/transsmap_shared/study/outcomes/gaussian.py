@@ -32,7 +32,7 @@ class Gaussian(Glm):
     def standard_scale(self, n: int, mean: float, deviation: float) -> tuple[float, float]:
         return mean, deviation
 
-    def mean(self, eta: Floats) -> Floats:
+    def inverse_link(self, eta: Floats) -> Floats:
         return eta
 
     def link(self, mean: Floats) -> Floats:

@@ -18,7 +18,7 @@ class Glm(Outcome):
         """A first η."""
 
     def linearise(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
-        mean = self.mean(eta)
+        mean = self.inverse_link(eta)
         root = np.sqrt(np.maximum(self.variance(mean), LEAST_WEIGHT))
         return root, (y - mean) / root
 

@@ -80,8 +80,8 @@ class Outcome(Levelled):
         return float(self.link(np.array((n * mean + 0.5) / (n + 1)))), 1.0
 
     @abstractmethod
-    def mean(self, eta: Floats) -> Floats:
-        """The inverse link."""
+    def inverse_link(self, eta: Floats) -> Floats:
+        """The mean at η."""
 
     @abstractmethod
     def link(self, mean: Floats) -> Floats: ...
