@@ -1,4 +1,4 @@
-"""Under `auto`, no one row and no few people decide a model: wild values, rare levels and the target's own release."""
+"""Under `auto`, no one row decides a model: wild values, rare levels and the target's own release."""
 
 import warnings
 
@@ -73,27 +73,25 @@ def test_the_mean_of_an_honestly_skewed_outcome_does_not_sink(family, spread):
     assert predicted / observed == pytest.approx(1, abs=0.03)
 
 
-@pytest.mark.parametrize("penalty", [None, "lasso"])
 @pytest.mark.parametrize("rare", ["a", "c"], ids=["the reference", "another level"])
-def test_a_level_of_few_people_is_predicted_as_the_commonest_whatever_their_outcomes(rare, penalty):
-    """Five people with twenty visits each."""
+def test_a_level_of_few_people_keeps_most_of_a_strong_effect(rare):
     others = "abc".replace(rare, "")
-    table = rows(105, ward=rare * 5 + others[0] * 60 + others[1] * 40).with_row_index("patient")
-    table = table.with_columns(y=pl.col("y") + 3 * (pl.col("ward") == rare))[np.repeat(np.arange(105), 20)]
-    model = transsmap.fit(study(id="patient", penalty=penalty), table)
-    as_if = [model.predict(table[:5].with_columns(ward=pl.lit(level))) for level in (rare, others[0])]
-    assert as_if[0] == pytest.approx(as_if[1], abs=1e-10)
+    table = rows(108, ward=rare * 8 + others[0] * 60 + others[1] * 40)
+    raised = table.with_columns(y=pl.col("y") + 3 * (pl.col("ward") == rare))
+    before, after = (transsmap.fit(study(), each).predict(table[:8]).mean() for each in (table, raised))
+    assert 2 < after - before < 3
 
 
-def test_a_flag_of_one_person_takes_the_sources_coefficient():
+def test_a_flag_of_one_person_stays_near_the_sources_coefficient():
     the_study = study(linear=LINEAR | {"flag": {}})
-    borrowed = [new_release(the_study, f"s{m}", BETA | {"flag": 0.5}) for m in range(3)]
+    errors = dict.fromkeys([*BETA, "flag"], 0.1)
+    borrowed = [new_release(the_study, f"s{m}", BETA | {"flag": 0.5}, errors=errors) for m in range(3)]
     table = rows().with_columns(flag=(pl.int_range(150) == 0).cast(float))
     found = [
         transsmap.fit(the_study, with_cell(table, "y", 0, table["y"][0] + shift), borrowed).coefficients["flag"]
         for shift in (-3, 3)
     ]
-    assert found == pytest.approx([0.45, 0.45], abs=0.1)
+    assert found == pytest.approx([0.5, 0.5], abs=0.3)
 
 
 def wide(n, seed):

@@ -14,7 +14,6 @@ from transsmap_coordinator.averaging.panel import Panel
 from transsmap_coordinator.averaging.weights import solve_weights
 from transsmap_coordinator.sources.trust import TARGET
 from transsmap_shared.arrays import Floats
-from transsmap_shared.regression.solvers import invert_unpinned, pins
 from transsmap_shared.threads import one_blas_thread
 
 _WIDE = 1000  # columns, from which a factorisation is long enough for threads to pay
@@ -61,11 +60,8 @@ class WeightedFit:
             return fit.dispersion * fit.inverse.matrix
         total = np.zeros(())
         for share, fit in self.shortlist.posteriors:
-            unpinned, away = (
-                replace(fit.prior, penalty=fit.prior.penalty - pins(fit.prior.basis)),
-                fit.theta - self.theta,
-            )
-            total = total + share * (fit.dispersion * invert_unpinned(fit.gram, unpinned).matrix + np.outer(away, away))
+            away = fit.theta - self.theta
+            total = total + share * (fit.dispersion * fit.inverse.matrix + np.outer(away, away))
         return total
 
     def alone(self) -> Self:

@@ -67,8 +67,7 @@ class Folded:
     @cached_property
     def own_fit(self) -> SmoothFit:
         """The learner's, to all the rows and without any source."""
-        unpinned = self.basis if self.learner.sparse or not self.basis.rare else replace(self.basis, rare={})
-        return self.learner.tune(replace(self.table, basis=unpinned))
+        return self.learner.tune(self.table)
 
     @property
     def own_prior(self) -> Prior:

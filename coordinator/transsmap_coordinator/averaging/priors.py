@@ -16,14 +16,7 @@ from transsmap_shared.arrays import Floats
 from transsmap_shared.regression.basis import Basis
 from transsmap_shared.regression.blocks import Blocked
 from transsmap_shared.regression.smoothness import Penalties, SmoothFit, fit_smooth
-from transsmap_shared.regression.solvers import (
-    WEAK_PRIOR_SD,
-    Prior,
-    invert,
-    invert_unpinned,
-    pins,
-    squared_error,
-)
+from transsmap_shared.regression.solvers import WEAK_PRIOR_SD, Prior, invert, squared_error
 
 CAUTION = 1.4
 KAPPAS = (0.5, 1.0, 3.0)
@@ -56,8 +49,7 @@ class Pilot:
         slopes = [np.arange(basis.size) == basis.spans[name].stop - 1 for name in automatic]
         departure = [_departure(basis)] if basis.departures.any() else []
         diagonals = np.array([*basis.roughness, *slopes, *departure]).reshape(-1, basis.size)
-        common = np.setdiff1d(np.arange(len(basis.linear)), list(basis.rare))
-        penalties = Penalties(diagonals, basis.effects_of(common) if len(common) else None, len(common), CAUTION)
+        penalties = Penalties(diagonals, basis.linear_effects, len(basis.linear), CAUTION)
         return cls(basis, fit_smooth(plain, table.design.expand, table.design.n, penalties))
 
     @cached_property
@@ -70,13 +62,13 @@ class Pilot:
         """The weight of an average row."""
         return float(self.basis.weight(self.fit.gram)) / self.fit.rows
 
-    def prior(self, on_beta: Floats, basis: Basis, departure: float | None = None) -> Prior:
-        """The pilot's, with another penalty on β, the pins of `basis`, and departures of this size or else none."""
-        penalty, p = self.fit.prior.penalty.copy(), basis.p
-        penalty[:p, :p] = on_beta + (pins(basis)[:p, :p] if basis.rare else 0.0)
+    def prior(self, on_beta: Floats, departure: float | None = None) -> Prior:
+        """The pilot's, with another penalty on β, and departures of this size or else none."""
+        penalty, basis = self.fit.prior.penalty.copy(), self.basis
+        penalty[: basis.p, : basis.p] = on_beta
         free = basis.departures
         penalty[free, free] = self.fit.dispersion * _departure(basis)[free] / (departure or 1.0) ** 2
-        return replace(self.fit.prior, basis=basis, penalty=penalty, held=free & (departure is None))
+        return replace(self.fit.prior, penalty=penalty, held=free & (departure is None))
 
     @cached_property
     def unshrunk(self) -> Prior:
@@ -84,7 +76,7 @@ class Pilot:
         basis, p = self.basis, self.basis.p
         stretches = np.array([each.stretch is not None for each in basis.study.coefficients])
         penalty = np.diag(stretches * self.fit.dispersion / (np.median(OMEGAS) * self.unit) ** 2)
-        return self.prior(penalty + (not basis.outcome.quadratic) * basis.effects[:p, :p] / WEAK_PRIOR_SD**2, basis)
+        return self.prior(penalty + (not basis.outcome.quadratic) * basis.effects[:p, :p] / WEAK_PRIOR_SD**2)
 
     @property
     def inflation(self) -> Floats:
@@ -94,8 +86,8 @@ class Pilot:
 
     def consensus(self, panel: Panel) -> Consensus:
         """The correlations are those of the target's own β, kept finite by one row's worth of information."""
-        one_row = self.prior(np.diag(self.row / self.unit**2), replace(self.basis, rare={}))
-        own = self.fit.dispersion * invert_unpinned(self.fit.gram, one_row).matrix[: self.basis.p, : self.basis.p]
+        one_row = self.prior(np.diag(self.row / self.unit**2))
+        own = self.fit.dispersion * invert(self.fit.gram, one_row).matrix[: self.basis.p, : self.basis.p]
         errors = np.sqrt(own.diagonal())
         correlation = own / np.outer(errors, errors)
         errors = np.where(np.isnan(panel.errors), errors * np.sqrt(self.fit.rows / DEFAULT_ROWS), panel.errors)
@@ -105,29 +97,25 @@ class Pilot:
         """Each effect has the standard deviation ω."""
         p = self.basis.p
         effects = self.basis.effects[:p, :p] / 4
-        return self._weigh(self.basis, np.zeros(p), lambda omega: self.fit.dispersion * effects / omega**2, OMEGAS)
+        return self._weigh(np.zeros(p), lambda omega: self.fit.dispersion * effects / omega**2, OMEGAS)
 
     def near(self, consensus: Consensus) -> Weighed:
-        """β ~ N(μ̂, about Var μ̂ + κT). A rare level that the sources supply is blended with theirs, not pinned."""
-        p, supplied = self.basis.p, consensus.votes.sum(axis=0) > 0
-        blended = {at: rows for at, rows in self.basis.rare.items() if rows < np.inf and supplied[at]}
-        basis = replace(self.basis, rare={at: rows for at, rows in self.basis.rare.items() if at not in blended})
-        shield = basis.effects_of(np.array(list(blended), np.intp), self.row * np.array(list(blended.values())))
+        """β ~ N(μ̂, about Var μ̂ + κT)."""
 
         def penalty(kappa: float) -> Floats:
-            return self.fit.dispersion * consensus.precision(kappa) / np.outer(self.unit, self.unit) + shield[:p, :p]
+            return self.fit.dispersion * consensus.precision(kappa) / np.outer(self.unit, self.unit)
 
-        return self._weigh(basis, consensus.mean * self.unit, penalty, KAPPAS)
+        return self._weigh(consensus.mean * self.unit, penalty, KAPPAS)
 
-    def _weigh(self, basis: Basis, mean: Floats, penalty: Callable[[float], Floats], grid: Sequence[float]) -> Weighed:
+    def _weigh(self, mean: Floats, penalty: Callable[[float], Floats], grid: Sequence[float]) -> Weighed:
         """The prior at the geometric mean of the grid and of DEPARTURES, each point weighted by its evidence."""
-        gram, p = self.fit.gram, basis.p
+        gram, basis, p = self.fit.gram, self.basis, self.basis.p
         centre = np.append(mean, np.zeros(basis.size - p))
         slope, start = gram[-1, :-1] - centre @ gram[:-1, :-1], float(squared_error(gram, centre))
         system = gram[:-1, :-1] + 1e-9 * basis.weight(gram) * np.eye(basis.size)
         sizes, logs = DEPARTURES if basis.departures.any() else DEPARTURES[:1], []
         for value in grid:
-            priors = [self.prior(on_beta, basis, size) for on_beta in [penalty(value)] for size in sizes]
+            priors = [self.prior(on_beta, size) for on_beta in [penalty(value)] for size in sizes]
             volume = np.log(cholesky(priors[0].penalty[:p, :p], check_finite=False).diagonal()).sum()
             for prior in priors:
                 root = cholesky(system + prior.penalty, check_finite=False)
@@ -135,7 +123,7 @@ class Pilot:
                 departures = np.log(prior.penalty.diagonal()[basis.departures]).sum()
                 logs.append(volume + (departures - least / self.fit.dispersion) / 2 - np.log(root.diagonal()).sum())
         value, size = np.exp(softmax(logs) @ np.log(list(product(grid, sizes))))
-        prior = replace(self.prior(penalty(value), basis, size), centre=centre[None])
+        prior = replace(self.prior(penalty(value), size), centre=centre[None])
         return Weighed(prior, float(logsumexp(logs) - np.log(len(logs))))
 
 

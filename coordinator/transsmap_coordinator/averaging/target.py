@@ -1,6 +1,6 @@
 """The target's rows, checked and dealt into folds."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
@@ -9,7 +9,6 @@ import numpy as np
 from transsmap_coordinator.averaging.crossval import Folded
 from transsmap_coordinator.averaging.folds import assign_blocks, fold_column
 from transsmap_coordinator.averaging.methods import METHODS, Method, MethodName
-from transsmap_coordinator.averaging.rare import rare_effects
 from transsmap_coordinator.averaging.wild import Wild, wild_outcome, wild_predictors
 from transsmap_shared.arrays import Ints
 from transsmap_shared.data.dataset import SAMPLE_ROWS, Dataset, load_dataset
@@ -46,10 +45,8 @@ class Target:
         _check(data)
         learner, wild = method.learner(data.study), [] if method.exact else wild_predictors(data)
         basis = Basis.of(data := _without(data, wild), learner.shape)
-        if not method.exact:
-            if more := wild_outcome(data, basis):
-                basis = Basis.of(data := _without(data, more), learner.shape)
-            basis, wild = replace(basis, rare=rare_effects(data, basis)), wild + more
+        if not method.exact and (more := wild_outcome(data, basis)):
+            basis, wild = Basis.of(data := _without(data, more), learner.shape), wild + more
         block, count = assign_blocks(data, folds, seed)
         if _worth_a_quadratic(data, basis, block, method):
             table = Blocked.summarised(data, basis, block, LocalFit.of(data, learner, basis).fit.theta)

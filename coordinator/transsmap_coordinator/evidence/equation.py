@@ -137,11 +137,7 @@ class Fitted:
             places = np.unique(person, return_inverse=True)[1], np.arange(len(person))
             signs = (1.0, np.random.default_rng(0).choice([-1.0, 1.0], len(person)))
             scores = np.vstack([csr_array((size * sign, places)) @ matrix for sign in signs])
-        if not self.basis.rare:
-            return np.asarray(scores)
-        # The fit takes a rare effect from its prior, so nobody pulls on it.
-        pinned = self.covariance @ (rare := self.basis.rare_directions)
-        return np.asarray(scores - scores @ pinned @ np.linalg.pinv(rare.T @ pinned, hermitian=True) @ rare.T)
+        return np.asarray(scores)
 
     def _excess(self) -> Floats:
         """What θ owes to residuals beyond the cap and to surplus rows, by one Newton step."""

@@ -7,7 +7,7 @@ import numpy as np
 from transsmap_coordinator.averaging.average import WeightedFit
 from transsmap_shared.arrays import Floats
 from transsmap_shared.regression.smoothness import SmoothFit
-from transsmap_shared.regression.solvers import WEAK_PRIOR_SD, invert_unpinned, pins, solve
+from transsmap_shared.regression.solvers import invert, solve
 
 _WIDER_NEAR_SOURCES, _WIDER_NEAR_ZERO = 1.5, 6.0
 _LEAST_CURVE = 0.15
@@ -28,16 +28,12 @@ def error_of(fit: WeightedFit) -> Floats:
 
 
 def _error(fit: SmoothFit, wider: float, theta: Floats) -> Floats:
-    basis, gram = fit.prior.basis, fit.gram.copy()
-    penalty = fit.prior.penalty - pins(basis)
+    basis, gram = fit.prior.basis, fit.gram
+    penalty = fit.prior.penalty.copy()
     for name, span in basis.spans.items():
         most = fit.dispersion * (1 + basis.splines[name].roughness) / _LEAST_CURVE**2
         np.fill_diagonal(penalty[span, span], np.minimum(penalty.diagonal()[span], most))
     penalty /= wider
-    away = solve(gram, replace(fit.prior, penalty=penalty + pins(basis)))[0] - theta
-    if basis.rare:  # the rows had no say in these effects, and their weight would tell how few they are
-        rare = basis.rare_directions @ basis.rare_directions.T
-        gram[:-1, :-1] = (rest := np.eye(basis.size) - rare) @ gram[:-1, :-1] @ rest
-        penalty += rare @ basis.effects @ rare / WEAK_PRIOR_SD**2
-    inverse = invert_unpinned(gram, replace(fit.prior, penalty=penalty)).matrix
+    away = solve(gram, replace(fit.prior, penalty=penalty))[0] - theta
+    inverse = invert(gram, replace(fit.prior, penalty=penalty)).matrix
     return np.asarray(fit.dispersion * inverse + np.outer(away, away))

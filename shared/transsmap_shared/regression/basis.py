@@ -1,7 +1,7 @@
 """The columns of a site's model, all on one scale."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
@@ -50,9 +50,6 @@ class Basis:
     gaps: Mapping[str, float]
     """The share of rows that lack each column that any lacks. Its flag is centred by that."""
     splines: Mapping[str, Spline]
-    rare: Mapping[int, float] = field(default_factory=dict)
-    """The effects that too few people stand behind, by position in `linear` and then `gaps`. Each is pinned to the
-    prior, unless sources supply it: then the rows may move it against a prior that is worth this many rows."""
 
     @classmethod
     def of(cls, data: Dataset, shape: Shape | None = None) -> Self:
@@ -168,43 +165,30 @@ class Basis:
         Where the rows leave θ open, the solution with the least sum is taken: so a level that the rows lack is
         predicted as the commonest.
         """
-        total, rest = self.effects_of(np.arange(len(self.linear))), np.arange(self.flags.start, self.size)
+        total, rest = self.linear_effects.copy(), np.arange(self.flags.start, self.size)
         total[rest, rest] = 4.0
         return total
 
-    def effects_of(self, chosen: Ints, weights: Floats | float = 1.0) -> Floats:
-        """The same for some of `linear`.
+    @cached_property
+    def linear_effects(self) -> Floats:
+        """The same for `linear` alone.
 
         An effect is a number's over its reach, or a level's difference from the commonest level. The commonest
         level's own coefficient stands for the reference level's difference from it.
         """
         position = {each.parts: index for index, each in enumerate(self.linear)}
         total = np.zeros((self.size, self.size))
-        for index, weight in zip(chosen.tolist(), np.broadcast_to(weights, len(chosen)), strict=True):
-            parts, slot = self.linear[index].parts, self.slots[index]
+        for index, each in enumerate(self.linear):
+            parts, slot = each.parts, self.slots[index]
             categories = [column for column, level in parts if level is not None]
             if not categories:
-                total[slot, slot] += weight * (self.reaches[index] / self.scales[index]) ** 2
+                total[slot, slot] += (self.reaches[index] / self.scales[index]) ** 2
             for name in categories:
                 usual = tuple((c, self.commonest[c] if c == name else level) for c, level in parts)
                 pair = list(dict.fromkeys([index, position.get(usual, index)]))
                 contrast = self.reaches[index] * np.array([1.0, -1.0])[: len(pair)] / self.scales[pair]
-                total[np.ix_(self.slots[pair], self.slots[pair])] += weight * np.outer(contrast, contrast)
+                total[np.ix_(self.slots[pair], self.slots[pair])] += np.outer(contrast, contrast)
         return total
-
-    @cached_property
-    def rare_directions(self) -> Floats:
-        """Orthonormal columns that span the `rare` effects in θ."""
-        if not self.rare:
-            return np.zeros((self.size, 0))
-        rare = np.array(list(self.rare), np.intp)
-        total, flags = self.effects_of(rare[rare < len(self.linear)]), 1 + rare[rare >= len(self.linear)]
-        total[flags, flags] = 1.0
-        used = np.flatnonzero(total.diagonal())
-        values, vectors = np.linalg.eigh(total[np.ix_(used, used)])
-        directions = np.zeros((self.size, len(used)))
-        directions[used] = vectors
-        return directions[:, values > 1e-9]
 
     def design(self, rows: Rows) -> Design:
         study, columns = self.study, np.empty((self.size, len(rows)))

@@ -57,7 +57,6 @@ class Profile:
         rest = self._shared - self._own @ self._regressions
         x = np.asfortranarray(rest[:, :-1])
         x[:, np.vecdot(x.T, x.T) < RANK_TOLERANCE * self.design.n] = 0.0
-        x[:, [index for index in self.prior.basis.rare if index < x.shape[1]]] = 0.0
         return x, np.ascontiguousarray(rest[:, -1])
 
     def complete(self, beta: Floats) -> Floats:

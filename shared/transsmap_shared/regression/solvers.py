@@ -20,7 +20,6 @@ WEAK_PRIOR_SD = 2.5
 GAP_PRIOR_SD = 0.5
 """For the effect of lacking a value: on the link scale, or in residual standard deviations."""
 
-_PIN = 1e8
 _NEWTON_STEPS = 25
 _LARGEST_EFFECT = 20.0
 _LARGE = 64
@@ -41,12 +40,10 @@ class Prior:
 
     @classmethod
     def flat(cls, basis: Basis) -> Self:
-        """It only shrinks the flags for gaps, pins the rare effects, and keeps each shared curve as it is."""
+        """It only shrinks the flags for gaps, and keeps each shared curve as it is."""
         penalty = np.zeros(basis.size)
         penalty[basis.flags] = 1 / GAP_PRIOR_SD**2
-        return cls(
-            basis, np.diag(penalty) + (pins(basis) if basis.rare else 0.0), basis.departures, np.zeros((1, basis.size))
-        )
+        return cls(basis, np.diag(penalty), basis.departures, np.zeros((1, basis.size)))
 
     def weakened(self) -> Self:
         """With the weak prior added. A weaker one holds the intercept, for rows without a single event."""
@@ -60,11 +57,6 @@ class Prior:
         held[: self.basis.p] = ~np.isnan(beta[0])
         centre[:, : self.basis.p] = np.nan_to_num(beta)
         return replace(self, held=held, centre=centre)
-
-
-def pins(basis: Basis) -> Floats:
-    """The penalty that holds each rare effect at the prior's centre."""
-    return _PIN * basis.rare_directions @ basis.rare_directions.T
 
 
 @dataclass(frozen=True)
@@ -91,17 +83,6 @@ def positive_inverse(matrix: Floats) -> Floats:
     return whole
 
 
-def invert(gram: Floats, prior: Prior) -> Inverse:
-    """It is zero along the rare effects too, so that no trace of the rows is left in them."""
-    inverse = invert_unpinned(gram, prior)
-    if not prior.basis.rare:
-        return inverse
-    rare, matrix = prior.basis.rare_directions, inverse.matrix
-    matrix -= matrix @ rare @ rare.T
-    matrix -= rare @ (rare.T @ matrix)
-    return inverse
-
-
 def _system(gram: Floats, prior: Prior) -> tuple[tuple[Any, ...], Floats, Floats]:
     """Where the free coefficients are, their penalised Gram matrix with a diagonal near 1, and the scale for that."""
     free, every = np.flatnonzero(~prior.held), slice(prior.basis.size)
@@ -113,7 +94,7 @@ def _system(gram: Floats, prior: Prior) -> tuple[tuple[Any, ...], Floats, Floats
     return block, system, scale
 
 
-def invert_unpinned(gram: Floats, prior: Prior) -> Inverse:
+def invert(gram: Floats, prior: Prior) -> Inverse:
     (block, system, scale), d = _system(gram, prior), prior.basis.size
     matrix = np.zeros((*gram.shape[:-2], d, d))
     with suppress(np.linalg.LinAlgError):
@@ -150,9 +131,9 @@ def _by_cholesky(gram: Floats, prior: Prior, slope: Floats) -> Floats | None:
     root, failed = lapack.dpotrf(system.T, overwrite_a=True, clean=False)
     if failed or root.diagonal().min() ** 2 < np.sqrt(RANK_TOLERANCE):
         return None
-    rare, step = prior.basis.rare_directions, np.zeros_like(slope)
-    step[:, ~prior.held] = lapack.dpotrs(root, ((slope - slope @ rare @ rare.T)[:, ~prior.held] * scale).T)[0].T * scale
-    return np.asarray(step - step @ rare @ rare.T)
+    step = np.zeros_like(slope)
+    step[:, ~prior.held] = lapack.dpotrs(root, (slope[:, ~prior.held] * scale).T)[0].T * scale
+    return step
 
 
 def squared_error(gram: Floats, theta: Floats) -> Floats:
