@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -22,8 +22,12 @@ from transsmap_shared.files import PathLike, read_small
 from transsmap_shared.text import decode, did_you_mean
 
 MAX_SETTINGS_BYTES = 1 << 20
+CHOOSE = "CHOOSE:"
+"""Begins a value that a drafted file leaves to its user. The rest of the value is the question."""
 
+_DEEPEST_KEY = 8
 _TYPING_SLIPS = {
+    f'"{CHOOSE}': "Now that you have chosen, delete the line that says CHOOSE.",
     "[\u201c\u201d\u201e\u2018\u2019]": 'That line has curly quotation marks. Type them again as ".',
     "[\xa0\u2000-\u200d\u202f\u3000\ufeff]": "That line has a no-break or invisible space. Type its spaces again.",
     "^```": "Delete the ``` lines that came with a copy from a web page.",
@@ -94,6 +98,8 @@ def check_settings(
     *,
     folder: Path = Path(),
 ) -> S:
+    if choices := list(_open_choices(content)):
+        raise error("\n".join(f"{origin}: {choice} Answer on the line that says CHOOSE." for choice in choices))
     try:
         return kind.model_validate(content, context={"folder": folder})
     except ValidationError as cause:
@@ -101,6 +107,14 @@ def check_settings(
         within = {each["loc"][:depth] for each in cause.errors() for depth in range(len(each["loc"]))}
         problems = [each for each in cause.errors() if each["type"] != "too_short" or each["loc"] not in within]
         raise error("\n".join(f"{origin}: {_describe(each)}" for each in problems)) from None
+
+
+def _open_choices(content: object, *keys: object) -> Iterator[str]:
+    if isinstance(content, str) and content.startswith(CHOOSE):
+        yield f"{'.'.join(map(str, keys))}: {content.removeprefix(CHOOSE).strip()}"
+    elif isinstance(content, Mapping | list) and len(keys) < _DEEPEST_KEY:
+        for key, value in content.items() if isinstance(content, Mapping) else enumerate(content, 1):
+            yield from _open_choices(value, *keys, key)
 
 
 def _describe(problem: ErrorDetails) -> str:

@@ -4,7 +4,7 @@ import pytest
 from pydantic import Field
 
 from transsmap_shared.errors import ConfigError
-from transsmap_shared.settings import ConfigPath, Settings, load_settings
+from transsmap_shared.settings import ConfigPath, Settings, check_settings, load_settings
 
 
 class Entry(Settings):
@@ -41,3 +41,8 @@ def test_a_slip_gets_one_line_that_names_it(line, message, tmp_path):
     with pytest.raises(ConfigError, match=message) as caught:
         load(tmp_path, f"[[entries]]\n{line}\n")
     assert "\n" not in str(caught.value)
+
+
+def test_a_choice_left_open_at_any_depth_is_refused_with_its_question():
+    with pytest.raises(ConfigError, match=r"site: studies\.1\.columns\.age: Which is it\? Answer on the line"):
+        check_settings(Settings, {"studies": [{"columns": {"age": "CHOOSE: Which is it?"}}]}, "site")

@@ -15,7 +15,7 @@ from typing import Self
 
 import httpx
 import polars as pl
-import tomli_w
+import tomlkit
 
 from transsmap_agent.publishing.state import State
 from transsmap_shared.errors import ConfigError, SourceError
@@ -84,14 +84,14 @@ def write_network(sample: Sample, folder: Path) -> tuple[Path, list[Agent]]:
     table = {"study": "study.toml", "data": "rows.csv"}
     for site, address in zip(sample.sources, addresses, strict=True):
         agent = Agent(site, _write_site(sample, site, folder) / "site.toml", f"http://{address}")
-        own = tomli_w.dumps({"site": site, "state": "state", "listen": address})
-        write_atomically(agent.config, f"{own}\n[[studies]]\n{tomli_w.dumps(table)}".encode())
+        own = tomlkit.dumps({"site": site, "state": "state", "listen": address})
+        write_atomically(agent.config, f"{own}\n[[studies]]\n{tomlkit.dumps(table)}".encode())
         state = State(agent.config.parent / "state")
         write_atomically(home / f"{site}.token", state.tokens.issue(sample.target).encode())
         sources[site] = {"url": agent.url, "token_file": f"{site}.token", "public_key": state.public_key()}
         agents.append(agent)
     config = {"site": sample.target, **table, "state": "state", "listen": own_address, "sources": sources}
-    write_atomically(home / "coordinator.toml", tomli_w.dumps(config).encode())
+    write_atomically(home / "coordinator.toml", tomlkit.dumps(config).encode())
     return home / "coordinator.toml", agents
 
 

@@ -48,6 +48,7 @@ class Sheet:
     separator: str | None = None  # of a text file
     hand_made: bool = False  # a text file or a workbook, which may hold a totals row
     value_labels: Mapping[int, Mapping[Any, str]] = field(default_factory=dict)
+    column_labels: Mapping[int, str] = field(default_factory=dict)  # what the file says that a column is
     unreadable: Mapping[int, str] = field(default_factory=dict)  # a column's place -> why, and what to do
 
 

@@ -37,7 +37,12 @@ def open_stats_file(path: Path, encoding: str | None) -> Sheet:
                 yield Chunk({place: _tidy(frame.get_column(names[place])) for place in places}, numbered(done, count))
             done += count
 
-    return Sheet(tuple(names), chunks, value_labels={names.index(name): labels[name] for name in labels})
+    return Sheet(
+        tuple(names),
+        chunks,
+        value_labels={names.index(name): labels[name] for name in labels},
+        column_labels={place: label for place, label in enumerate(meta.column_labels) if label},
+    )
 
 
 def _tidy(column: pl.Series) -> pl.Series:
