@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, StrictBool, StrictInt, model_validat
 
 from transsmap_coordinator.averaging.methods import MethodName
 from transsmap_coordinator.sources.address import Source
+from transsmap_coordinator.sources.trust import same_site
 from transsmap_coordinator.store import FILE
 from transsmap_shared.errors import ConfigError
 from transsmap_shared.files import PathLike
@@ -59,6 +60,8 @@ class CoordinatorConfig(TableSettings, ServerSettings, CallLimits, FitOptions):
     site: Name | None = None
     state: ConfigPath = Field(Path("state"), validate_default=True)
     listen: str = "127.0.0.1:8100"
+    url: str | None = None  # at which the sites reach a hub, for its invitations
+    ca: ConfigPath | None = None  # the authority behind the certificate that they meet there
     outbound: Outbound = Field(default_factory=Outbound)  # for every source that does not say otherwise
     limits: Limits = Field(default_factory=Limits)
     sources: dict[Name, SourceSettings] = Field(default_factory=dict)
@@ -68,12 +71,22 @@ class CoordinatorConfig(TableSettings, ServerSettings, CallLimits, FitOptions):
         return load_settings(cls, path)
 
     @property
+    def is_hub(self) -> bool:
+        """A coordinator without rows is a hub: its fits are network models."""
+        return self.data is None and self.query is None
+
+    @property
     def may_borrow_from_itself(self) -> bool:
-        return self.site is None and not all(each.published for each in self.sources.values())
+        return self.site is None and not self.is_hub and not all(each.published for each in self.sources.values())
 
     def source(self, name: str) -> Source:
         keys = self.outbound.model_dump() | self.sources[name].model_dump(exclude_none=True)
         return Source(name=name, **keys)
+
+    def pusher(self, site: str) -> str | None:
+        """The name under which `site` is listed, if it may push here."""
+        names = (name for name, keys in self.sources.items() if keys.push and not same_site(name, self.site))
+        return next((name for name in names if same_site(name, site)), None)
 
     def own_files(self) -> set[Path]:
         """Every file that this config relies on, so that no output takes the place of one."""

@@ -10,6 +10,7 @@ from transsmap_coordinator.averaging.target import load_target
 from transsmap_coordinator.config import CoordinatorConfig, FitOptions
 from transsmap_coordinator.evidence.verdict import Verdict
 from transsmap_coordinator.fitting import fit_model
+from transsmap_coordinator.hub import with_members
 from transsmap_coordinator.model.fitted import FittedModel
 from transsmap_coordinator.sources.address import Source
 from transsmap_coordinator.sources.fetchers import Request, fetch
@@ -45,7 +46,8 @@ class SourceState(BaseModel):
 
 def source_states(config: CoordinatorConfig, store: SourceStore, study: str | None = None) -> list[SourceState]:
     """Asks no source anything. Without the name of the `study`, its file is read."""
-    memories = store.memories(study or config.load_study().name)
+    study = study or config.load_study().name
+    config, memories = with_members(config, study), store.memories(study)
     found = ((name, config.source(name), memories.get(fold(name), Memory())) for name in config.sources)
     return [
         SourceState(
@@ -72,11 +74,11 @@ class Receipt(BaseModel):
 
 def receive_push(config: CoordinatorConfig, store: SourceStore, site: str, body: bytes) -> Receipt:
     """Keep what the source `site` sent, for every later fit. What is refused changes nothing."""
-    name = next((name for name, keys in config.sources.items() if keys.push and same_site(name, site)), None)
-    if name is None or same_site(name, config.site):
+    study = config.load_study()
+    config = with_members(config, study.name)
+    if (name := config.pusher(site)) is None:
         raise NotPushingError("No source of that name may push here. It needs push = true in coordinator.toml.")
     message = Withdrawal.from_json(body) if "withdrawn" in fields_of(body) else Release.from_json(body)
-    study = config.load_study()
     with store.revising(study.name) as memories:
         memories[fold(name)] = after_push(study, config.source(name), message, memories.get(fold(name), Memory()))
     if isinstance(message, Withdrawal):
@@ -86,6 +88,7 @@ def receive_push(config: CoordinatorConfig, store: SourceStore, site: str, body:
 
 def try_sources(config: CoordinatorConfig, study: Study) -> Iterator[tuple[str, str | TranssmapError]]:
     """What each other site would give a fit now, in a sentence, or why it would give nothing. Changes nothing."""
+    config = with_members(config, study.name)
     sources = {name: config.source(name) for name in config.sources if not same_site(name, config.site)}
     memories = Store(config.state).sources.memories(study.name) if (config.state / FILE).exists() else {}
     deliveries = fetch(list(sources.values()), Request(study.name, config.deadline, retries=0))

@@ -1,6 +1,7 @@
 """What the coordinator remembers: its clients' tokens, its sources, its models, and who did what."""
 
 import sqlite3
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -36,8 +37,12 @@ class Store:
 
     def __init__(self, folder: Path) -> None:
         self.database = Database(folder / FILE, SCHEMA)
-        self.tokens = tokens.Tokens(self.database, _note_token)
+        self.tokens = self.tokens_by(None)
         self.sources = sources.SourceStore(self.database)
+
+    def tokens_by(self, by: Token | None) -> tokens.Tokens:
+        """The tokens, with each change put down to the analyst `by`, or to the command line."""
+        return tokens.Tokens(self.database, partial(_note_token, by))
 
     def add_model(self, id: str, summary: str, document: str, by: Token) -> None:
         with self.database.write() as db:
@@ -92,6 +97,14 @@ class Store:
         query = f"SELECT * FROM record WHERE {wanted} ORDER BY rowid DESC LIMIT ? OFFSET ?"
         return self._all(query, model, model, action, action, limit, offset)
 
+    def contacts(self) -> list[sqlite3.Row]:
+        """The latest entry of each kind that each holder of a source's token has made, the oldest first."""
+        latest = (
+            "SELECT max(record.rowid) FROM record JOIN tokens ON tokens.id = record.token WHERE role = 'source' "
+            "GROUP BY record.holder, action"
+        )
+        return self._all(f"SELECT * FROM record WHERE rowid IN ({latest}) ORDER BY rowid")
+
     def _change(self, statement: str, id: str, by: Token, action: str) -> bool:
         with self.database.write() as db:
             if changed := db.execute(statement, (id,)).rowcount > 0:
@@ -108,6 +121,6 @@ def _note(db: sqlite3.Connection, by: Token | None, action: str, model: str | No
     db.execute("INSERT INTO record VALUES (?, ?, ?, ?, ?, ?)", entry)
 
 
-def _note_token(db: sqlite3.Connection, token: Token) -> None:
+def _note_token(by: Token | None, db: sqlite3.Connection, token: Token) -> None:
     action = "revoked a token" if token.revoked else "issued a token"
-    _note(db, None, action, None, f"{token.holder} ({token.role}, {token.id})")
+    _note(db, by, action, None, f"{token.holder} ({token.role}, {token.id})")

@@ -82,7 +82,7 @@ def test_a_push_is_audited_before_it_leaves_and_retried_and_one_failure_stops_no
     assert (bodies, good.problem, len(firm.requests)) == ([document], None, 1)
     assert "refused the token" in str(bad)
     assert (flaky.requests[0].path, flaky.requests[0].headers["Authorization"]) == (
-        "/v1/sources/MN/release",
+        "/v1/sources/-/release",
         "Bearer tsm_secret",
     )
     entries = site.audit()

@@ -2,12 +2,14 @@
 
 from enum import StrEnum
 from pathlib import Path
+from shlex import quote
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from transsmap.commands.common import backups
 from transsmap.commands.common import tokens as token_commands
+from transsmap.commands.common.terminal import show
 from transsmap_shared.errors import warn
 
 if TYPE_CHECKING:
@@ -35,7 +37,7 @@ class Role(StrEnum):
 
 _ROLES = (
     "predict: ask approved models. analyst: also fit, approve, and fetch reports and files. "
-    "source: push the release of the site that HOLDER names."
+    "source: push the release of the site that HOLDER names, and fetch a hub's network model."
 )
 
 
@@ -50,12 +52,44 @@ def token(
 ) -> None:
     """Print a new token, once. Only its hash is kept."""
     from transsmap_coordinator.config import CoordinatorConfig
-    from transsmap_shared.text import fold
+    from transsmap_coordinator.hub import with_members
 
-    pushing = {fold(name) for name, source in CoordinatorConfig.load(config).sources.items() if source.push}
+    settings = CoordinatorConfig.load(config)
     token_commands.issue_token(_tokens(config), holder, expires, role=role.value)
-    if role is Role.source and fold(holder) not in pushing:
+    if role is Role.source and settings.is_hub and settings.study.exists():
+        settings = with_members(settings, settings.load_study().name)
+    if role is Role.source and not settings.pusher(holder):
         warn(f"This token can push nothing until {config} has [sources.{holder}] with push = true.")
+
+
+@app.command()
+def invite(
+    config: Config,
+    site: Annotated[str, typer.Argument(metavar="SITE", help="The name under which the site will release.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Write the invitation here.")],
+    url: Annotated[str | None, typer.Option(help="The hub's address, in place of the config's.")] = None,
+    ca: Annotated[Path | None, typer.Option(metavar="FILE", help="Its CA, in place of the config's.")] = None,
+    expires: token_commands.Expires = None,
+) -> None:
+    """Make a site a member of this hub, and write the one file that it needs: the study, address, CA and a token."""
+    from transsmap.commands.common.outputs import refuse_overwriting
+    from transsmap_coordinator import hub
+    from transsmap_coordinator.config import CoordinatorConfig
+    from transsmap_shared.files import write_atomically
+    from transsmap_shared.service.hub import Invitation
+    from transsmap_shared.service.tokens import parse_expiry
+
+    settings = CoordinatorConfig.load(config)
+    settings = settings.model_copy(update={"url": url or settings.url, "ca": ca or settings.ca})
+    refuse_overwriting(out, [config, *settings.own_files()])
+
+    def write(invitation: Invitation) -> None:
+        write_atomically(out, invitation.to_json().encode())
+        show(f"Wrote {out}, which invites {invitation.site} to {invitation.url}.")
+
+    hub.invite(settings, site, write, expires=None if expires is None else parse_expiry(expires))
+    show("It holds a token, so send it as you would a password. The site then runs:")
+    show(f"  transsmap join {quote(out.name)} ITS_TABLE --out site.toml")
 
 
 @app.command()

@@ -36,4 +36,5 @@ class _Bearer(HTTPBearer):
 
 Predictor = Annotated[Token, Depends(_Bearer(*PREDICTORS))]
 Analyst = Annotated[Token, Depends(_Bearer(*ANALYSTS))]
+Member = Annotated[Token, Depends(_Bearer("source", *ANALYSTS))]
 Pusher = Annotated[Token, Depends(_Bearer("source"))]

@@ -13,9 +13,10 @@ from transsmap_coordinator.run import Receipt
 from transsmap_coordinator.server import bodies
 from transsmap_coordinator.server.inputs import Inputs, inputs_of
 from transsmap_coordinator.server.predictions import answer
-from transsmap_coordinator.server.roles import Analyst, Predictor, Pusher
+from transsmap_coordinator.server.roles import Analyst, Member, Predictor, Pusher
 from transsmap_coordinator.server.service import service_of
 from transsmap_coordinator.store import CURRENT
+from transsmap_shared.service.hub import HOLDER, Membership
 from transsmap_shared.text import fold
 
 PREDICTIONS = "/v1/models/{id}/predictions"
@@ -187,10 +188,22 @@ def list_sources(request: Request, _: Analyst) -> bodies.SourceList:
     return bodies.SourceList(sources=service_of(request).sources())
 
 
-@router.put("/v1/sources/{site}/release", tags=["sources"], responses=_may_give(409, 413, 422))
+@router.get(f"/v1/sources/{HOLDER}", tags=["sources"])
+def get_membership(request: Request, token: Pusher) -> Membership:
+    """What is known here of the site that holds the token. From its first call, the site shows as having joined."""
+    return service_of(request).greet(token)
+
+
+@router.get("/v1/network", tags=["sources"], responses=_may_give(404))
+async def get_network(request: Request, token: Member) -> Response:
+    """A hub's current network.json. It holds each site's signed release, so it is for the members only."""
+    return await service_of(request).network(token)
+
+
+@router.put("/v1/sources/{site:path}/release", tags=["sources"], responses=_may_give(409, 413, 422))
 async def push(site: str, request: Request, token: Pusher) -> Receipt:
-    """A source's signed release or withdrawal, as `transsmap agent push` sends it."""
-    if fold(token.holder) != fold(site):
+    """A source's signed release or withdrawal, as `transsmap agent push` sends it. `-` is the token's holder."""
+    if fold(site) not in (HOLDER, fold(token.holder)):
         raise HTTPException(403, f"This token can push only the release of {token.holder!r}.")
     return await to_thread.run_sync(service_of(request).receive, token, await request.body())
 

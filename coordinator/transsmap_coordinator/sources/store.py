@@ -14,6 +14,11 @@ SCHEMA = (
         study TEXT NOT NULL, site TEXT NOT NULL, public_key TEXT, release TEXT, tried TEXT, problem TEXT,
         PRIMARY KEY (study, site))""",
     Since(2, "ALTER TABLE sources ADD COLUMN floor INTEGER NOT NULL DEFAULT 0"),
+    Since(
+        3,
+        """CREATE TABLE validations (
+            study TEXT NOT NULL, site TEXT NOT NULL, document TEXT NOT NULL, PRIMARY KEY (study, site))""",
+    ),
 )
 
 _DAMAGED = "The copy of its release that was kept here is damaged. It must be pulled or pushed again."

@@ -40,6 +40,7 @@ class Call:
     path: str
     refusals: Mapping[int, str] = field(default_factory=dict)  # what a status means on this route
     body: bytes | None = None  # makes it a PUT
+    limit: int = MAX_RELEASE_BYTES  # on the reply
 
 
 def call_all(calls: Sequence[Call], deadline: float, retries: int) -> list[bytes | TranssmapError]:
@@ -119,10 +120,10 @@ async def _attempt(client: httpx.AsyncClient, call: Call) -> bytes | SourceError
     try:
         async with client.stream(method, address, content=call.body, extensions={"trace": trace}) as reply:
             if reply.status_code == 200:
-                return await _read(reply, peer)
+                return await _read(reply, call)
             if refusal := call.refusals.get(reply.status_code):
                 explained = call.body is not None and reply.status_code in (409, 422)
-                raise RefusedError(refusal + (_reason(await _read(reply, peer)) if explained else ""))
+                raise RefusedError(refusal + (_reason(await _read(reply, call)) if explained else ""))
     except httpx.TimeoutException:
         # TCP has been retrying all this time, so another try would only hold things up.
         silent = f"The outbound proxy, asked for {peer.url}," if at_proxy else peer.url
@@ -137,15 +138,16 @@ async def _attempt(client: httpx.AsyncClient, call: Call) -> bytes | SourceError
     return _bad_status(reply.status_code, peer)
 
 
-async def _read(reply: httpx.Response, peer: Peer) -> bytes:
+async def _read(reply: httpx.Response, call: Call) -> bytes:
+    peer = call.peer
     if reply.headers.get("Content-Encoding", "identity").lower() != "identity":
         raise SourceError(f"Its reply is compressed. Turn compression off in the proxy before the {peer.service}.")
     content = bytearray()
     async for chunk in reply.aiter_raw():
         content += chunk
-        if len(content) > MAX_RELEASE_BYTES:
+        if len(content) > call.limit:
             raise SourceError(
-                f"Its reply is larger than the limit of {MAX_RELEASE_BYTES:,} bytes. "
+                f"Its reply is larger than the limit of {call.limit:,} bytes. "
                 f"Check that 'url' is the {peer.service}'s address."
             )
     return bytes(content)

@@ -19,7 +19,7 @@ from filelock import FileLock
 from transsmap_shared.errors import StorageError
 from transsmap_shared.files import replacing
 
-FORMAT = 2
+FORMAT = 3
 WAIT_SECONDS = 10.0
 
 T = TypeVar("T")

@@ -1,19 +1,16 @@
 """Sending what the site publishes out to coordinators, for a site that opens no port."""
 
 from dataclasses import dataclass
-from urllib.parse import quote
 
 from transsmap_agent.config import Coordinator, SiteConfig, StudySettings
 from transsmap_agent.publishing.state import Published, State
 from transsmap_shared.errors import ConfigError, ReleaseError, SourceError, TranssmapError
 from transsmap_shared.release.message import fields_of
 from transsmap_shared.service.client import Call, call_all
+from transsmap_shared.service.hub import HOLDER, REFUSALS, greet
+from transsmap_shared.text import fold
 
-_REFUSALS = {
-    401: "It refused the token (401): missing, wrong, expired or revoked. Ask its owner for a new one.",
-    403: "It takes no push from this site (403). Its owner must list the site with push = true, and issue the "
-    "token with `transsmap coordinator token CONFIG SITE --role source`.",
-    404: "It takes no pushes (404). Check 'url', and that its transsmap is as new as this one.",
+_REFUSALS = REFUSALS | {
     409: "It holds something later from this site (409).",
     422: "It refused what was sent (422).",
 }
@@ -53,17 +50,25 @@ def push(config: SiteConfig, state: State, only: str | None = None) -> list[Push
 
 
 def reach(config: SiteConfig, settings: StudySettings) -> list[tuple[str, TranssmapError | None]]:
-    """Each of a study's coordinators, with why it cannot be reached. Sends no release."""
-    replies = call_all([Call(to.peer(), "/healthz") for to in settings.push], config.deadline, retries=0)
-    return [(to.url, _problem(reply)) for to, reply in zip(settings.push, replies, strict=True)]
+    """Each of a study's coordinators, with why it would take no push from this site. Sends no release."""
+
+    def obstacle(peer: Coordinator) -> TranssmapError | None:
+        try:
+            known = greet(peer, deadline=config.deadline)
+        except TranssmapError as error:
+            return error
+        if fold(known.site) != fold(config.site):
+            return SourceError(f"Its token is for the site {known.site!r}. Set 'site' to that, or ask for another.")
+        return None if known.may_push else SourceError(REFUSALS[403])
+
+    return [(to.url, obstacle(to.peer())) for to in settings.push]
 
 
 def _call(state: State, published: Published, peer: Coordinator) -> Call:
     """The audit entry is on disk before anything is sent, since a call that fails may still have arrived."""
-    site = published.release.site
     body = state.signed_withdrawal(published) if published.withdrawn else published.document
     _enter(state, "push", published, peer)
-    return Call(peer, f"/v1/sources/{quote(site, safe='')}/release", _REFUSALS, body)
+    return Call(peer, f"/v1/sources/{HOLDER}/release", _REFUSALS, body)
 
 
 def _entered(state: State, published: Published, peer: Coordinator, reply: bytes | TranssmapError) -> Push:

@@ -1,0 +1,95 @@
+"""A hub's members: the sites that its config lists, and those that it has invited."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from transsmap_coordinator.config import CoordinatorConfig, SourceSettings
+from transsmap_coordinator.sources.trust import TARGET, same_site
+from transsmap_coordinator.store import FILE, Store
+from transsmap_shared.errors import ConfigError, StudyError
+from transsmap_shared.files import read_small
+from transsmap_shared.service.hub import Invitation
+from transsmap_shared.service.outbound import Peer
+from transsmap_shared.service.tokens import Token
+from transsmap_shared.settings import MAX_SETTINGS_BYTES, check_settings
+from transsmap_shared.text import decode, fold
+
+
+def with_members(config: CoordinatorConfig, study: str) -> CoordinatorConfig:
+    """The config, with each site that was invited to `study` as one more source that pushes.
+
+    An invitation is a source's token that names the study. It ends when it is revoked, and not when it expires.
+    """
+    if not (config.is_hub and (config.state / FILE).exists()):
+        return config
+    names = {fold(name): name for name in config.sources}
+    for token in Store(config.state).tokens.all():
+        if token.role == "source" and token.study == study and not token.revoked:
+            names.setdefault(fold(token.holder), token.holder)
+    sources = {name: config.sources.get(name, SourceSettings(push=True)) for name in names.values()}
+    return config.model_copy(update={"sources": sources})
+
+
+def invite(
+    config: CoordinatorConfig,
+    site: str,
+    hand_over: Callable[[Invitation], None],
+    *,
+    expires: datetime | None = None,
+    by: Token | None = None,
+) -> None:
+    """Make `site` a member of the hub, if `hand_over` succeeds in passing on its invitation.
+
+    `expires` ends the invitation's token, and `by` is the analyst whom the record names.
+    """
+    if not config.is_hub:
+        raise ConfigError("Only a hub invites, and this config names rows. A hub's config has no 'data' or 'query'.")
+    study, site = config.load_study(), site.strip()
+    listed = next((keys for name, keys in config.sources.items() if same_site(name, site)), None)
+    if same_site(site, TARGET) or same_site(site, config.site):
+        raise ConfigError(f"The name {site!r} is kept for the hub itself. Give the site another.")
+    if listed and not listed.push:
+        raise ConfigError(f"The config already says how {site!r} sends its release. Remove it from [sources] first.")
+    text = decode(read_small(config.study, MAX_SETTINGS_BYTES, StudyError))
+    fields = {"site": site, "url": _address(config), "ca": _authority(config), "study": text, "token": "-"}
+    blank = check_settings(Invitation, fields, "The invitation")
+    Store(config.state).tokens_by(by).issue(
+        site,
+        expires=expires,
+        study=study.name,
+        role="source",
+        hand_over=lambda token: hand_over(blank.model_copy(update={"token": token})),
+    )
+
+
+def _address(config: CoordinatorConfig) -> str:
+    url = config.url or f"{'https' if config.tls else 'http'}://{config.listen}"
+    if not config.url and (config.behind_tls_proxy or urlsplit(url).hostname in ("0.0.0.0", "::")):
+        raise ConfigError('An invitation needs the address that the sites use. Add url = "https://…" to the config.')
+    Peer(url)
+    return url
+
+
+def _authority(config: CoordinatorConfig) -> str | None:
+    """The config's `ca`, or else a ca.crt beside the hub's certificate that issued it, as `certs` leaves one."""
+    from cryptography import x509  # slow to import
+    from cryptography.exceptions import InvalidSignature
+    from cryptography.hazmat.primitives.serialization import Encoding
+
+    def certificates(path: Path) -> list[x509.Certificate]:
+        """Without any key that the file holds too."""
+        try:
+            return x509.load_pem_x509_certificates(read_small(path, MAX_SETTINGS_BYTES, ConfigError))
+        except ValueError:
+            raise ConfigError(f"{path} holds no certificate. Give the authority's, in PEM form.") from None
+
+    found = certificates(config.ca) if config.ca else []
+    if config.tls and not found:
+        with suppress(ConfigError, ValueError, TypeError, InvalidSignature):
+            beside = certificates(config.tls.cert.with_name("ca.crt"))[:1]
+            certificates(config.tls.cert)[0].verify_directly_issued_by(beside[0])
+            found = beside
+    return "".join(each.public_bytes(Encoding.PEM).decode() for each in found) or None
