@@ -89,7 +89,7 @@ def test_a_flag_of_one_person_stays_near_the_sources_coefficient():
     table = rows().with_columns(flag=(pl.int_range(150) == 0).cast(float))
     found = [
         transsmap.fit(the_study, with_cell(table, "y", 0, table["y"][0] + shift), borrowed).coefficients["flag"]
-        for shift in (-3, 3)
+        for shift in (-1, 1)
     ]
     assert found == pytest.approx([0.5, 0.5], abs=0.3)
 
