@@ -263,7 +263,7 @@ def test_a_wide_table_of_few_rows_still_fits(tmp_path):
         (["--outcome", "city"], "holds text"),
         (["--outcome", "cost", "--family", "binomial"], "more than two values"),
         (["--outcome", "cost", "--family", "poisson"], "a count is a whole number"),
-        (["--outcome", "city", "--time", "age"], "competing risk"),
+        (["--outcome", "city", "--time", "age"], "competing"),
         (["--outcome", "smoker", "--time", "city"], "not a number"),
         (["--outcome", "smoker", "--time", "smoker"], "--time names the outcome"),
         (["--outcome", "smoker", "--family", "cox"], "needs --time"),

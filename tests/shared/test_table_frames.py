@@ -101,7 +101,7 @@ def test_an_impossible_value_is_a_bad_cell(declared, bad, message, kind):
 
 
 @pytest.mark.parametrize(
-    ("column", "bad", "message"), [("t", -3, "cannot be negative"), ("y", 2, "competing risk, which is not modelled")]
+    ("column", "bad", "message"), [("t", -3, "cannot be negative"), ("y", 2, "lists it under .competing.")]
 )
 def test_an_impossible_time_or_event_is_named(column, bad, message):
     table, declared = {"y": [0, 1] * 10, "t": list(range(20)), "x": [1] * 20}, study({"family": "cox", "time": "t"})

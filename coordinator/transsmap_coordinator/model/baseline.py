@@ -12,7 +12,7 @@ from transsmap_coordinator.model.scope import FEW_PEOPLE
 from transsmap_shared.arrays import Flags, Floats, Ints
 from transsmap_shared.rounding import roughly, round_below, round_step, rounded
 from transsmap_shared.settings import Settings
-from transsmap_shared.study.outcomes.cox import RiskSets
+from transsmap_shared.study.outcomes import RiskSets
 
 _FEW_EVENTS = 3
 _MISFIT_EVENTS, _MISFIT_SHARE = 2.0, 0.004
@@ -107,8 +107,8 @@ class Baseline(Settings):
     def exact(cls, rows: FollowUp) -> Self:
         """Breslow's estimate with Efron's rule for ties, as R's survfit has it: a step at every event."""
         sets, when = RiskSets.of(np.column_stack([rows.time, rows.event])), rows.time[rows.event]
-        weighed = sets.weigh(np.log(rows.weight)[sets.order])
-        added = np.append(0.0, np.exp(-weighed.shift) / weighed.denominators[::-1])
+        weighed = sets.weigh(np.log(rows.weight))
+        added = np.append(0.0, np.exp(-weighed.shift) / weighed.denominators)
         times = np.unique(np.append(when, [0.0, rows.time[-1]]))
         hazards, variances = (each.cumsum()[np.searchsorted(when, times, "right")] for each in (added, added**2))
         jumps = np.divide(variances, hazards, out=np.full(len(times), 1 / rows.at_risk[0]), where=hazards > 0)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from transsmap_shared.arrays import Flags, Ints
 from transsmap_shared.data.chunks import Chunks, LocalStore
 from transsmap_shared.data.cluster import distribute, is_distributed
+from transsmap_shared.data.follow_up import check_spans
 from transsmap_shared.data.gaps import count_gaps, usable
 from transsmap_shared.errors import warn
 from transsmap_shared.study import Study
@@ -56,6 +57,12 @@ class Dataset:
             return data
         warn(f"No usable row has a value for {', '.join(map(repr, empty))}, so the model does without.")
         return replace(data, study=self.study.without(empty))
+
+    @property
+    def hazards(self) -> dict[str, Self]:
+        """These rows under each of `Study.hazards`."""
+        views = self.study.hazards
+        return {prefix: self if view is self.study else replace(self, study=view) for prefix, view in views.items()}
 
     @property
     def n(self) -> int:
@@ -137,5 +144,9 @@ def load_dataset(study: Study, table: TableLike, *, labels: Sequence[str] = ()) 
     source = as_table(table)
     if is_distributed(source):
         chunks, read = distribute(study, source, labels)
-        return Dataset(study, chunks, read - sum(chunks.sizes), source.layout).settled()
-    return replace(Dataset.from_rows(study, read_rows(source, study, labels=labels)), layout=source.layout)
+        data = Dataset(study, chunks, read - sum(chunks.sizes), source.layout).settled()
+    else:
+        data = replace(Dataset.from_rows(study, read_rows(source, study, labels=labels)), layout=source.layout)
+    if study.outcome.entry in study.variables:
+        check_spans(study, data.chunks, data.person, source.name)
+    return data

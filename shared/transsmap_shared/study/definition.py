@@ -14,6 +14,7 @@ from transsmap_shared.release.wire import Name
 from transsmap_shared.settings import Settings, check_settings, load_settings
 from transsmap_shared.study.columns import Code, Column, Levelled, Linear, Smooth, Variable, refuse_twins
 from transsmap_shared.study.outcomes import AnyOutcome
+from transsmap_shared.study.outcomes.outcome import COMPETING
 from transsmap_shared.study.terms import Coefficient, Term
 from transsmap_shared.text import did_you_mean
 
@@ -50,8 +51,31 @@ class Study(Settings):
         names = [absent] if isinstance(absent, str) else list(absent)
         if not names:
             return self
-        content = self.model_dump() | {"absent": [*self.absent, *names]}
+        return self._with(absent=[*self.absent, *names])
+
+    def _with(self, **changes: object) -> Self:
+        content = {name: getattr(self, name) for name in type(self).model_fields} | changes
         return check_settings(type(self), content, f"study {self.name!r}", ConfigError)
+
+    @property
+    def hazards(self) -> dict[str, Self]:
+        """A study for each regression that this one needs, by the prefix of its coefficients' names in a release.
+
+        That is `{"": self}`, unless there are competing causes. Then it is a Cox study of the event's hazard under "",
+        and one of the competing causes' under "competing/". Both read the same rows, have this study's fingerprint,
+        and name their own coefficients without the prefix.
+        """
+        return self._views or {"": self}
+
+    @cached_property
+    def _views(self) -> dict[str, Self]:
+        outcomes = self.outcome.hazards
+        return {prefix: self._with(outcome=each) for prefix, each in outcomes.items() if len(outcomes) > 1}
+
+    @cached_property
+    def released_names(self) -> tuple[str, ...]:
+        """The names of a release's slopes: each of `shared_coefficients`, for each of the `hazards`."""
+        return tuple(prefix + each.name for prefix in self.hazards for each in self.shared_coefficients)
 
     @cached_property
     def variables(self) -> dict[str, Variable]:
@@ -101,7 +125,7 @@ class Study(Settings):
 
     @cached_property
     def shared_coefficients(self) -> tuple[Coefficient, ...]:
-        """All that a release names."""
+        """All that a release names for one hazard."""
         return tuple(each for term in self.terms for each in term.coefficients)
 
     @cached_property
@@ -138,12 +162,15 @@ class Study(Settings):
         plain = [key for key in self.linear if ":" not in key]
         predictors = [*plain, *self.local, *self.smooth]
         if self.outcome.levels and len(self.outcome.levels) != 2:
-            raise ValueError("outcome: 'levels' must list exactly two levels: the non-event, then the event.")
-        others = [self.outcome.column, self.outcome.exposure, self.outcome.time, self.id]
+            more = " List any other cause under 'competing'." * ("competing" in self.outcome.own_keys)
+            raise ValueError(f"outcome: 'levels' must list exactly two levels: the non-event, then the event.{more}")
+        others = [self.outcome.column, self.outcome.exposure, self.outcome.time, self.outcome.entry, self.id]
         refuse_twins([*filter(None, others), *predictors], "the study")
         self._check_terms(plain)
+        if len(self.outcome.hazards) > 1 and any(name.startswith(COMPETING) for name in predictors):
+            raise ValueError(f"a name that begins with {COMPETING!r} is kept for the competing hazard. Rename it.")
         for name in self.absent:
-            if name not in predictors:
+            if name not in predictors and name != self.outcome.entry:
                 hint = did_you_mean(name, predictors)
                 raise ValueError(f"absent: {name!r} is not a linear, local or smooth column of the study.{hint}")
         if not self.coefficients:

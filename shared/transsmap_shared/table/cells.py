@@ -20,8 +20,8 @@ _SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!",
 USUAL_MISSING = frozenset({"", "na", "n/a", "null", "?", "nan", "<na>", ".", "\\n", *_SPREADSHEET_ERRORS})
 LIMITS = "<>≤≥"
 THIRD_VALUE = (
-    "An event either happened or did not. A third value may be a competing risk, which is not modelled: "
-    "map it to the non-event under 'levels' to treat it as censored, or list it under 'missing'."
+    "A further value either ends follow-up for another cause, and then the study lists it under 'competing', "
+    "or is this site's code for one of the study's values, and then 'levels' in its config maps it."
 )
 _TRUTH = {"true": 1.0, "false": 0.0}
 _WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:\.|,(?!000$))0+")

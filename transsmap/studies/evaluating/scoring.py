@@ -8,7 +8,7 @@ from transsmap_coordinator.evidence.survival import concordance, horizon_of, kno
 from transsmap_shared.arrays import Flags, Floats
 from transsmap_shared.errors import FitError
 from transsmap_shared.study import Outcome
-from transsmap_shared.study.outcomes.cox import baseline_hazard
+from transsmap_shared.study.outcomes import RiskSets
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,8 @@ class _RiskScorer(Scorer):
 
     def losses(self, eta: Floats, train: Flags) -> Floats:
         eta = np.clip(eta - np.median(eta), -100, 100)
-        times, hazards = baseline_hazard(self.y[train], eta[train])
-        risk = -np.expm1(-hazards[times <= self.horizon].max(initial=0) * np.exp(eta))
+        sets = RiskSets.of(self.y[train])
+        risk = -np.expm1(-sets.hazard(eta[train])[sets.times <= self.horizon].sum() * np.exp(eta))
         cases, controls = known_by(self.y[:, 0], self.y[:, 1] > 0, self.horizon)
         return np.asarray(cases * (1 - risk) ** 2 + controls * risk**2)[~train]
 

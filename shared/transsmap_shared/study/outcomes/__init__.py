@@ -7,10 +7,11 @@ from pydantic import BeforeValidator, SerializeAsAny
 from transsmap_shared.study.outcomes.binomial import Binomial
 from transsmap_shared.study.outcomes.cox import Cox
 from transsmap_shared.study.outcomes.gaussian import Gaussian
-from transsmap_shared.study.outcomes.outcome import Outcome
+from transsmap_shared.study.outcomes.outcome import COMPETING, Outcome
 from transsmap_shared.study.outcomes.poisson import Poisson
+from transsmap_shared.study.outcomes.risk_sets import RiskSets
 
-__all__ = ["FAMILIES", "SQUARED_ERROR", "AnyOutcome", "Outcome"]
+__all__ = ["COMPETING", "FAMILIES", "SQUARED_ERROR", "AnyOutcome", "Cox", "Outcome", "RiskSets"]
 
 FAMILIES: dict[str, type[Outcome]] = {"gaussian": Gaussian, "binomial": Binomial, "poisson": Poisson, "cox": Cox}
 SQUARED_ERROR = Gaussian(column="y")

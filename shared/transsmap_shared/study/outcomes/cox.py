@@ -1,39 +1,59 @@
-"""Time to an event, with right censoring: Cox's partial likelihood, with Efron's rule for ties.
+"""Time to an event, with right censoring, late entry and competing causes: Cox's partial likelihood.
 
-With w = exp η, the l-th of d events at one time (l = 0, …, d − 1) has the denominator φ = S − (l/d) D, where S sums w
-over the rows at risk and D over those d. The loss is 2 Σ (log φ − η) over the events. Its gradient in η is 2 (μ − δ),
-where δ marks an event and μ is w times the cumulative hazard that the row lived through.
+The loss is 2 Σ (log φ − η) over the events, where φ is Efron's denominator (see `risk_sets`). Its gradient in η is
+2 (μ − δ), where δ marks an event and μ is exp η times the cumulative hazard that the row lived through.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from transsmap_shared.arrays import Flags, Floats, Ints
-from transsmap_shared.study.columns import PositiveFigure, Variable
-from transsmap_shared.study.outcomes.outcome import LEAST_WEIGHT, Expand, Outcome, Values
+from transsmap_shared.study.columns import Code, PositiveFigure, Variable, refuse_twins
+from transsmap_shared.study.outcomes.outcome import COMPETING, LEAST_WEIGHT, Expand, Outcome, Values
+from transsmap_shared.study.outcomes.risk_sets import FROM_THE_START, RiskSets
+from transsmap_shared.text import fold
 from transsmap_shared.wording import plain
 
 MAX_TIMES = 20
 Risks = tuple[Annotated[float, Field(ge=0, le=1)], ...]
-_WIDEST_SPAN = 200.0  # of η, which keeps a wild candidate's denominators above zero
+_LEAST_SURVIVAL = 1e-3  # figures that sum to 1 would make the last hazard infinite
 
 
 class Cox(Outcome):
-    """Its response has a row of (time, event) for each row, and its mean is the relative hazard."""
+    """Its response is what `RiskSets.of` takes, and its mean is the relative hazard.
+
+    With `competing`, its loss is that of the event's own hazard, and `hazards` gives an outcome for each of the two.
+    """
 
     time: str
+    competing: tuple[Code, ...] = ()
+    """The values of the column that end follow-up for another cause."""
     times: Annotated[tuple[PositiveFigure, ...], Field(max_length=MAX_TIMES)] | None = None
     risks: Risks | None = None
     competing_risks: Risks | None = None
     """The figures: the typical risk of the event, and of the competing causes, by each of the `times`."""
 
-    own_keys = frozenset({"levels", "time", "times", "risks", "competing_risks"})
+    own_keys = frozenset({"levels", "time", "entry", "competing", "times", "risks", "competing_risks"})
     separable = False
     ratio = "Hazard ratio"
+
+    @model_validator(mode="after")
+    def _check_causes(self) -> Self:
+        if not all(map(fold, self.competing)):
+            raise ValueError("'competing' lists values of the column, none of them empty.")
+        if both := [code for code in self.competing if fold(code) in map(fold, self.codes[:2])]:
+            raise ValueError(
+                f"{both[0]!r} is listed as 'competing', and is also one of {self.codes[0]!r}, for no event, and "
+                f"{self.codes[1]!r}, for the event. Name those two under 'levels', and the others under 'competing'."
+            )
+        refuse_twins(self.competing, "'competing'")
+        if self.competing_risks and not self.competing:
+            raise ValueError("'competing_risks' needs 'competing', the values that end follow-up for another cause.")
+        return self
 
     def _check_figures(self) -> None:
         if self.mean is not None or self.shares:
@@ -54,17 +74,46 @@ class Cox(Outcome):
 
     @property
     def has_figures(self) -> bool:
-        return bool(self.times)
+        return bool(self.times) and bool(self.competing_risks or not self.competing)
+
+    @property
+    def codes(self) -> tuple[str, ...]:
+        """No event, the event, and then the competing causes."""
+        return (*super().codes, *self.competing)
+
+    @property
+    def hazards(self) -> dict[str, Outcome]:
+        if not self.competing:
+            return {"": self}
+        keys = {name: getattr(self, name) for name in Cox.model_fields}
+        other: dict[str, Any] = keys | {"risks": self.competing_risks, "competing_risks": self.risks}
+        return {"": CauseSpecific.model_construct(**keys), COMPETING: CompetingCauses.model_construct(**other)}
+
+    @property
+    def rates(self) -> Floats:
+        """The constant hazards, one up to each of the `times`, under which the figures are the cumulative incidences.
+
+        In each piece, the two hazards sum to −Δ log(1 − risk − competing risk) / Δ time, and are as the risks' gains.
+        """
+        assert self.times and self.risks
+        ours, others = np.array(self.risks), np.array(self.competing_risks or 0.0)
+        total = np.diff(-np.log(np.maximum(1 - ours - others, _LEAST_SURVIVAL)), prepend=0)
+        share = np.diff(ours, prepend=0) / np.maximum(np.diff(ours + others, prepend=0), 1e-300)
+        return np.asarray(total * share / np.diff(self.times, prepend=0))
 
     @property
     def variables(self) -> dict[str, Variable]:
-        event = replace(self.variable("outcome"), levels=self.levels or ("0", "1"), range=None, unit=None)
-        return {self.column: event, self.time: Variable("time", range=self.range, unit=self.unit)}
+        event = replace(self.variable("outcome"), levels=self.codes, range=None, unit=None)
+        found = {self.column: event, self.time: Variable("time", range=self.range, unit=self.unit)}
+        if self.entry:
+            found[self.entry] = Variable("time", range=self.range and (0, self.range[1]), unit=self.unit)
+        return found
 
     @property
     def predicted(self) -> str:
-        event = f"{plain(self.column)} is {plain(self.levels[1]) if self.levels else 1}"
-        return f"the risk that {event} by a given time in {plain(self.time)}"
+        event = f"{plain(self.column)} is {plain(self.codes[1])}"
+        first = f", before it is {' or '.join(map(plain, self.competing))}" * bool(self.competing)
+        return f"the risk that {event} by a given time in {plain(self.time)}{first}"
 
     @property
     def effect(self) -> str:
@@ -76,10 +125,22 @@ class Cox(Outcome):
 
     @property
     def meaning(self) -> list[object]:
-        return [*super().meaning, self.time]
+        """The order of the competing causes does not count. A study with neither key keeps its fingerprint."""
+        further = {"entry": self.entry, "competing": sorted(self.competing)}
+        own = [self.column, self.family, self.unit, self.transform, self.codes[:2], self.exposure, self.time]
+        return own + [further] * any(further.values())
 
     def response(self, values: Values) -> Floats:
-        return np.column_stack([values[self.time], values[self.column]])
+        time, event = values[self.time], self.events(values)
+        if not (self.entry or self.competing):
+            return np.column_stack([time, event])
+        entry = values.get(self.entry or "", np.zeros(len(time)))  # a site without late entry lists it as absent
+        entry = np.where(entry == 0, FROM_THE_START, entry)
+        other = (values[self.column] > 0) & ~event
+        return np.column_stack([time, event & (entry < time), entry, other & (entry < time)])
+
+    def events(self, values: Values) -> Flags:
+        return np.asarray(values[self.column] == 1)
 
     def standard_scale(self, n: int, mean: float, deviation: float) -> tuple[float, float]:
         return 0.0, 1.0
@@ -92,121 +153,69 @@ class Cox(Outcome):
 
     def deviance(self, y: Floats, eta: Floats) -> Floats:
         """2 (μ − δ + δ (log φ − η)), which sums to the loss. It depends on the other rows."""
-        sets = RiskSets.of(y)
-        return np.apply_along_axis(lambda each: sets.losses(each[sets.order]), -1, eta)[..., sets.back]
+        return np.apply_along_axis(RiskSets.of(y).losses, -1, eta)
 
     def linearise(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
         """With the baseline hazard held where it is, as for a count. An intercept stands for its level."""
-        sets = RiskSets.of(y)
-        expected = sets.weigh(eta[sets.order]).expected[sets.back]
+        expected = RiskSets.of(y).weigh(eta).expected
         root = np.sqrt(np.maximum(expected, LEAST_WEIGHT))
         return root, (y[:, 1] - expected) / root
 
     def expansion(self, x: Floats, y: Floats, offset: Floats) -> Expand:
-        sets = RiskSets.of(y)
-        return partial(_expand, sets, np.take(x.T, sets.order, axis=1), y[sets.order])
+        order = np.argsort(y[:, 0], kind="stable")  # sums over risk sets then run through memory in order
+        return partial(_expand, RiskSets.of(y[order]), x[order], order, {})
 
 
-@dataclass(frozen=True)
-class _Weighed:
-    shift: float
-    risk: Floats
-    """exp(η − shift), for each row."""
-    denominators: Floats
-    expected: Floats
-
-
-@dataclass(frozen=True)
-class RiskSets:
-    """The rows from the longest time to the shortest, with a time's events last. A risk set is then a first part."""
-
-    order: Ints
-    events: Ints
-    """Their places in that order."""
-    first: Ints
-    last: Ints
-    """For each event, the first and the last of those that tie with it, counted among the events."""
-
-    @classmethod
-    def of(cls, y: Floats) -> Self:
-        order = np.argsort(y[:, 1] > 0, kind="stable")
-        order = order[np.argsort(-y[order, 0], kind="stable")]
-        events = np.flatnonzero(y[order, 1] > 0)
-        times = -y[order[events], 0]
-        return cls(order, events, np.searchsorted(times, times), np.searchsorted(times, times, "right") - 1)
+class CauseSpecific(Cox):
+    """The event's own hazard, for which a competing cause is censoring."""
 
     @property
-    def back(self) -> Ints:
-        back = np.empty_like(self.order)
-        back[self.order] = np.arange(len(back))
-        return back
+    def hazards(self) -> dict[str, Outcome]:
+        return {"": self}
+
+
+class CompetingCauses(CauseSpecific):
+    """The one hazard of all the competing causes, for which the event is censoring."""
+
+    event_name = "a competing cause"
 
     @property
-    def fractions(self) -> Floats:
-        """l/d."""
-        return np.asarray((np.arange(len(self.events)) - self.first) / (self.last - self.first + 1))
+    def effect(self) -> str:
+        return f"log hazard of {' or '.join(map(plain, self.competing))}"
 
-    def sums(self, running: Floats) -> Floats:
-        """S − (l/d) D for each event, from running sums along the last axis."""
-        sums, tied = np.take(running, self.events[self.last], axis=-1), np.flatnonzero(self.fractions)
-        before = self.events[self.first[tied]] - 1
-        sums[..., tied] += self.fractions[tied] * (running[..., before] * (before >= 0) - sums[..., tied])
-        return sums
-
-    def weigh(self, eta: Floats) -> _Weighed:
-        shift = float(eta.max(initial=-np.inf))
-        risk = np.exp(np.maximum(eta - shift, -_WIDEST_SPAN))
-        denominators = self.sums(np.cumsum(risk))
-        steps = np.bincount(self.events[self.last], 1 / denominators, len(eta))
-        hazard = np.cumsum(steps[::-1], dtype=float)[::-1]
-        hazard[self.events] -= self._tied_sums(self.fractions / denominators)
-        return _Weighed(shift, risk, denominators, risk * hazard)
-
-    def losses(self, eta: Floats) -> Floats:
-        weighed = self.weigh(eta)
-        logs = self._tied_sums(np.log(weighed.denominators)) / (self.last - self.first + 1)
-        losses = 2 * weighed.expected
-        losses[self.events] += 2 * (logs + weighed.shift - eta[self.events] - 1)
-        return losses
-
-    def _tied_sums(self, by_event: Floats) -> Floats:
-        return np.asarray(np.bincount(self.first, by_event)[self.first], float)
-
-
-def baseline_hazard(y: Floats, eta: Floats) -> tuple[Floats, Floats]:
-    """Each distinct event time, rising, and the cumulative hazard there at η = 0, as R's survfit gives it."""
-    sets = RiskSets.of(y)
-    weighed = sets.weigh(eta[sets.order])
-    times, at = np.unique(y[sets.order[sets.events], 0], return_inverse=True)
-    return times, np.cumsum(np.bincount(at, 1 / weighed.denominators)) * np.exp(-weighed.shift)
+    def events(self, values: Values) -> Flags:
+        return values[self.column] > 1
 
 
 def _expand(
-    sets: RiskSets, columns: Floats, y: Floats, theta: Floats | None, used: Flags | None
+    sets: RiskSets, x: Floats, order: Ints, folds: dict[bytes, RiskSets], theta: Floats | None, used: Flags | None
 ) -> tuple[Floats, Floats]:
-    theta = np.zeros(len(columns)) if theta is None else theta
+    """`folds` keeps the risk sets of each choice of rows from one Newton step to the next."""
+    theta = np.zeros(x.shape[1]) if theta is None else theta
     if used is None:
-        return _expand_once(sets, columns, theta)
-    pairs = zip(used[:, sets.order], np.broadcast_to(theta, (len(used), len(columns))), strict=True)
-    grams, losses = zip(*(_expand_once(RiskSets.of(y[rows]), columns[:, rows], at) for rows, at in pairs), strict=True)
+        return _expand_once(sets, x, theta)
+    found = []
+    for rows, at in zip(used[:, order], np.broadcast_to(theta, (len(used), x.shape[1])), strict=True):
+        if (key := np.packbits(rows).tobytes()) not in folds:
+            folds[key] = sets.take(rows)
+        found.append(_expand_once(folds[key], x[rows], at))
+    grams, losses = zip(*found, strict=True)
     return np.array(grams), np.array(losses)
 
 
-def _expand_once(sets: RiskSets, columns: Floats, theta: Floats) -> tuple[Floats, Floats]:
+def _expand_once(sets: RiskSets, x: Floats, theta: Floats) -> tuple[Floats, Floats]:
     """The information is Σ μxxᵀ over the rows, less Σ aaᵀ over the events, where a is the risk set's mean x."""
-    eta = theta @ columns
+    eta = x @ theta
     weighed = sets.weigh(eta)
-    scaled = columns * weighed.risk
-    means = sets.sums(np.cumsum(scaled, axis=1, out=scaled)) / weighed.denominators
-    np.multiply(columns, np.sqrt(np.maximum(weighed.expected, 0)), out=scaled)
-    information = scaled @ scaled.T - means @ means.T
-    residual = -weighed.expected
-    residual[sets.events] += 1
-    score = columns @ residual
+    scaled = x * weighed.risk[:, None]
+    means = sets.efron_sums(scaled) / weighed.denominators[:, None]
+    np.multiply(x, np.sqrt(weighed.expected)[:, None], out=scaled)
+    information = scaled.T @ scaled - means.T @ means
+    score = (sets.event - weighed.expected) @ x
     loss = 2 * np.sum(np.log(weighed.denominators) + weighed.shift - eta[sets.events])
     # The baseline hazard does the intercept's work. The column of ones gets the information that a count's would.
-    ones = np.flatnonzero(columns[:, 0] == 1)
-    ones = ones[(columns[ones] == 1).all(axis=1)]
+    ones = np.flatnonzero(x[0] == 1)
+    ones = ones[(x[:, ones] == 1).all(axis=0)]
     information[ones, ones] = weight = max(len(sets.events), 1)
     score[ones], loss = -weight * theta[ones], loss + weight * np.sum(theta[ones] ** 2)
     slope = information @ theta + score

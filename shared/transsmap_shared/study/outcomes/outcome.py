@@ -15,6 +15,8 @@ Values = Mapping[str, Floats]
 Expand = Callable[[Floats | None, Flags | None], tuple[Floats, Floats]]
 
 LEAST_WEIGHT = 1e-12
+COMPETING = "competing/"
+"""What the names of the competing hazard's coefficients begin with."""
 
 
 class Outcome(Levelled):
@@ -24,6 +26,7 @@ class Outcome(Levelled):
     family: str = "gaussian"
     exposure: str | None = None
     time: str | None = None
+    entry: str | None = None
 
     own_keys: ClassVar[frozenset[str]]
     """The keys that not every family takes."""
@@ -55,6 +58,11 @@ class Outcome(Levelled):
     @abstractmethod
     def effect(self) -> str:
         """What coefficients and curves add to, in words."""
+
+    @property
+    def hazards(self) -> dict[str, "Outcome"]:
+        """The outcome of each regression that a model of it needs, by the prefix of that one's coefficients."""
+        return {"": self}
 
     @property
     def metric(self) -> str:
