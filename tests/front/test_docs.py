@@ -31,7 +31,7 @@ def test_the_worked_study(tmp_path, monkeypatch):
         assert done.code == 0, done.err
         printed[command.split()[0]] = done.out
     model, predicted = transsmap.load_model("model.json"), pl.read_csv("predicted.csv")
-    assert model.rows == len(predicted) == 150 > 2 * len(pl.read_csv("ours.csv").drop_nulls())
+    assert model.rows == 2 * len(predicted) == 150 > 2 * len(pl.read_csv("ours.csv").drop_nulls())
     assert {*model.weights, *model.left_out} == {"target", "sepsis", "copd", "heart_failure", "coma"}
     assert "Borrowing" in printed["fit"] and "Calibration slope" in printed["validate"]
     assert roc_auc_score(predicted["died_60"], predicted["prediction"]) > 0.65
