@@ -92,15 +92,29 @@ class Published(Settings):
         return check_settings(cls, content, "published model", ReleaseError)
 
     def on_scale_of(self, study: Study) -> tuple[ByName, ByName]:
-        """The study's shared coefficients and their standard errors, with None for those that the paper lacks."""
+        """The study's shared coefficients and their standard errors, with None for those that the paper lacks.
+
+        With competing causes, the effects on their hazard are those whose names begin with "competing/".
+        """
         if self.scale == "ratio" and not (study.outcome.ratio or study.outcome.transform):
             raise ReleaseError(
                 f'Its scale is "ratio", but effects on {study.outcome.column!r} are differences, since the study '
                 'does not take its log. Give the paper\'s coefficients, with scale = "coefficient".'
             )
+        typed: dict[str, dict[str, Effect]] = {prefix: {} for prefix in study.hazards}
+        for name, effect in self.effects.items():
+            prefix = max((prefix for prefix in typed if name.lower().startswith(prefix)), key=len)
+            typed[prefix][name[len(prefix) :]] = effect
+        found = {p + name: slope for p in typed for name, slope in self._slopes(typed[p], study).items()}
+        return (
+            {name: slope.value if slope else None for name, slope in found.items()},
+            {name: slope.error if slope else None for name, slope in found.items()},
+        )
+
+    def _slopes(self, effects: Mapping[str, Effect], study: Study) -> dict[str, Slope | None]:
         terms = {name: term for term in study.terms for name in _names_in(term)}
         slopes: dict[str, Slope] = {}
-        for typed, effect in self.effects.items():
+        for typed, effect in effects.items():
             name = _meant(typed, terms, study)
             _check_step(name, effect, terms[name])
             if name in slopes:
@@ -111,10 +125,7 @@ class Published(Settings):
             slopes |= _against_the_first_level(term, slopes)
             for each in term.coefficients:
                 found[each.name] = next((slopes[n] for n in _spellings(term, each.labels) if n in slopes), None)
-        return (
-            {name: slope.value if slope else None for name, slope in found.items()},
-            {name: slope.error if slope else None for name, slope in found.items()},
-        )
+        return found
 
     @model_validator(mode="after")
     def _check_scale(self) -> Self:

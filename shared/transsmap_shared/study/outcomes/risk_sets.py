@@ -165,6 +165,19 @@ class RiskSets:
         ended = np.searchsorted(ends, self.time)[:, None] == np.arange(len(ends))
         return np.maximum(within, 0), (ended & self.event[:, None]).astype(float)
 
+    def exposure(self, ends: Floats, weight: Floats) -> tuple[Floats, Floats]:
+        """The totals of `pieces` over the rows, for any number of pieces: the events, and Σ weight × time at risk."""
+
+        def passed(time: Floats) -> Floats:
+            """Σ weight × the part of each piece that lies before a row's `time`."""
+            piece = np.searchsorted(ends, time)
+            later = _totals(piece, weight, len(ends) + 1)[:0:-1].cumsum()[::-1]
+            return np.asarray(later * np.diff(edges) + _totals(piece, weight * (time - edges[piece]), len(edges))[:-1])
+
+        edges = np.append(0.0, ends)
+        events = _totals(np.searchsorted(ends, self.time), self.event.astype(float), len(edges))[:-1]
+        return events, np.maximum(passed(self.time) - passed(np.clip(self.entry, 0, self.time)), 0)
+
     @cached_property
     def _late(self) -> Ints:
         return np.flatnonzero(self.start)
