@@ -18,8 +18,12 @@ def new_release(
     *,
     errors: Mapping[str, float | None] | None = None,
     exact: bool = False,
+    **more: object,
 ) -> Release:
-    """An unsigned release, dated today. What `coefficients` lacks is null, and so is its error."""
+    """An unsigned release, dated today. What `coefficients` lacks is null, and so is its error.
+
+    `more` holds any other fields of `Release`, such as `people`.
+    """
     values = {each.name: coefficients.get(each.name) for each in study.shared_coefficients}
     fields = {
         "format": FORMAT,
@@ -35,4 +39,4 @@ def new_release(
         "privacy": privacy,
         "meanings": study.meanings,
     }
-    return check_settings(Release, fields, "release")
+    return check_settings(Release, fields | more, "release")

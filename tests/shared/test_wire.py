@@ -41,7 +41,9 @@ def test_a_release_is_written_byte_for_byte_as_documented(tmp_path):
     ("change", "message"),
     [
         ({"rows": 150}, "'rows': unknown field. The source must"),
-        ({"format": 3}, "newer than 2. Upgrade transsmap here"),
+        ({"people": 150}, "formats 1 and 2 have no people"),
+        ({"format": 3, "baseline": {"intercept": 0.1}}, "only a private release has a baseline"),
+        ({"format": 4}, "newer than 3. Upgrade transsmap here"),
         ({"format": 1}, "format 1 has no sequence"),
         ({"sequence": None}, "no sequence"),
         ({"date": "9999-99-99"}, "'date'"),
@@ -67,7 +69,7 @@ def test_what_is_not_json_is_refused(content):
 
 
 def test_the_definition_is_short_enough_to_read():
-    assert len(Path(wire.__file__).read_text().splitlines()) < 100
+    assert len(Path(wire.__file__).read_text().splitlines()) < 150
 
 
 @pytest.mark.parametrize("name", ["plain.json", "private.json"])
@@ -80,6 +82,27 @@ def test_a_format_1_release_opens_whole_and_its_signature_holds(name):
     again = Release.from_json(release.reissued().to_json())
     assert (again.coefficients, again.exact) == (release.coefficients, name == "plain.json")
     assert again.order > release.model_copy(update={"date": "9999-12-31"}).order
+
+
+@pytest.mark.parametrize("kind", ["blurred", "exact", "private"])
+def test_a_format_2_release_opens_whole_says_its_kind_and_its_signature_holds(kind):
+    file = FORMAT_1.with_name("format_2") / f"{kind}.json"
+    release = Release.load(file)
+    verify(release, release.public_key)
+    assert release.to_json() == file.read_text()
+    assert (release.format, release.kind, release.people) == (2, kind, None)
+    assert (release.epsilon, release.delta) == ((1, 1e-6) if kind == "private" else (None, None))
+    assert Release.from_json(release.reissued().to_json()).kind == kind
+
+
+def test_each_hazard_sees_its_own_part_under_the_plain_names():
+    both = {"coefficients": {"age": 0.1, "competing/age": 0.2}, "errors": {"age": 1.0, "competing/age": 2.0}}
+    release = Release.from_json(json.dumps(json.loads(DOCUMENT) | both))
+    parts = [release.for_hazard(competing) for competing in (False, True)]
+    assert [(each.coefficients, each.errors) for each in parts] == [
+        ({"age": 0.1}, {"age": 1.0}),
+        ({"age": 0.2}, {"age": 2.0}),
+    ]
 
 
 def test_sequence_numbers_rise_within_a_second_and_tell_no_finer_time(monkeypatch):

@@ -1,16 +1,30 @@
 """How a signed message is written and read. Its fields are in `wire`."""
 
+import datetime
 import json
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
 from pydantic_core import from_json
 
 from transsmap_shared.errors import ReleaseError
 from transsmap_shared.files import PathLike, read_small, write_atomically
 
-FORMAT = 2
+FORMAT = 3
 MAX_RELEASE_BYTES = 1 << 20
+
+
+def _in_the_calendar(day: str) -> str:
+    datetime.date.fromisoformat(day)
+    return day
+
+
+Name = Annotated[str, Field(min_length=1, max_length=100, pattern=r"^[^\p{C}\p{Zl}\p{Zp}]+$")]
+"""One short line of printable text."""
+
+Day = Annotated[str, Field(pattern=r"^[0-9]{4}-[0-9]{2}-[0-9]{2}$"), AfterValidator(_in_the_calendar)]
+Positive = Annotated[FiniteFloat, Field(gt=0)]
+SequenceNumber = Annotated[int, Field(gt=0, lt=2**53)]  # from the clock: says nothing of the rows
 
 
 class Fields(BaseModel):

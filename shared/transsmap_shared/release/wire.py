@@ -3,29 +3,24 @@
 import datetime
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, FiniteFloat, model_validator
+from pydantic import Field, FiniteFloat, model_validator
 
 from transsmap_shared.release.message import FORMAT as FORMAT
 from transsmap_shared.release.message import MAX_RELEASE_BYTES as MAX_RELEASE_BYTES
+from transsmap_shared.release.message import Day as Day
 from transsmap_shared.release.message import Fields, Message
+from transsmap_shared.release.message import Name as Name
+from transsmap_shared.release.message import Positive as Positive
+from transsmap_shared.release.message import SequenceNumber as SequenceNumber
+from transsmap_shared.release.schedule import Figures, Number, Schedule
 from transsmap_shared.release.sequence import next_sequence
 
-
-def _in_the_calendar(day: str) -> str:
-    datetime.date.fromisoformat(day)
-    return day
-
-
-Name = Annotated[str, Field(min_length=1, max_length=100, pattern=r"^[^\p{C}\p{Zl}\p{Zp}]+$")]
-"""One short line of printable text."""
-
-Day = Annotated[str, Field(pattern=r"^[0-9]{4}-[0-9]{2}-[0-9]{2}$"), AfterValidator(_in_the_calendar)]
-Positive = Annotated[FiniteFloat, Field(gt=0)]
-SequenceNumber = Annotated[int, Field(gt=0, lt=2**53)]  # from the clock: says nothing of the rows
+COMPETING = "competing/"
+"""Before the name of each coefficient of the competing hazard."""
 
 
 class Guarantee(Fields):
-    """(ε, δ)-differential privacy for adding or removing one row, which ρ-zCDP implies."""
+    """(ε, δ)-differential privacy for adding or removing one person, which ρ-zCDP implies."""
 
     epsilon: Positive
     delta: Annotated[Positive, Field(lt=1)]
@@ -33,9 +28,17 @@ class Guarantee(Fields):
 
 
 class Release(Message):
-    """A site's linear coefficients for one study. Format 1 has no sequence, errors, exact or meanings."""
+    """A site's shared coefficients for one study, as `transsmap.release` or an agent makes them.
 
-    format: Literal[1, 2]
+    `kind` says how they are protected. A small site's private coefficients are shrunk toward zero, and its `errors`
+    include that. Format 1 has no sequence, errors, exact or meanings, and format 2 has no people or baseline.
+
+    >>> release = Release.load("leeds.json")
+    >>> release.kind, release.epsilon, release.people
+    ('private', 3.0, 64)
+    """
+
+    format: Literal[1, 2, 3]
     id: Name  # random: says nothing of the rows
     site: Name
     study: Name
@@ -43,34 +46,66 @@ class Release(Message):
     date: Day
     sequence: SequenceNumber | None = None
     coefficients: dict[str, FiniteFloat | None]  # None where withheld
-    errors: dict[str, Positive | None] | None = None  # coarse standard errors
-    exact: bool = False  # not capped, blurred or rounded
+    errors: dict[str, Positive | None] | None = None  # standard errors
+    baseline: dict[str, Number] | None = None  # if shared: the typical patient's intercept, or log hazards
+    people: Annotated[int, Field(ge=1, le=10**12)] | None = None  # a noisy count
+    exact: bool = False  # with no noise
     privacy: Guarantee | None = None
+    figures: Figures | None = None
+    schedules: Annotated[list[Schedule], Field(min_length=1, max_length=2)] | None = None  # one for each hazard
     meanings: dict[str, Name] | None = None  # a hash of each term's definition, to name the one that differs
     public_key: Name | None = None  # Ed25519, in base64
     signature: Name | None = None  # of `signed_bytes`, in base64
 
     @property
+    def kind(self) -> Literal["private", "blurred", "exact"]:
+        """Only a private release carries a proof. Format 1 added no noise to the others."""
+        return "private" if self.privacy else "exact" if self.exact or self.format == 1 else "blurred"
+
+    @property
+    def epsilon(self) -> float | None:
+        """The ε of a private release, and None for the other kinds."""
+        return self.privacy.epsilon if self.privacy else None
+
+    @property
+    def delta(self) -> float | None:
+        """The δ of a private release, and None for the other kinds."""
+        return self.privacy.delta if self.privacy else None
+
+    def for_hazard(self, competing: bool) -> Self:
+        """The part for the event's hazard, or for the competing one, under the study's plain names."""
+        parts = {
+            field: {k.removeprefix(COMPETING): v for k, v in named.items() if k.startswith(COMPETING) == competing}
+            for field in ("coefficients", "errors", "baseline")
+            if (named := getattr(self, field))
+        }
+        return self.model_copy(update=parts | {"schedules": (self.schedules or [])[competing:][:1] or None})
+
+    @property
     def order(self) -> int:
-        """Higher for a site's later release. Format 1 goes by its date, and comes before all of format 2."""
+        """Higher for a site's later release. Format 1 goes by its date, and comes before all later formats."""
         return self.sequence or datetime.date.fromisoformat(self.date).toordinal()
 
     def reissued(self, after: int = 0) -> Self:
         """The same coefficients, unsigned, as the site's newest release: later than the order `after`."""
-        exact = self.exact or (self.format == 1 and self.privacy is None)
-        anew = {"format": FORMAT, "sequence": next_sequence(max(after, self.order)), "exact": exact}
+        anew = {"format": FORMAT, "sequence": next_sequence(max(after, self.order)), "exact": self.kind == "exact"}
         return self.model_copy(update=anew | {"public_key": None, "signature": None})
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.format == 1 and (self.sequence or self.errors or self.exact or self.meanings):
             raise ValueError("format 1 has no sequence, errors, exact or meanings")
+        if self.format < 3 and (self.people or self.baseline or self.figures or self.schedules):
+            raise ValueError("formats 1 and 2 have no people, baseline, figures or schedules")
         if self.format > 1 and not self.sequence:
             raise ValueError("it has no sequence")
         if self.errors is not None and self.errors.keys() != self.coefficients.keys():
             raise ValueError("'errors' must name the same terms as 'coefficients'")
         if self.exact and self.privacy:
             raise ValueError("a private release cannot be exact")
+        described = self.privacy and self.people and self.figures and self.schedules
+        if (self.baseline or self.figures or self.schedules) and not described:
+            raise ValueError("only a private release has a baseline, figures and schedules, and they go together")
         return self
 
 
