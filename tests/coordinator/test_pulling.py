@@ -42,7 +42,7 @@ def test_each_misbehaving_source_is_left_out_by_name_within_the_deadline():
             "nests": (answers(200, b"[" * 100_000), "not JSON"),
             "nan": (edited("nan", '"x": 1.0', '"x": NaN'), "finite"),
             "forges": (edited("forges", '"x": 1.0', '"x": 1.5'), "bad signature"),
-            "newer": (edited("newer", '"format": 2', '"format": 3'), "Upgrade"),
+            "newer": (edited("newer", '"format": 3', '"format": 4'), "Upgrade"),
             "impostor": (sends(signed("MN")), "another site, 'MN'"),
             "differs": (sends(signed("differs", fingerprint="0" * 32)), "which level comes first"),
         }

@@ -42,7 +42,7 @@ def test_each_fault_of_a_target_is_named_in_one_run(tmp_path):
     target.rows.drop("x").write_csv(tmp_path / "rows.csv")
     with (
         peer(answers(401)) as refusing,
-        peer(answers(200, b'{"format": 3}')) as newer,
+        peer(answers(200, b'{"format": 4}')) as newer,
         peer(sends(signed("differs", fingerprint="0"))) as differing,
     ):
         urls = {"refuses": refusing.url, "newer": newer.url, "differs": differing.url}
