@@ -19,6 +19,7 @@ FORGOTTEN = """\
 """
 
 _source = itemgetter("study", "site")
+_signer = itemgetter("study", "site", "public_key")
 
 
 def _entry(row: Row) -> Hashable:
@@ -41,6 +42,9 @@ class CoordinatorKeeping:
 
     def continues(self, state: sqlite3.Connection, backup: sqlite3.Connection) -> bool:
         new, old = Remains(state), Remains(backup)
+        floors = {_signer(row): row["floor"] for row in new.rows("sources")}
+        if any(floors.get(_signer(row), row["floor"]) < row["floor"] for row in old.rows("sources")):
+            return False  # it has forgotten a later release or a withdrawal
         return all(
             set(map(key, old.rows(table))) <= set(map(key, new.rows(table))) for table, key in _NEVER_DELETED.items()
         )
@@ -61,6 +65,7 @@ class CoordinatorKeeping:
         keep_tokens(backup, remains)
         backup.execute("UPDATE tokens SET role = 'analyst' WHERE role IS NULL")  # they are from format 1
         _keep_sources(backup, remains)
+        add_missing(backup, "validations", remains.rows("validations"), itemgetter("study", "site", "network"))
         add_missing(backup, "record", record, _entry)
         add_missing(backup, "models", [row | {"status": "new"} for row in models], _model)
         if not older:

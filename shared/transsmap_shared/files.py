@@ -1,5 +1,6 @@
 """Reading small files, and writing any file so that a crash leaves the old one or the new one."""
 
+import glob
 import os
 import secrets
 import signal
@@ -31,14 +32,16 @@ def read_small(path: PathLike, limit: int, error: type[TranssmapError]) -> bytes
 
 
 @contextmanager
-def replacing(path: PathLike, *, private: bool = True) -> Iterator[Path]:
+def replacing(path: PathLike, *, private: bool = True, visibly: bool = False) -> Iterator[Path]:
     """Yield a scratch file that takes the place of `path`, durably, if the block succeeds.
 
     Only its owner can read the file, unless `private` is false, as for a report or a release.
-    Either way, nobody can read it who could not read the file that it replaces.
+    Either way, nobody can read it who could not read the file that it replaces. Only kill -9 or a power cut
+    leaves the scratch file behind. With `visibly` it is not hidden, and `remove_unfinished` finds it.
     """
     final = Path(os.path.realpath(path))
-    scratch = final.parent / f".{secrets.token_hex(8)}{final.suffix}"
+    mark = secrets.token_hex(8)
+    scratch = final.parent / (f"{final.name[:50]}.{mark}.unfinished" if visibly else f".{mark}{final.suffix}")
     try:
         if final.exists() and not final.is_file():
             raise StorageError(f"Cannot write {path}: it is not a regular file. Give a file's name.")
@@ -59,6 +62,14 @@ def replacing(path: PathLike, *, private: bool = True) -> Iterator[Path]:
         raise StorageError(
             f"Cannot write {path}: {cause.strerror}. Check the folder, its rights and the free space."
         ) from None
+
+
+def remove_unfinished(path: PathLike) -> None:
+    """Delete what a killed `replacing` of `path` left. One that is still at work then fails, and replaces nothing."""
+    final = Path(os.path.realpath(path))
+    with suppress(OSError):
+        for scratch in final.parent.glob(f"{glob.escape(final.name[:50])}.{'[0-9a-f]' * 16}.unfinished"):
+            scratch.unlink()
 
 
 def write_atomically(path: PathLike, content: bytes, *, private: bool = True) -> None:

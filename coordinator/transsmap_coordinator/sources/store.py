@@ -17,7 +17,8 @@ SCHEMA = (
     Since(
         3,
         """CREATE TABLE validations (
-            study TEXT NOT NULL, site TEXT NOT NULL, document TEXT NOT NULL, PRIMARY KEY (study, site))""",
+            study TEXT NOT NULL, site TEXT NOT NULL, network TEXT NOT NULL, document TEXT NOT NULL,
+            PRIMARY KEY (study, site, network))""",
     ),
 )
 

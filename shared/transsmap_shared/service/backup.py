@@ -1,10 +1,11 @@
 """Copying a state, and bringing a copy back. Cut short at any point, either leaves every file as it was or whole."""
 
+import os
 import shutil
 import sqlite3
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from operator import itemgetter
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from transsmap_shared.errors import ReleaseError, StorageError
-from transsmap_shared.files import replacing
+from transsmap_shared.files import remove_unfinished, replacing
 from transsmap_shared.service.database import (
     Damaged,
     Database,
@@ -75,12 +76,34 @@ class Restored:
 
 
 def back_up(path: Path, file: Path, keeping: Keeping) -> None:
-    """Safe beside a running service. The copy keeps the state's format, and a damaged state is not copied."""
+    """Safe beside a running service. The copy keeps the state's format, and a damaged state is not copied.
+
+    It takes the place of an empty file, or of a backup that the state grew out of, and of nothing else.
+    """
     if not path.exists():
         raise StorageError(f"There is no state in {path.parent} to back up. Check the key 'state'.")
-    with _in_memory(path) as copy, replacing(file) as scratch:
+    with _earlier_backup(file, keeping) as earlier, _in_memory(path) as copy, replacing(file, visibly=True) as scratch:
         _write(copy, scratch, file)
         _examine(copy, path, keeping)
+        if earlier and not keeping.continues(copy, earlier):
+            raise StorageError(
+                f"{file} is a backup that this state did not grow out of, so it was left alone. If the state was "
+                "lost and begun afresh, `restore` that backup. Otherwise give another name."
+            )
+    remove_unfinished(file)
+
+
+@contextmanager
+def _earlier_backup(file: Path, keeping: Keeping) -> Iterator[sqlite3.Connection | None]:
+    with ExitStack() as stack:
+        try:
+            taken = os.path.isfile(file) and file.stat().st_size  # noqa: PTH113 (Path's raises on a closed folder)
+            earlier = stack.enter_context(_sound(file, keeping)) if taken else None
+        except Damaged:
+            raise StorageError(
+                f"{file} exists and is no sound backup of this service, so it was left alone. Give another name."
+            ) from None
+        yield earlier
 
 
 def check(path: Path, keeping: Keeping) -> int:
@@ -96,6 +119,8 @@ def restore(path: Path, file: Path, keeping: Keeping) -> Restored:
         raise StorageError(f"There is no file {file}. Give one that `backup` wrote.")
     try:
         with _sound(file, keeping) as backup, locked(path.with_suffix(".lock")):
+            for left in [*path.parent.glob("*.unfinished"), *path.parent.glob(f".{'[0-9a-f]' * 16}.sqlite")]:
+                left.unlink(missing_ok=True)  # a killed restore's copy of the state, which 0.2.0 hid
             if not _is_continued(path, backup, keeping):
                 return Restored(False, _replace(path, backup, keeping))
             with Database(path, keeping.schema).write() as state:
@@ -143,10 +168,10 @@ def _replace(path: Path, backup: sqlite3.Connection, keeping: Keeping) -> Path |
             old.execute("PRAGMA writable_schema = ON")  # else SQLite reads nothing of a file that was cut short
         keeping.salvage(backup, Remains(old))
     aside = path.with_name(f"replaced-{datetime.now(UTC):%Y%m%d-%H%M%S-%f}.sqlite") if seen else None
-    with replacing(path) as scratch:
+    with replacing(path, visibly=True) as scratch:
         _write(backup, scratch, path)
         if aside:
-            with replacing(aside) as copy:
+            with replacing(aside, visibly=True) as copy:
                 shutil.copyfile(path, copy)
         if _last_change(path) != seen:
             raise StorageError(f"{path} is in use, so nothing was restored. Stop the service, and run this again.")

@@ -17,7 +17,7 @@ from anyio import to_thread
 from filelock import FileLock
 
 from transsmap_shared.errors import StorageError
-from transsmap_shared.files import replacing
+from transsmap_shared.files import remove_unfinished, replacing
 
 FORMAT = 3
 WAIT_SECONDS = 10.0
@@ -77,6 +77,7 @@ class Database:
         if found < FORMAT:
             with self.write() as db:
                 migrate(db, schema)
+        remove_unfinished(path)
 
     @contextmanager
     def read(self) -> Iterator[sqlite3.Connection]:
