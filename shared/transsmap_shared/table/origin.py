@@ -36,7 +36,10 @@ class Table:
 
         Table("export.xlsx", sheet="2024", columns={"weight": "WT_KG"}, levels={"sex": {"F": 2, "M": 1}})
         Table("postgresql://reader@db/trials", query="select * from visits", password_env="DB_PASSWORD")
+        Table("labs.csv", derive={"creatinine": "crea_umol / 88.4"}, where="age >= 18")
 
+    `derive` makes columns from others and `where` picks the rows, both with SQL expressions that see one row at a
+    time. Dates subtract to days, and `dates` gives their form where it could be read two ways, as "%d/%m/%Y".
     `missing` lists further codes for a missing value, `numbers` gives a number to a text such as "<9",
     `decimal` settles numbers such as 1,234, and `encoding` names that of a file.
     With `scheduler`, the address of a Dask scheduler, its workers read a folder of Parquet files.

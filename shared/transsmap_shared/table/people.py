@@ -74,7 +74,7 @@ def repeating_identifier(table: Table, study: Study) -> str | None:
     """A column that the study does not read, and that seems to identify people who have several rows."""
     if study.id:
         return None
-    used = {fold(table.layout.columns.get(name, name)) for name in study.variables}
+    used = {fold(column) for name in study.variables for column in table.layout.behind(name)}
     sheet = table.open(used)
     places = [at for at, name in enumerate(sheet.header) if fold(name) not in used and _rank_of_name(name) != 0]
     first = next(sheet.chunks(places), None) if places else None

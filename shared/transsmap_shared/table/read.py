@@ -15,6 +15,7 @@ from transsmap_shared.table.checks.problems import Problems
 from transsmap_shared.table.checks.shape import SECOND_HEADER, SEPARATE_ROWS, Gaps, header_rows
 from transsmap_shared.table.checks.totals import Totals
 from transsmap_shared.table.columns import ColumnReader, Fault, read_labels
+from transsmap_shared.table.derived import Derivation, Purpose
 from transsmap_shared.table.header import find_columns
 from transsmap_shared.table.marks import Marks, MarksOfTable
 from transsmap_shared.table.origin import Table, TableLike, as_table
@@ -47,17 +48,21 @@ class Reading:
         variables: Mapping[str, Variable],
         labels: Sequence[str] = (),
         *,
-        either_name: bool = False,
+        purpose: Purpose = "fit",
         yes_no: Collection[str] | None = None,
     ) -> None:
         self.table, self.variables, layout = table, variables, table.layout
         layout.check_against(study)
         wanted = {name: [layout.columns.get(name, name)] for name in (*variables, *labels)}
-        if either_name and layout.columns:
+        if purpose == "predict" and layout.columns:
             local = set(map(fold, layout.columns.values()))
             wanted = {name: [*own, name] if fold(name) not in local else own for name, own in wanted.items()}
-        self.sheet = table.open(name for names in wanted.values() for name in names)
-        self.places, problems = find_columns(self.sheet.header, wanted)
+        spellings = (each for name, own in wanted.items() for each in (*own, *layout.behind(name)))
+        derivation = Derivation(table.name, table.open(spellings), layout, study, wanted, purpose)
+        self.sheet, self.derived = derivation.sheet, derivation.places
+        self.places, problems = find_columns(self.sheet.header, derivation.stored)
+        self.places |= self.derived
+        problems += derivation.problems
         self.problems = Problems(table.name)
         for problem in problems:
             self.problems.add(problem)
@@ -85,6 +90,8 @@ class Reading:
 
     def title(self, name: str) -> str:
         """A column as a message names it."""
+        if name in self.derived:
+            return f"{name!r} (derived from {', '.join(self.table.layout.behind(name)) or 'constants'})"
         local = self.table.layout.columns.get(name)
         return f"{local!r} ({name})" if local else repr(name)
 
@@ -94,6 +101,8 @@ class Reading:
         if variable.levels:
             return level_rule(name, variable, layout.codes(name), missing, self._timed and variable.role == "outcome")
         yes_no = self._yes_no is None or name in self._yes_no or variable.range == (0, 1)
+        if name in self.derived:  # 99 days between two dates is no code
+            missing = ()
         return number_rule(variable, tuple(layout.numbers.get(name, {}).items()), missing, yes_no and not measured)
 
     def run(self, marks: Marks, also: Sequence[int] = ()) -> Iterator[tuple[Chunk, Rows, dict[str, dict[int, Fault]]]]:
@@ -141,10 +150,12 @@ def read_rows(
     """
     names = list(dict.fromkeys([*filter(None, [study.id]), *labels]))
     if not lenient:
-        return _strictly(Reading(as_table(table), study, study.variables, names), study, part)
+        return _strictly(
+            Reading(as_table(table), study, study.variables, names, purpose="part" if part else "fit"), study, part
+        )
     yes_no = [name for name, variable in study.variables.items() if variable.range == (0, 1)]
     unbounded = {name: replace(variable, range=None) for name, variable in study.variables.items()}
-    return _leniently(Reading(as_table(table), study, unbounded, names, yes_no=yes_no))
+    return _leniently(Reading(as_table(table), study, unbounded, names, purpose="private", yes_no=yes_no))
 
 
 def _strictly(reading: Reading, study: Study, part: bool) -> Iterator[Rows]:
@@ -156,7 +167,7 @@ def _strictly(reading: Reading, study: Study, part: bool) -> Iterator[Rows]:
     finders = {
         name: CodeFinder(sheet.value_labels.get(place))
         for name, place in reading.numeric.items()
-        if reading.variables[name].range is None  # a value within a declared range is real
+        if reading.variables[name].range is None and name not in reading.derived  # within a range, a value is real
     }
     for chunk, rows, faults in reading.run(marks, [0] if sheet.hand_made else []):
         _list_faults(reading, chunk, faults, range(0) if count else header_rows(rows.values, faults))
@@ -238,7 +249,7 @@ def read_to_predict(table: TableLike, study: Study, *, yes_no: Collection[str] =
 
 def open_to_predict(table: TableLike, study: Study, *, yes_no: Collection[str] = ()) -> Reading:
     """New rows may come under the site's names or the study's."""
-    reading = Reading(as_table(table), study, study.predictors, either_name=True, yes_no=yes_no)
+    reading = Reading(as_table(table), study, study.predictors, purpose="predict", yes_no=yes_no)
     if reading.problems:
         raise reading.problems.error("A prediction needs every column that the model was fitted with.")
     return reading

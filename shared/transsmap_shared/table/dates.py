@@ -1,0 +1,58 @@
+"""Dates as people store and type them, as days from 1970. Each cell is read on its own, and none is guessed."""
+
+import re
+from contextlib import suppress
+from datetime import date, datetime, timedelta
+
+DAY = timedelta(days=1)
+EPOCH = datetime(1970, 1, 1)
+
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_CLOCK = r"(?:[ T:](?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))?(?: ?(?:Z|[-+]\d\d:?\d\d))?)?"
+_NAMED = rf"(?P<month>{'|'.join(_MONTHS)})[a-z]*\.?"
+_UNMISTAKABLE = [
+    re.compile(spelling + _CLOCK, re.IGNORECASE | re.ASCII)
+    for spelling in (
+        r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
+        r"(?P<year>(?:19|20)\d\d)(?P<month>\d\d)(?P<day>\d\d)",
+        r"(?P<day>\d\d?)\.(?P<month>\d\d?)\.(?P<year>\d{4})",
+        rf"(?P<day>\d\d?)[- ]?{_NAMED}[- ]?(?P<year>\d{{4}})",
+        rf"{_NAMED} (?P<day>\d\d?),? (?P<year>\d{{4}})",
+    )
+]
+LIKE_A_DATE = re.compile(r"\s*\d{1,4}[-/.]\w{1,9}[-/.]\d{1,4}\b")
+
+
+def as_days(cell: object, pattern: str | None = None) -> float | None:
+    """The days from 1 January 1970 to the date in a cell, by the clock on the site's own wall.
+
+    Args:
+        cell: A date, or a text or number that may spell one.
+        pattern: How the site writes dates that could be read two ways, as `strptime` takes it.
+
+    Returns:
+        The days, or None if the cell is not certainly a date.
+
+    Example:
+        as_days("21.03.2019") and as_days("03/21/19", "%m/%d/%y") both give 17976.0.
+    """
+    if isinstance(cell, date):
+        moment = cell if isinstance(cell, datetime) else datetime(cell.year, cell.month, cell.day)
+        return (moment.replace(tzinfo=None) - EPOCH) / DAY
+    if not isinstance(cell, str | int | float):
+        return None
+    text = str(cell).strip().removesuffix(".0")
+    if pattern:
+        with suppress(ValueError):
+            return as_days(datetime.strptime(text, pattern))
+    for spelling in _UNMISTAKABLE:
+        if found := spelling.fullmatch(text):
+            month = found["month"].lower()
+            parts = found["year"], _MONTHS.index(month) + 1 if month in _MONTHS else month, found["day"]
+            year, month_number, day, hour, minute = (
+                int(part or 0) for part in (*parts, *found.group("hour", "minute"))
+            )
+            with suppress(ValueError):
+                moment = datetime(year, month_number, day, hour, minute)
+                return (moment - EPOCH) / DAY + float(found["second"] or 0) / DAY.total_seconds()
+    return None
