@@ -8,7 +8,8 @@ import pytest
 
 import transsmap
 from support.simulated import REFERENCE, rows, study
-from transsmap_coordinator.model.baseline import Baseline, FollowUp
+from transsmap_coordinator.model.baseline import Baseline
+from transsmap_shared.study.outcomes import RiskSets
 
 NEW = rows(20, seed=999, family="cox")
 
@@ -23,15 +24,15 @@ def kaplan_meier(time, event, at):
     return 1 - np.prod(1 - np.array(steps))
 
 
-def coarse(time, event, person=None):
-    return Baseline.coarse(FollowUp.of(np.array(time, float), np.array(event, bool), np.zeros(len(time)), person))
+def fitted(time, event, person=None, eta=0.0):
+    return Baseline.fitted(RiskSets.of(np.column_stack([time, event]).astype(float)), eta + np.zeros(len(time)), person)
 
 
 def test_refit_gives_the_risks_of_rs_survfit():
     folder = REFERENCE / "cox"
     expected = json.loads((folder / "expected.json").read_text())["risks_alone"]
-    fitted = transsmap.fit(folder / "study.toml", folder / "target.csv", method="refit")
-    found = fitted.predict(folder / "new.csv", at=list(map(float, expected)))
+    model = transsmap.fit(folder / "study.toml", folder / "target.csv", method="refit")
+    found = model.predict(folder / "new.csv", at=list(map(float, expected)))
     np.testing.assert_allclose(found.T, list(expected.values()), atol=1e-8)
 
 
@@ -68,13 +69,13 @@ def test_without_a_time_an_explanation_sums_to_the_log_hazard_ratio(model):
 @pytest.mark.parametrize(
     ("shape", "scale", "unit"), [(1, 300, 0), (0.3, 300, 1), (8, 300, 0), (0.5, 1e5, 0), (1, 200, 90), (0.3, 1, 30)]
 )
-def test_the_coarse_baseline_follows_kaplan_meier(shape, scale, unit):
+def test_the_fitted_baseline_follows_kaplan_meier(shape, scale, unit):
     rng = np.random.default_rng(0)
     happens, ends = scale * rng.weibull(shape, 300), rng.uniform(0, 900, 300)
     time, event = np.minimum(happens, ends), happens <= ends
     time = np.floor(time / unit) * unit if unit else time
     times = np.quantile(time, [0.25, 0.5, 0.75], method="lower")
-    found = 1 - np.exp(-coarse(time, event).hazard(times))
+    found = 1 - np.exp(-fitted(time, event).hazard(times))
     assert found == pytest.approx([kaplan_meier(time, event, at) for at in times], abs=0.03)
 
 
@@ -86,17 +87,29 @@ def test_a_target_with_hardly_any_events_predicts_at_its_median_time(events, day
     assert risks.mean() == pytest.approx(kaplan_meier(days, table["y"].to_numpy() > 0, np.median(days)), abs=0.051)
 
 
-def test_the_baseline_does_not_tell_when_a_lone_event_was():
-    time = np.arange(1, 101) * 7.3
-    found = {coarse(time, np.arange(100) == at).hazards for at in range(5, 95)}
-    assert len(found) == 1
+@pytest.mark.parametrize("spike", [None, 30], ids=["early", "all on one day"])
+def test_rare_events_are_expected_as_often_as_they_are_seen_at_every_horizon(spike):
+    rng, table = np.random.default_rng(0), rows(20_000, family="cox")
+    early = rng.random(len(table)) < 0.003 * np.exp(table["x1"].to_numpy() / 2)
+    happens = np.where(early, spike or rng.uniform(0, 30, len(table)), rng.exponential(1e6, len(table)))
+    table = table.with_columns(days=np.minimum(happens, 1825), y=happens <= 1825)
+    horizons = [1, 3, 7, 14, 29, 30, 60, 365, 1825]
+    expected = transsmap.fit(study("cox", smooth={}), table).predict(table, at=horizons).sum(axis=0)
+    seen = (happens[:, None] <= horizons).sum(axis=0)
+    assert seen[5] > 60 and (np.abs(expected - seen) < 2 + np.sqrt(seen) / 2).all()
+
+
+def test_refit_states_a_follow_up_that_is_nobodys_own():
+    table = rows(300, family="cox")
+    model = transsmap.fit(study("cox"), table, method="refit")
+    assert model.follow_up % 10 == 0 and model.follow_up < table["days"].sort()[-3]
 
 
 def test_follow_up_ends_at_a_time_that_is_nobodys_own():
     time, event = np.append(np.arange(1, 40) * 10, [3000, 3001, 3002]), np.arange(42) % 2
-    assert coarse(time[:40], event[:40]).follow_up == 370
-    assert coarse(time, event, np.minimum(np.arange(42), 39)).follow_up == 370
-    assert coarse(np.minimum(time, 365), event).follow_up == 365
+    assert fitted(time[:40], event[:40]).follow_up == 370
+    assert fitted(time, event, np.minimum(np.arange(42), 39)).follow_up == 370
+    assert fitted(np.minimum(time, 365), event).follow_up == 365
 
 
 def test_the_risks_mean_is_near_kaplan_meier_with_predictors_too(model):
@@ -110,7 +123,7 @@ def test_the_mean_risk_is_right_under_shrunken_coefficients_or_uneven_censoring(
     rng = np.random.default_rng(0)
     eta = 2 * rng.normal(size=4000)
     happens, ends = 100 * rng.exponential(np.exp(-eta)), np.where(censored_by_risk & (eta > 0), 20.0, 1000.0)
-    fitted = eta if censored_by_risk else eta / 3
-    baseline = Baseline.coarse(FollowUp.of(np.minimum(happens, ends), happens <= ends, fitted, None))
-    risks = 1 - np.exp(-baseline.hazard(np.array([100.0])) * np.exp(fitted))
+    used = eta if censored_by_risk else eta / 3
+    baseline = fitted(np.minimum(happens, ends), happens <= ends, eta=used)
+    risks = 1 - np.exp(-baseline.hazard(np.array([100.0])) * np.exp(used))
     assert risks.mean() == pytest.approx(np.mean(happens <= 100), abs=0.012)

@@ -1,90 +1,29 @@
-"""The target's own baseline hazard, which turns a Cox model's η into a risk."""
+"""A baseline hazard, which turns a Cox model's η into a risk."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from pydantic import model_validator
 from scipy.special import gammaincinv, ndtri
 
-from transsmap_coordinator.model.scope import FEW_PEOPLE
+from transsmap_coordinator.evidence.incidence import incidence
 from transsmap_shared.arrays import Flags, Floats, Ints
-from transsmap_shared.rounding import roughly, round_below, round_step, rounded
+from transsmap_shared.rounding import round_below, round_step
 from transsmap_shared.settings import Settings
 from transsmap_shared.study.outcomes import RiskSets
+from transsmap_shared.study.outcomes.risk_sets import FROM_THE_START
+from transsmap_shared.thresholds import FEW_EVENTS
 
-_FEW_EVENTS = 3
-_MISFIT_EVENTS, _MISFIT_SHARE = 2.0, 0.004
-"""A constant hazard may be out by two events, or by that share of the rows if it is more."""
+_MISFIT_EVENTS, _MISFIT_ERRORS = 1.5, 0.5
+"""By any time, a constant hazard may be out by this many events, or standard errors of the count if that is more."""
+_UNLIKE_CONSTANT = 1.63
+"""Kolmogorov's 1% bound: a stretch of d events that is out by this many √d is cut, however many came before it."""
 _NEWTON_STEPS = 3
+_LARGEST_ETA = 300.0
 _LEAST_EVENTS = 0.25  # no event in a small table does not mean no risk
-
-
-@dataclass(frozen=True)
-class FollowUp:
-    """The target's rows, in order of time."""
-
-    time: Floats
-    event: Flags
-    weight: Floats
-    """exp(η)."""
-    person: Ints
-
-    @classmethod
-    def of(cls, time: Floats, event: Flags, eta: Floats, person: Ints | None) -> Self:
-        order = np.argsort(time, kind="stable")
-        weight = np.exp(np.clip(eta[order], -100, 100))
-        return cls(time[order], event[order], weight, order if person is None else person[order])
-
-    @cached_property
-    def at_risk(self) -> Floats:
-        """The weight of each row and all later ones, and then 0."""
-        return np.append(self.weight[::-1].cumsum()[::-1], 0.0)
-
-    def last_shared_time(self) -> float:
-        """The third longest follow-up of different people, rounded down unless three of them share it."""
-        longest = np.zeros(self.person.max() + 1)
-        np.maximum.at(longest, self.person, self.time)
-        third, middle = np.sort(longest)[-_FEW_EVENTS], self.time[len(self.time) // 2]
-        if np.count_nonzero(longest == third) >= _FEW_EVENTS or not third:
-            return float(third)
-        room = min(third / 20, third - middle) if third > middle else third / 20
-        return round_below(float(third), round_step(room))
-
-    def per_cell(self, grid: Floats, counted: Flags) -> tuple[Floats, Floats, Floats]:
-        """Between neighbouring times of the grid: the `counted` events, Σ weight × time at risk, and the rows that end.
-
-        An event counts as at risk for half the gap before it, so that times recorded in whole months keep their risk.
-        """
-        cell = np.clip(np.searchsorted(grid, self.time) - 1, 0, len(grid) - 1)
-        before = np.append(0.0, self.time)[np.searchsorted(self.time, self.time)]
-        within = self.time - grid[cell] - counted * (self.time - np.maximum(before, grid[cell])) / 2
-        events, exposure, ending = (
-            np.bincount(cell, each, len(grid)) for each in (counted, self.weight * within, None)
-        )
-        ending[-2] += ending[-1]
-        whole = self.at_risk[np.searchsorted(self.time, grid[1:], "right")] * np.diff(grid)
-        return events[:-1].astype(float), exposure[:-1] + whole, ending[:-1].astype(float)
-
-    def calibrated(self, times: Floats, added: Floats, free: Flags) -> Floats:
-        """What H gains by each time, with the `free` gains changed so that the rows' mean risk is the one seen.
-
-        Shrunken coefficients, or effects that fade, would leave it too high. A row that was censored counts with its
-        risk since then under the first H, so censoring may still depend on the predictors.
-        """
-        first, added = np.cumsum(added), added.copy()
-        lived = np.interp(self.time, times, first)
-        for at in np.flatnonzero(free):
-            ended = np.searchsorted(self.time, times[at], "right")
-            censored = np.exp((lived[:ended] - first[at]) * self.weight[:ended]) @ ~self.event[:ended]
-            survivors, before, gain = max(len(self.time) - ended + censored, 0.5), added[:at].sum(), added[at]
-            for _ in range(_NEWTON_STEPS):
-                each = np.exp(-(before + gain) * self.weight) + 1e-300
-                step = np.log(each.sum() / survivors) * each.sum() / (each @ self.weight)
-                gain = min(max(gain + step, added[at] / 2), added[at] * 2)
-            added[at] = gain
-        return added
 
 
 class Baseline(Settings):
@@ -96,6 +35,8 @@ class Baseline(Settings):
     """Var H / H: about what one event adds to H, so that H is a count of events times this."""
     stepped: bool
     """Whether H stays level between the times. Otherwise it is a straight line."""
+    stated_end: float | None = None
+    """For a stepped one, whose last time is one person's: the end of follow-up that users are told."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -104,62 +45,78 @@ class Baseline(Settings):
         return self
 
     @classmethod
-    def exact(cls, rows: FollowUp) -> Self:
+    def breslow(cls, sets: RiskSets, eta: Floats, person: Ints | None = None) -> Self:
         """Breslow's estimate with Efron's rule for ties, as R's survfit has it: a step at every event."""
-        sets, when = RiskSets.of(np.column_stack([rows.time, rows.event])), rows.time[rows.event]
-        weighed = sets.weigh(np.log(rows.weight))
+        weighed = sets.weigh(eta := np.clip(eta, -100, 100))
         added = np.append(0.0, np.exp(-weighed.shift) / weighed.denominators)
-        times = np.unique(np.append(when, [0.0, rows.time[-1]]))
+        when = sets.time[sets.events]
+        times = np.unique(np.append(when, [0.0, sets.time.max()]))
         hazards, variances = (each.cumsum()[np.searchsorted(when, times, "right")] for each in (added, added**2))
-        jumps = np.divide(variances, hazards, out=np.full(len(times), 1 / rows.at_risk[0]), where=hazards > 0)
-        return cls(times=times.tolist(), hazards=hazards.tolist(), jumps=jumps.tolist(), stepped=True)
+        return cls._of(times, hazards, variances, eta, stepped=True, stated_end=_last_shared_time(sets, person))
 
     @classmethod
-    def coarse(cls, rows: FollowUp) -> Self:
-        """A constant hazard between a few round times, calibrated, and rounded to a fifth of its standard error.
+    def fitted(cls, sets: RiskSets, eta: Floats, person: Ints | None = None) -> Self:
+        """A hazard that is constant over as few stretches as keep the expected events near those seen, at every time.
 
-        Events at time 0 make a step there if they are several, and else count towards the first stretch.
+        Each stretch's hazard is its events over Σ exp(η) × time at risk. Events at time 0 make a step there.
         """
-        at_once = rows.event & (rows.time == 0)
-        at_once &= at_once.sum() >= _FEW_EVENTS
-        start = np.sum(1 / (rows.at_risk[0] - np.linspace(0, rows.weight[at_once].sum(), at_once.sum(), False)))
-        times, events, added = np.zeros(1), np.array([at_once.sum()], float), np.array([start])
-        if end := rows.last_shared_time():
-            grid = _round_times(rows.time, end)
-            counts, exposure, ending = (np.append(0, c.cumsum()) for c in rows.per_cell(grid, rows.event & ~at_once))
-            allowed = max(_MISFIT_EVENTS, _MISFIT_SHARE * len(rows.time))
-            cuts = [0, *_cuts(counts, exposure, ending, 0, len(grid) - 1, allowed), len(grid) - 1]
-            times, events = grid[cuts], np.append(events, np.maximum(np.diff(counts[cuts]), _LEAST_EVENTS))
-            added = np.append(start, events[1:] * np.diff(times) / np.diff(exposure[cuts]))
-        added = rows.calibrated(times, added, events >= _FEW_EVENTS)
-        errors = added / np.sqrt(np.maximum(events, 1))
-        hazards = np.cumsum([roughly(each, error / 5) for each, error in zip(added, errors, strict=True)])
+        weight = np.exp(eta := np.clip(eta, -100, 100))
+        times, events = np.zeros(1), np.array([np.count_nonzero(sets.event & (sets.time == 0))], float)
+        added = sets.hazard(eta)[:1] if events[0] else np.zeros(1)
+        if end := _last_shared_time(sets, person):
+            grid = _grid(sets, end)
+            counts, exposure = _running_totals(sets, weight, grid)
+            cuts = _cuts(counts, exposure)
+            exposed = np.diff(exposure[cuts])
+            times, seen = grid[cuts], np.maximum(np.diff(counts[cuts]), _LEAST_EVENTS) * (exposed > 0)
+            events, added = np.append(events, seen), np.append(added, seen * np.diff(times) / (exposed + 1e-300))
+        if not (sets.entry > 0).any():
+            added = _calibrated(sets, weight, times, added, events >= FEW_EVENTS)
         variances = np.cumsum(added**2 / np.maximum(events, _LEAST_EVENTS))
-        jumps = np.divide(variances, hazards, out=np.full(len(times), 1 / rows.at_risk[0]), where=hazards > 0)
-        return cls(
-            times=times.tolist(),
-            hazards=[float(f"{hazard:.12g}") for hazard in hazards],
-            jumps=[roughly(jump, jump / 3) for jump in jumps],
-            stepped=False,
-        )
+        return cls._of(times, added.cumsum(), variances, eta, stepped=False)
+
+    @classmethod
+    def exact(cls, rows: "FollowUp") -> Self:
+        return cls.breslow(*rows)
+
+    @classmethod
+    def coarse(cls, rows: "FollowUp") -> Self:
+        return cls.fitted(*rows)
+
+    @classmethod
+    def _of(cls, times: Floats, hazards: Floats, variances: Floats, eta: Floats, **keys: Any) -> Self:
+        jumps = np.divide(variances, hazards, out=np.full(len(times), 1 / np.exp(eta).sum()), where=hazards > 0)
+        return cls(times=times.tolist(), hazards=hazards.tolist(), jumps=jumps.tolist(), **keys)
 
     @property
     def follow_up(self) -> float:
-        return self.times[-1]
+        """How far ahead a user may ask. It is a round or a shared time, and so tells of no one person."""
+        if not (self.stepped and self.times[-1]):
+            return self.times[-1]
+        return self.stated_end or round_below(self.times[-1], round_step(self.times[-1] / 20))
 
     def hazard(self, times: Floats) -> Floats:
-        return self._at(times, self._table[1])
+        """H at each time, which is 0 before time zero and stays level after the end."""
+        return self._at(times, self._table[1]) * (times >= 0)
 
     def bounds(self, times: Floats, eta: Floats, error: Floats, level: float) -> tuple[Floats, Floats]:
-        """Of H exp(η), a line for each time, where `error` is the standard error of η.
+        lower, upper = self.gain_bounds(times, np.zeros(1), error, level)
+        return lower * np.exp(eta), upper * np.exp(eta)
+
+    def gain_bounds(self, times: Floats, entry: Floats, error: Floats, level: float) -> tuple[Floats, Floats]:
+        """Of what H gains from each row's entry, a line for each time, where `error` is the standard error of its η.
 
         H has Jeffreys' interval for a count. On the log scale, each side of it is added to η's in quadrature.
         """
-        hazard, jump = self.hazard(times)[:, None], self._at(times, self._table[2])[:, None]
+        entry = entry if (entry > 0).any() else np.array([FROM_THE_START])
+        jump, before = self._at(times, self._table[2])[:, None], self.hazard(entry)
+        hazard = np.maximum(self.hazard(times)[:, None] - before, 0)
+        variance = jump * (hazard + before) - before * self._at(entry, self._table[2])
+        jump = np.divide(variance, hazard, out=jump + 0 * hazard, where=(hazard > 0) & (variance > 0))
         low, high = (jump * gammaincinv(hazard / jump + 0.5, (1 + side * level) / 2) for side in (-1, 1))
         centre, margin = np.maximum(hazard, jump / 4), ndtri((1 + level) / 2) * error
-        lower = hazard * np.exp(eta - np.hypot(np.log(centre / low), margin))
-        return lower, centre * np.exp(eta + np.hypot(np.log(high / centre), margin))
+        lower = hazard * np.exp(-np.hypot(np.log(centre / low), margin))
+        return lower, centre * np.exp(np.hypot(np.log(high / centre), margin))
 
     @cached_property
     def _table(self) -> Floats:
@@ -171,34 +128,87 @@ class Baseline(Settings):
         return np.interp(times, self._table[0], values)
 
 
-def _round_times(time: Floats, end: float) -> Floats:
-    """From 0 to `end`: a few in each power of ten, evenly where most follow-up ends, and any that many share."""
-    later = time[np.searchsorted(time, 0, "right") :]
-    early, late = later[len(later) // 10], later[len(later) * 9 // 10]
-    step, power = round_step(max((late - early) / 10, end / 200)), int(np.floor(np.log10(end)))
-    even = [rounded(step * count, step) for count in range(int(end / step) + 1)]
-    tens = [float(f"{digit}e{each}") for each in range(power - 4, power + 1) for digit in (1, 2, 3, 5, 7)]
-    distinct, rows = np.unique(time, return_counts=True)
-    times = np.unique([*even, *tens, *distinct[rows >= max(FEW_PEOPLE, len(time) / 100)]])
-    return np.append(times[times < end], end)
+class FollowUp(tuple[RiskSets, Floats, Ints | None]):
+    @classmethod
+    def of(cls, time: Floats, event: Flags, eta: Floats, person: Ints | None) -> Self:
+        return cls((RiskSets.of(np.column_stack([time, event])), eta, person))
 
 
-def _cuts(events: Floats, exposure: Floats, ending: Floats, start: int, stop: int, allowed: float) -> list[int]:
-    """Where to cut a stretch of the grid so that a constant hazard gives the events seen by every time, near enough.
+def risks_under(baselines: Sequence[Baseline], etas: Floats, entry: Floats, times: Floats) -> Floats:
+    """A line of risks for each time, from the event's baseline and η, and then the competing causes' if any."""
+    ends = np.unique(np.concatenate([each.times for each in baselines])) if len(baselines) > 1 else times
+    hazards, entered, until = (np.array([each.hazard(at) for each in baselines]) for at in (ends, entry, times))
+    return incidence(hazards, np.exp(np.minimum(etas, _LARGEST_ETA)), entered, until)
 
-    The arrays are running totals. A part with only one or two events must hide them among many people's times.
+
+def _last_shared_time(sets: RiskSets, person: Ints | None) -> float:
+    """The third longest follow-up of different people, rounded down unless three of them share it."""
+    longest = sets.time
+    if person is not None:
+        np.maximum.at(longest := np.zeros(person.max() + 1), person, sets.time)
+    third, middle = np.sort(longest)[-FEW_EVENTS:][0], np.sort(sets.time)[len(sets.time) // 2]
+    if np.count_nonzero(longest == third) >= FEW_EVENTS or not third:
+        return float(third)
+    room = min(third / 20, third - middle) if third > middle else third / 20
+    return round_below(float(third), round_step(room))
+
+
+def _grid(sets: RiskSets, end: float) -> Floats:
+    """Where the hazard may change: at the first entry, at each event, and just before events that tie."""
+    times, counts = sets.times[sets.counts > 0], sets.counts[sets.counts > 0]
+    tied = (counts > 1) & (times > 0)
+    margins = 10.0 ** np.floor(np.log10(np.diff(times, prepend=0.0)[tied]) - 2)
+    found = np.unique(np.concatenate([[0.0, max(sets.entry.min(), 0)], times, times[tied] - margins]))
+    return np.append(found[found < end], end)
+
+
+def _running_totals(sets: RiskSets, weight: Floats, grid: Floats) -> tuple[Floats, Floats]:
+    """By each time of the grid: the events after time 0, and Σ weight × time at risk.
+
+    A row with the event is at risk for half of the last cell, as under Efron's rule.
     """
-    inner = np.arange(start + 1, stop)
-    share = (exposure[inner] - exposure[start]) / (exposure[stop] - exposure[start])
-    misfit = np.abs(events[inner] - events[start] - share * (events[stop] - events[start]))
-    for end in (start, stop):
-        count = np.abs(events[inner] - events[end])
-        misfit *= (count == 0) | (count >= _FEW_EVENTS) | (np.abs(ending[inner] - ending[end]) >= FEW_PEOPLE)
-    if misfit.max(initial=0) <= allowed:
-        return []
-    cut = int(inner[misfit.argmax()])
-    return [
-        *_cuts(events, exposure, ending, start, cut, allowed),
-        cut,
-        *_cuts(events, exposure, ending, cut, stop, allowed),
-    ]
+    cell_start = grid[np.maximum(np.searchsorted(grid, sets.time) - 1, 0)]
+    event = sets.event & (sets.time > 0) & (sets.time <= grid[-1])
+    time = np.where(event, (sets.time + np.maximum(cell_start, sets.entry)) / 2, sets.time)
+    events = replace(sets, event=event).exposure(grid[1:], weight)[0]
+    return np.append(0, events.cumsum()), np.append(0, replace(sets, time=time).exposure(grid[1:], weight)[1].cumsum())
+
+
+def _cuts(events: Floats, exposure: Floats) -> list[int]:
+    """The places in the grid between which a constant hazard gives the events seen by every time, near enough.
+
+    A stretch is cut where it is out the most, until none is out too far. Nobody is at risk before the first entry.
+    """
+    first = int(np.searchsorted(exposure, 0, "right")) - 1
+    cuts, waiting = {0, first, len(events) - 1}, [(first, len(events) - 1)]
+    allowed = np.maximum(_MISFIT_ERRORS * np.sqrt(events), _MISFIT_EVENTS)
+    while waiting:
+        start, stop = waiting.pop()
+        inner, count = slice(start + 1, stop), events[stop] - events[start]
+        share = (exposure[inner] - exposure[start]) / (exposure[stop] - exposure[start] + 1e-300)
+        misfit = np.abs(events[inner] - events[start] - share * count)
+        misfit /= np.minimum(allowed[inner], _UNLIKE_CONSTANT * max(count, 1) ** 0.5)
+        if misfit.max(initial=0) > 1:
+            cuts.add(cut := start + 1 + int(misfit.argmax()))
+            waiting += [(start, cut), (cut, stop)]
+    return sorted(cuts)
+
+
+def _calibrated(sets: RiskSets, weight: Floats, times: Floats, added: Floats, free: Flags) -> Floats:
+    """What H gains by each time, with the `free` gains changed so that the rows' mean risk is the one seen.
+
+    Shrunken coefficients, or effects that fade, would leave it too high. A row that was censored counts with its
+    risk since then under the first H, so censoring may still depend on the predictors.
+    """
+    first, added = np.cumsum(added), added.copy()
+    lived = np.interp(sets.time, times, first)
+    for at in np.flatnonzero(free):
+        ended = sets.time <= times[at]
+        censored = np.exp((lived[ended] - first[at]) * weight[ended]) @ ~sets.event[ended]
+        survivors, before, gain = max(np.count_nonzero(~ended) + censored, 0.5), added[:at].sum(), added[at]
+        for _ in range(_NEWTON_STEPS):
+            each = np.exp(-(before + gain) * weight) + 1e-300
+            step = np.log(each.sum() / survivors) * each.sum() / (each @ weight)
+            gain = min(max(gain + step, added[at] / 2), added[at] * 2)
+        added[at] = gain
+    return added

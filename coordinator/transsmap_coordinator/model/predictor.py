@@ -1,19 +1,24 @@
 """A fitted model as a formula, written as differences from a typical patient."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from transsmap_coordinator.model.baseline import Baseline
+from transsmap_coordinator.model.baseline import Baseline, risks_under
 from transsmap_shared.arrays import Flags, Floats
 from transsmap_shared.regression.design import linear_columns, modelled, offset_of
 from transsmap_shared.regression.splines import Spline
 from transsmap_shared.settings import Settings
 from transsmap_shared.study import Coefficient, Study
+from transsmap_shared.study.outcomes import COMPETING, RiskSets
+from transsmap_shared.study.outcomes.risk_sets import FROM_THE_START
 from transsmap_shared.table.rows import Rows
+
+_DEVIATIONS, _BEYOND = 3.0, 0.1
 
 
 class Curve(Settings):
@@ -56,6 +61,20 @@ class Predictor(Settings):
     smearing: float = 1.0
     """For a log outcome, Duan's ratio of the mean to the median."""
     baseline: Baseline | None = None
+    limits: dict[str, tuple[float, float]] = Field(default_factory=dict)
+    """For each shared curve, the values of its column beyond which it stays level. See `curve_limits`."""
+    competing: "Predictor | None" = None
+    """With competing causes, the model of their hazard. All the other fields are then the event's."""
+
+    @property
+    def hazards(self) -> dict[str, "Predictor"]:
+        """The predictor for each of `Study.hazards`."""
+        return {"": self} | ({COMPETING: self.competing} if self.competing else {})
+
+    @property
+    def all_coefficients(self) -> dict[str, float]:
+        """Those of each of the `hazards`, under the names that a release gives them."""
+        return {p + name: value for p, each in self.hazards.items() for name, value in each.coefficients.items()}
 
     def check_against(self, study: Study) -> None:
         names = {each.name for each in linear_of(study)}
@@ -63,6 +82,10 @@ class Predictor(Settings):
         outcome = bool(self.baseline) == bool(study.outcome.time) and self.gaps.keys() == gaps_of(study).keys()
         if not (columns and outcome and names == self.coefficients.keys() == self.centres.keys()):
             raise ValueError("The coefficients are not the study's.")
+        if self.hazards.keys() != study.hazards.keys() or not self.limits.keys() <= set(study.curves):
+            raise ValueError("The hazards or the curves are not the study's.")
+        if self.competing:
+            self.competing.check_against(study.hazards[COMPETING])
 
     def eta(self, study: Study, rows: Rows) -> Floats:
         """Summed a column at a time, so that not even rounding depends on the other rows."""
@@ -72,11 +95,28 @@ class Predictor(Settings):
         return eta
 
     def expected(self, study: Study, rows: Rows, times: Sequence[float] = ()) -> Floats:
-        """The inverse link of η, as one line. For a time to an event, a line of risks for each time."""
-        eta = self.eta(study, rows)
+        """The inverse link of η, as one line. For a time to an event, a line of risks for each time.
+
+        A risk runs from the row's entry, if it has one. With competing causes it is the cumulative incidence.
+        """
         if self.baseline is None:
-            return study.outcome.inverse_link(eta)[None]
-        return np.asarray(-np.expm1(-self.baseline.hazard(np.array(times))[:, None] * np.exp(eta)))
+            return study.outcome.inverse_link(self.eta(study, rows))[None]
+        return self.risks(self.etas(study, rows), entry_of(study, rows), np.array(times))
+
+    def etas(self, study: Study, rows: Rows) -> Floats:
+        """A line of η for each of the `hazards`."""
+        return np.array([each.eta(study, rows) for each in self.hazards.values()])
+
+    def risks(self, etas: Floats, entry: Floats, times: Floats) -> Floats:
+        """A line of risks for each time, for rows with these `etas` that are free of any event at `entry`."""
+        return risks_under([each.baseline for each in self.hazards.values() if each.baseline], etas, entry, times)
+
+    def expected_events(self, study: Study, rows: Rows, until: float = np.inf) -> Floats:
+        """The event's cumulative hazard over each row's own follow-up, up to `until`. It depends on that row alone."""
+        assert self.baseline is not None
+        sets = RiskSets.of(study.outcome.response(rows.values))
+        gained = self.baseline.hazard(np.minimum(sets.time, until)) - self.baseline.hazard(sets.entry)
+        return np.asarray(np.maximum(gained, 0) * np.exp(self.eta(study, rows)))
 
     def effects(self, study: Study, rows: Rows) -> dict[str, Floats]:
         """Each column's part in η − intercept.
@@ -103,17 +143,21 @@ class Predictor(Settings):
         """The slope of η in the intercept, each coefficient, each curve's coefficients less its first, and each gap."""
         linear, typical = linear_of(study), patient(self.typical)
         centres = np.array([self.centres[each.name] for each in linear])[:, None]
-        lines = [np.ones((1, len(rows))), np.array(list(linear_columns(study, rows, linear))) - centres]
+        lines = [np.ones((1, len(rows))), np.array(list(self._linear(study, rows))) - centres]
         for name, curve in self.curves.items():
             each = Spline(np.array(curve.knots), curve.degree, np.eye(len(curve.coefficients))[:, 1:], np.zeros(0))
             lines.append((each(modelled(study, rows, name)) - each(modelled(study, typical, name))).T)
         lines += [_lacking(rows, columns)[None] for columns in gaps_of(study).values()]
         return np.nan_to_num(np.vstack(lines))
 
+    def _linear(self, study: Study, rows: Rows) -> Iterator[Floats]:
+        within = {name: np.clip(rows.values[name], *ends) for name, ends in self.limits.items()}
+        return linear_columns(study, replace(rows, values={**rows.values, **within}), linear_of(study))
+
     def _parts(self, study: Study, rows: Rows) -> Iterator[tuple[Sequence[str], Floats]]:
         """Each addend of η but the intercept and the exposure, with the columns that it comes from."""
         linear, gaps = linear_of(study), gaps_of(study)
-        for each, values in zip(linear, linear_columns(study, rows, linear), strict=True):
+        for each, values in zip(linear, self._linear(study, rows), strict=True):
             part = (values - self.centres[each.name]) * self.coefficients[each.name]
             yield [column for column, _ in each.parts], np.where(np.isnan(values), 0.0, part) if gaps else part
         for name, curve in self.curves.items():
@@ -125,6 +169,32 @@ class Predictor(Settings):
 
 def linear_of(study: Study) -> tuple[Coefficient, ...]:
     return study.coefficients + study.local_coefficients
+
+
+def curve_limits(study: Study, rows: Rows | None = None) -> dict[str, tuple[float, float]]:
+    """Where each shared curve levels off, in its column's own units.
+
+    The curve is known between its knots, over the target's `rows`, and, where the baseline is shared, within three
+    standard deviations of the study's mean. It goes on for a tenth of that span at each end, on the modelled scale.
+    """
+    limits = {}
+    for name in study.curves:
+        declared = study.linear[name]
+        known = np.append(declared.knots or (), rows.values[name] if rows else ())
+        known = np.log(known) if declared.transform else known
+        if study.baseline == "shared":
+            known = np.append(known, declared.moments[0] + _DEVIATIONS * declared.moments[1] * np.array([-1, 1]))
+        ends = np.array([np.nanmin(known), np.nanmax(known)])
+        ends += _BEYOND * (ends - ends[::-1])
+        low, high = (np.exp(ends) if declared.transform else ends).tolist()
+        limits[name] = low, high
+    return limits
+
+
+def entry_of(study: Study, rows: Rows) -> Floats:
+    """When each row's risk begins, as `RiskSets.entry` has it. That is time zero for a row without an entry."""
+    entry = rows.values.get(study.outcome.entry or "", np.zeros(len(rows)))
+    return np.where(entry > 0, entry, FROM_THE_START)
 
 
 def gaps_of(study: Study) -> dict[str, tuple[str, ...]]:
