@@ -12,6 +12,7 @@ from transsmap_coordinator.sources.published import Published
 from transsmap_shared.clock import now
 from transsmap_shared.errors import ReleaseError, SourceError, TranssmapError
 from transsmap_shared.release.sequence import is_ahead
+from transsmap_shared.release.validation import AnyMessage, ValidationRelease
 from transsmap_shared.release.wire import Release, Withdrawal
 from transsmap_shared.service.outbound import PeerDownError, RefusedError
 from transsmap_shared.study import Study
@@ -123,8 +124,7 @@ def rule_on(study: Study, source: Source, delivery: Delivery, memory: Memory | N
 
 def after_push(study: Study, source: Source, message: Release | Withdrawal, memory: Memory) -> Memory:
     """What is remembered once `message` is taken, or a ReleaseError. A message that is sent twice is taken twice."""
-    if message.study != study.name:  # a pull names the study in its address
-        raise ReleaseError(f"It is for the study {message.study!r}. Check 'name' in both study files.")
+    _check_study(message, study)
     if isinstance(message, Release):
         _accept(message, study, source, memory)
         _check_order(message.order, message.public_key, memory)
@@ -136,6 +136,22 @@ def after_push(study: Study, source: Source, message: Release | Withdrawal, memo
     _check_order(message.sequence - 1, message.public_key, memory if memory.release else Memory())
     floor = max(message.sequence, _floor(message.public_key, memory))
     return Memory(message.public_key, None, now(), _WITHDRAWN, floor)
+
+
+def check_validation(study: Study, source: Source, message: ValidationRelease, memory: Memory) -> None:
+    """A ReleaseError unless the validation release is the source's, and of this study."""
+    _check_study(message, study)
+    if not message.signature:
+        raise ReleaseError("The validation release has no signature. Make it with `transsmap agent validate`.")
+    _check_sender(message, source, memory)
+    if message.fingerprint != study.fingerprint:
+        raise ReleaseError("It validates a model with other terms. The site must validate the current network.json.")
+    _check_order(message.order, message.public_key, Memory())
+
+
+def _check_study(message: AnyMessage, study: Study) -> None:
+    if message.study != study.name:  # a pull names the study in its address
+        raise ReleaseError(f"It is for the study {message.study!r}. Check 'name' in both study files.")
 
 
 def _check_order(order: int, public_key: str | None, memory: Memory) -> None:
@@ -165,9 +181,13 @@ def _accept(release: Release, study: Study, source: Source, memory: Memory) -> B
             "comes first. Agree on one file, and have the source release again."
         )
     _check_finite(release.coefficients, release.errors or {})
-    renamed = {"coefficients": _in_the_studys_names(release.coefficients, study)}
-    renamed |= {"errors": _in_the_studys_names(release.errors, study)} if release.errors else {}
-    return Borrowed.of(release.model_copy(update=renamed))
+    return borrow(release, study)
+
+
+def borrow(release: Release, study: Study) -> Borrowed:
+    """An accepted release under the study's names. The release itself stays as it was signed."""
+    errors = release.errors and _in_the_studys_names(release.errors, study)
+    return Borrowed(release.site, _in_the_studys_names(release.coefficients, study), errors, release)
 
 
 def _accept_paper(paper: Published, study: Study, source: Source) -> Borrowed:
@@ -189,7 +209,7 @@ def _check_finite(*figures: Mapping[str, float | None]) -> None:
         raise ReleaseError("A coefficient or its error is not a finite number. The source must correct it.")
 
 
-def _check_sender(message: Release | Withdrawal, source: Source, memory: Memory) -> None:
+def _check_sender(message: AnyMessage, source: Source, memory: Memory) -> None:
     """A configured key outranks the pinned one: that is how a key is rotated."""
     if source.name is not None and not same_site(message.site, source.name):
         raise ReleaseError(

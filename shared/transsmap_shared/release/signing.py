@@ -1,5 +1,6 @@
 """Ed25519 signatures, so that a release is as sure in a file as over TLS."""
 
+import hashlib
 from base64 import b64decode, b64encode
 from typing import TypeVar
 
@@ -7,13 +8,19 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from transsmap_shared.errors import ReleaseError
+from transsmap_shared.release.validation import AnyMessage, ValidationRelease
 from transsmap_shared.release.wire import Release, Withdrawal
 
-Signable = TypeVar("Signable", Release, Withdrawal)
+Signable = TypeVar("Signable", Release, Withdrawal, ValidationRelease)
 
 
 def public_key_of(key: Ed25519PrivateKey) -> str:
     return b64encode(key.public_key().public_bytes_raw()).decode()
+
+
+def key_fingerprint(public_key: str) -> str:
+    """80 bits of a key's hash, in groups of four, to read out on the phone."""
+    return hashlib.sha256(public_key.encode()).digest()[:10].hex(" ", 2)
 
 
 def sign(message: Signable, key: Ed25519PrivateKey) -> Signable:
@@ -21,7 +28,7 @@ def sign(message: Signable, key: Ed25519PrivateKey) -> Signable:
     return keyed.model_copy(update={"signature": b64encode(key.sign(keyed.signed_bytes())).decode()})
 
 
-def verify(release: Release | Withdrawal, public_key: str | None) -> None:
+def verify(release: AnyMessage, public_key: str | None) -> None:
     """Fail unless the release is signed by `public_key`.
 
     With no key to expect, an unsigned release passes, and a signed one must match the key it carries.
