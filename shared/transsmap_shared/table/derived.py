@@ -134,7 +134,7 @@ class Derivation:
                 raise TableError(
                     f"{self._table}: the column {column!r} has {codes}, which looks like a code for a missing value. "
                     "If it is a real value, give the derived column a 'range' in the study. "
-                    "If it is a code, list it under 'missing'."
+                    "If it is a code, list it under 'missing_in'."
                 )
 
     def _finders(self, derived: Collection[tuple[str, Node, Kind]]) -> dict[str, CodeFinder]:
@@ -153,9 +153,9 @@ class Derivation:
 
         def reader(column: str) -> ColumnReader:
             study, layout, place = self._study, self._layout, self._inputs[column]
-            names = [name for name in study.variables if layout.behind(name) == (column,)]
-            missing = (*study.missing, *layout.missing, *(code for n in names for code in study.variables[n].missing))
-            numbers = tuple(pair for name in (column, *names) for pair in layout.numbers.get(name, {}).items())
+            names = [column, *(name for name in study.variables if layout.behind(name) == (column,))]
+            missing = tuple(code for name in names for code in layout.missing_of(study, name))
+            numbers = tuple(pair for name in names for pair in layout.numbers.get(name, {}).items())
             rule = number_rule(Variable("linear"), numbers, missing, True)
             return ColumnReader(rule, place, marks, self._raw.value_labels.get(place))
 

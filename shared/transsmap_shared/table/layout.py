@@ -45,6 +45,7 @@ class Layout(Settings):
     levels: dict[str, dict[Code, Code | list[Code]]] = Field(default_factory=dict)  # column -> level -> codes
     numbers: dict[str, dict[str, float]] = Field(default_factory=dict)  # column -> a text such as "<9" -> number
     missing: tuple[Code, ...] = ()  # beside the study's
+    missing_in: dict[str, list[Code]] = Field(default_factory=dict)  # column -> codes for that column alone
     decimal: Mark | None = None  # settles numbers such as 1,234
     sheet: str | int | None = None  # of a workbook: its name, or its place from 1
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None  # of a text, SAS, SPSS or Stata file
@@ -142,17 +143,22 @@ class Layout(Settings):
             for code in ([codes] if isinstance(codes, str) else codes)
         )
 
+    def missing_of(self, study: Study, name: str) -> tuple[str, ...]:
+        """All the codes for a missing value in one column: the study's and the site's."""
+        own = study.variables[name].missing if name in study.variables else ()
+        return (*study.missing, *self.missing, *own, *self.missing_in.get(name, ()))
+
     def check_against(self, study: Study) -> None:
         """Refuse a name that the study lacks: a misspelt one would be ignored without a word."""
-        if not (self.columns or self.levels or self.numbers or self.derive):
+        if not (self.columns or self.levels or self.numbers or self.missing_in or self.derive):
             return
         known = [*study.variables, *study.absent, *filter(None, [study.id])]
         inputs = {column for node in (*self._formulas.values(), *self.conditions()) for column in node.columns}
         problems = [
             f"{key}: {name!r} is not a column of the study, whose names go on the left." + did_you_mean(name, known)
-            for key, names in [("columns", [*self.columns]), ("levels", [*self.levels]), ("numbers", [*self.numbers])]
-            for name in names
-            if name not in known and not (key == "numbers" and name in inputs)
+            for key in ("columns", "levels", "numbers", "missing_in")
+            for name in getattr(self, key)
+            if name not in known and not (key in ("numbers", "missing_in") and name in inputs)
         ]
         used = {column for text in (*self.derive.values(), self.where) if text for column in parse(text).columns}
         used = set(map(fold, [*used, *known, *self.columns.values()]))

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Protocol, Self
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from transsmap_shared.errors import ConfigError, TableError
 from transsmap_shared.files import PathLike
@@ -40,7 +40,8 @@ class Table:
 
     `derive` makes columns from others and `where` picks the rows, both with SQL expressions that see one row at a
     time. Dates subtract to days, and `dates` gives their form where it could be read two ways, as "%d/%m/%Y".
-    `missing` lists further codes for a missing value, `numbers` gives a number to a text such as "<9",
+    `missing` lists further codes for a missing value and `missing_in` those of one column,
+    `numbers` gives a number to a text such as "<9",
     `decimal` settles numbers such as 1,234, and `encoding` names that of a file.
     With `scheduler`, the address of a Dask scheduler, its workers read a folder of Parquet files.
     """
@@ -120,12 +121,20 @@ def _open_file(path: Path, wanted: Collection[str], layout: Layout) -> Sheet:
     return open_delimited(TextFile.at(path, layout.encoding, zipped=start.startswith(b"\x1f\x8b")), wanted)
 
 
+def _names(given: object) -> object:
+    """A list of names may also be written a name to a line, as absent.albumin = true."""
+    if isinstance(given, Mapping) and all(isinstance(value, bool) for value in given.values()):
+        return [name for name, value in given.items() if value]
+    return given
+
+
 class TableSettings(Layout):
     """The keys of a config file that name a study and this site's rows for it."""
 
     study: ConfigPath
     data: ConfigPath | None = None
-    absent: tuple[str, ...] = ()
+    absent: Annotated[tuple[str, ...], BeforeValidator(_names)] = ()
+    confirmed: Annotated[tuple[str, ...], BeforeValidator(_names)] = ()  # rightly far from the study's figures
     database: Annotated[str, AfterValidator(without_password)] | None = None
     query: str | None = None
     password_env: str | None = None
