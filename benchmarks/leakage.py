@@ -1,6 +1,6 @@
-"""What releases, reports and model files reveal about one person, on seeded simulated rows.
+"""What releases reveal about one person, on seeded simulated rows.
 
-    python benchmarks/leakage.py [--trials 400] [--only pairs|single|cost|membership|target]
+    python benchmarks/leakage.py [--trials 400] [--only pairs|single|cost|membership]
 
 The readers know the model and everyone's predictors, which flatters them. They are simple all the same, so the
 figures show what is possible at least, not at most. Differential privacy's noise cannot be seeded.
@@ -9,8 +9,6 @@ figures show what is possible at least, not at most. Differential privacy's nois
 import argparse
 from collections.abc import Iterator
 
-import leakage_model
-import leakage_report
 import leakage_single as single
 from leakage_pairs import BEYOND, PAIRS
 
@@ -57,13 +55,7 @@ def membership(trials: int) -> Iterator[Line]:
         yield f"{n:,}", str(p), f"ε = {epsilon:g}" if epsilon else "blurred", f"{auc:.2f}", f"{found:.1%}"
 
 
-def target(trials: int) -> Iterator[Line]:
-    yield "At the target", "Result"
-    yield from leakage_model.lines(trials // 4)
-    yield from leakage_report.lines(trials // 2)
-
-
-PARTS = {"pairs": pairs, "single": one_release, "cost": cost, "membership": membership, "target": target}
+PARTS = {"pairs": pairs, "single": one_release, "cost": cost, "membership": membership}
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ from transsmap_coordinator.averaging.own_release import own_releases
 from transsmap_coordinator.averaging.panel import Panel
 from transsmap_coordinator.averaging.screening import unusable
 from transsmap_coordinator.averaging.target import Target
-from transsmap_coordinator.evidence.findings import Examiner
+from transsmap_coordinator.evidence.examiner import Examiner
 from transsmap_coordinator.model.fitted import FittedModel
 from transsmap_coordinator.model.record import Appendix, Record
 from transsmap_coordinator.sources.borrowed import Borrowed
@@ -45,5 +45,5 @@ def fit_model(
     record = Record.of(
         target, fit, sources, screened, left_out or {}, stale or {}, method=method, folds=folds, seed=seed, site=site
     )
-    examiner = Examiner(target, panel, fit)
+    examiner = Examiner(data, target, panel, fit)
     return FittedModel(record, examiner.evidence, partial(Appendix.of, target, fit, record))

@@ -30,6 +30,11 @@ def with_unit(name: str, unit: str | None) -> str:
     return f"{name} ({plain(unit)})" if unit else name
 
 
+def duration(time: float, unit: str | None) -> str:
+    """A horizon, such as "30 days". Without a unit it is "time 30"."""
+    return f"{time:,.10g} {plain(unit)}" if unit else f"time {time:,.10g}"
+
+
 def paragraph(text: str, indent: str = "") -> str:
     lines = wrap(text, WIDTH, initial_indent=indent, subsequent_indent=indent * 2, break_on_hyphens=False)
     return "\n".join(lines)

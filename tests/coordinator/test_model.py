@@ -149,10 +149,10 @@ def test_a_column_at_its_typical_value_has_no_part_even_in_an_interaction():
     assert fitted.explain(with_cell(NEW, "x1", 0, None))[0].to_numpy() == pytest.approx(np.nan, nan_ok=True)
 
 
-def test_a_rare_levels_interval_does_not_tell_how_few_have_it():
+def test_a_rare_levels_interval_is_wider_the_fewer_have_it():
     errors = [transsmap.fit(study(), rows(200, ward="c" * few + ("ab" * 100)[few:])).errors for few in (1, 3, 10)]
-    assert errors[0]["ward[c]"] == pytest.approx(errors[2]["ward[c]"], rel=0.25)
-    assert all(each["ward[c]"] > 3 * each["ward[b]"] for each in errors)
+    assert errors[0]["ward[c]"] > errors[1]["ward[c]"] > errors[2]["ward[c]"]
+    assert all(each["ward[c]"] > 1.5 * each["ward[b]"] for each in errors)
 
 
 def test_under_refit_a_risks_interval_is_that_of_logistic_regression():

@@ -9,8 +9,12 @@ import pytest
 
 import transsmap
 from support.simulated import LINEAR, rows, sources, study, with_cell
+from transsmap_coordinator.report import render_report
+from transsmap_coordinator.report.edition import Edition
+from transsmap_coordinator.report.markdown import as_markdown
 
 FORMAT_1 = Path(__file__).parent / "format_1_models"
+FORMAT_2 = Path(__file__).parent / "model" / "format_2"
 EXPECTED = json.loads((FORMAT_1 / "expected.txt").read_text())
 NEW = rows(30, seed=999)
 
@@ -48,24 +52,12 @@ def test_a_pickle_is_the_file_and_does_not_grow_with_the_rows():
     assert len(pickle.dumps(transsmap.fit(study(), rows(4000)))) < 1.2 * len(pickle.dumps(fresh))
 
 
-@pytest.mark.parametrize("method", ["auto", "refit"])
-def test_a_file_holds_no_mean_and_no_small_count(method):
-    table = rows(203, ward="c" * 3 + "ab" * 100).with_columns(y=pl.col("y").exp(), age=pl.col("z") * 60 + 20)
-    declared = study(linear=LINEAR | {"x1:x2": {}}, outcome={"transform": "log"}, local={"age": {"transform": "log"}})
-    fitted = transsmap.fit(declared, pl.concat([table, with_cell(table[:3], "x1", [0, 1, 2], None)]), method=method)
-    columns = [table["x1"], table["x2"], table["z"], table["x1"] * table["x2"], table["y"].log(), table["age"].log()]
-    means = [column.mean() for column in (*columns, *(table["ward"] == ward for ward in "abc"))]
-    smearing = np.mean(table["y"].to_numpy() / fitted.predict(table))
-    assert not holds_any(fitted, [*means, np.exp(means[5]), smearing])
-    assert fitted.record.incomplete == 11
-
-
-def test_what_a_gap_adds_does_not_give_the_mean_away():
-    table = with_cell(rows(200), "x1", [0, 1], None)
-    predictor = transsmap.fit(study(impute=True), table).record.predictor
-    for name in ("x1", "x2"):
-        implied = predictor.centres[name] + predictor.gaps[name] / predictor.coefficients[name]
-        assert 1e-4 < abs(implied - table[name].mean()) < 0.06
+def test_a_file_holds_its_counts_and_what_a_gap_adds_unrounded():
+    table = with_cell(with_cell(rows(200), "x1", [0, 1], None), "y", [2, 3, 4], None)
+    fitted = transsmap.Model.from_json(transsmap.fit(study(impute=True), table).to_json())
+    assert (fitted.record.incomplete, fitted.evidence.counts.filled) == (3, 2)
+    predictor, mean = fitted.record.predictor, table.drop_nulls("y")["x2"].mean()
+    assert predictor.centres["x2"] + predictor.gaps["x2"] / predictor.coefficients["x2"] == pytest.approx(mean)
 
 
 @pytest.mark.parametrize("family", ["gaussian", "cox"])
@@ -100,7 +92,7 @@ def test_other_spaces_and_line_ends_are_no_damage(model):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda file: file.update(format=3), "newer than 2. Upgrade"),
+        (lambda file: file.update(format=4), "newer than 3. Upgrade"),
         (lambda file: file.update(format=1), "damaged"),
         (lambda file: file.pop("checksum"), "damaged"),
         (lambda file: file["model"]["predictor"]["coefficients"].update(x1=1.0), "checksum does not match"),
@@ -149,6 +141,20 @@ def test_a_format_1_file_with_a_part_missing_is_refused(spoil):
     spoil(file)
     with pytest.raises(transsmap.StorageError, match="damaged"):
         transsmap.Model.from_json(json.dumps(file))
+
+
+@pytest.mark.parametrize("name", json.loads((FORMAT_2 / "expected.txt").read_text()))
+def test_a_format_2_model_predicts_the_same_and_says_that_its_evidence_is_blurred(name):
+    expected = json.loads((FORMAT_2 / "expected.txt").read_text())[name]
+    opened = transsmap.load_model(FORMAT_2 / f"{name}.json")
+    for each in (opened, transsmap.Model.from_json(opened.to_json())):
+        found = each.predict_details(FORMAT_2 / "new.csv", kind="mean", impute=True, **expected["options"])
+        arrays = {"mean": found.values, "lower": found.lower, "upper": found.upper}
+        for key in arrays.keys() & expected.keys():
+            np.testing.assert_allclose(arrays[key], expected[key], rtol=1e-12)
+        assert (found.outside.tolist(), each.evidence.verdict.word) == (expected["outside"], expected["verdict"])
+        pages = render_report(each), as_markdown(Edition(each)), " ".join(str(each).split())
+        assert all("Fit it again for exact figures" in page for page in pages)
 
 
 def test_a_format_1_model_says_that_it_has_no_interval_for_a_risk():

@@ -25,8 +25,11 @@ from support.small_network import (
     wide_model,
 )
 from transsmap_agent.release import new_release
-from transsmap_coordinator.report import figures, render_report
+from transsmap_coordinator.evidence.counts import Counts
+from transsmap_coordinator.evidence.findings import Evidence
+from transsmap_coordinator.report import figures, render_edition, render_report
 from transsmap_coordinator.report.charts import Axis
+from transsmap_coordinator.report.edition import Edition
 from transsmap_coordinator.report.provenance import lenders_of, without_places
 from transsmap_shared.release.wire import Guarantee
 
@@ -36,7 +39,12 @@ def text_of(markup):
 
 
 def section(model, name):
-    return re.search(rf'<section id="{name}".*?</section>', render_report(model), re.DOTALL)[0]
+    page = render_edition(model) if isinstance(model, Edition) else render_report(model)
+    return re.search(rf'<section id="{name}".*?</section>', page, re.DOTALL)[0]
+
+
+def published(model):
+    return Edition(model, public=True)
 
 
 def cells(model, name, start):
@@ -51,7 +59,17 @@ def cells(model, name, start):
 def test_the_verdict_comes_first_and_the_rest_in_order():
     model = altered(model_of(), {"left_out": {"KY": "It is down."}})
     found = re.findall(r'<section id="([^"]+)"', render_report(model))
-    assert found == ["verdict", "weights", "coefficients", "curves", "calibration", "sources", "left-out", "settings"]
+    assert found == [
+        "verdict",
+        "coefficients",
+        "curves",
+        "equation",
+        "calibration",
+        "weights",
+        "sources",
+        "left-out",
+        "settings",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -87,8 +105,7 @@ def test_each_sources_coefficient_is_in_its_own_column():
     [header] = cells(model, "coefficients", "Term")[1:]
     shown = dict(zip(header, map(float, cells(model, "coefficients", "ward[c]")[1]), strict=True))
     expected = {release.site: release.coefficients["ward[c]"] for release in model.releases}
-    written = {"Model": model.evidence.equation, "Target alone": model.evidence.own}
-    expected |= {title: equation.coefficients["ward[c]"].value for title, equation in written.items()}
+    expected |= {"Model": model.coefficients["ward[c]"], "Target alone": model.alone.coefficients["ward[c]"]}
     assert shown == pytest.approx(expected, rel=5e-3)
     assert "dose per unit (mg)" in text_of(section(model, "coefficients"))
 
@@ -100,9 +117,8 @@ def test_events_and_counts_get_ratios(kind, title):
     model = model_of(kind)
     assert cells(model, "coefficients", "Term")[0][0] == f"{title}, with its 95% interval"
     shown = " ".join(cells(model, "coefficients", "dose")[0][:2]).replace("to", "").split()
-    ours, own = (each.coefficients["dose"] for each in (model.evidence.equation, model.evidence.own))
-    assert list(map(float, shown)) == pytest.approx(np.exp([ours.value, ours.low, ours.high, own.value]), abs=6e-4)
-    assert ours.low < model.coefficients["dose"] < ours.high
+    expected = model.coefficients["dose"], *model.coefficient_intervals(0.95)["dose"], model.alone.coefficients["dose"]
+    assert list(map(float, shown)) == pytest.approx(np.exp(expected), abs=6e-4)
 
 
 def test_a_yes_no_outcome_shows_auc_and_brier_with_and_without():
@@ -149,29 +165,33 @@ def test_the_lasso_shows_only_what_it_kept():
 
 
 @pytest.mark.parametrize(("lone", "hidden"), [("c", ["ward[c]"]), ("a", ["ward[b]", "ward[c]"])])
-def test_a_coefficient_that_is_one_rows_outcome_is_not_shown(lone, hidden):
+def test_a_coefficient_that_is_one_rows_outcome_is_marked_for_the_analyst_and_not_published(lone, hidden):
     rows = rows_of().replace({"ward": {lone: "b"}})
     rows.loc[0, "ward"] = lone
     model = saved_fit(study_of(), rows)
-    assert [name for name in model.coefficients if cells(model, "coefficients", name) == [["too few"]]] == hidden
+    assert [n for n in model.coefficients if cells(published(model), "coefficients", n) == [["left out"]]] == hidden
+    assert section(model, "coefficients").count(">too small to judge<") == len(hidden)
+    assert float(cells(model, "coefficients", "ward[c]")[0][0].split()[0]) == pytest.approx(
+        model.coefficients["ward[c]"], rel=5e-3
+    )
+    assert "ward[c]: fewer than 11 rows have ward" in section(published(model), "omissions")
 
 
 def test_a_rare_levels_coefficient_is_shown_where_the_sources_supply_it():
-    rows = rows_of().replace({"ward": {"c": "b"}})
-    rows.loc[0, "ward"] = "c"
+    rows = rows_of().query("ward != 'c' or index < 5")
     errors = {name: abs(value) / 50 for name, value in TRUTH.items()}
     for lent, shown in [(TRUTH, True), (TRUTH | {"ward[c]": None}, False)]:
         sources = [new_release(study_of(), site, lent, errors=errors) for site in "abcde"]
-        average, own, _ = cells(saved_fit(study_of(), rows, sources), "coefficients", "ward[c]")[0]
-        assert (average != "too few", own) == (shown, "too few")
+        average, own, _ = cells(published(saved_fit(study_of(), rows, sources)), "coefficients", "ward[c]")[0]
+        assert (average != "left out", own) == (shown, "left out")
 
 
 @pytest.mark.parametrize("visits", [1, 20])
 def test_the_only_person_with_a_flag_has_no_coefficient(visits):
     rows = rows_of().assign(patient=np.maximum(np.arange(200), visits - 1), flag=1 * (np.arange(200) < visits))
-    model = saved_fit(study_of(id="patient", linear={"dose": {}, "flag": {}}), rows)
-    assert cells(model, "coefficients", "flag") == [["too few"]] and cells(model, "coefficients", "dose") != [
-        ["too few"]
+    model = published(saved_fit(study_of(id="patient", linear={"dose": {}, "flag": {}}), rows))
+    assert cells(model, "coefficients", "flag") == [["left out"]] and cells(model, "coefficients", "dose") != [
+        ["left out"]
     ]
 
 
@@ -179,27 +199,42 @@ def test_a_level_with_few_events_has_no_coefficient_and_no_group_has_few():
     rows = rows_of("binomial", 300)
     rows.loc[rows.query("ward == 'c' and y == 'ill'").index[1:], "y"] = "well"
     model = saved_fit(study_of("binomial"), rows)
-    assert cells(model, "coefficients", "ward[c]")[0][0] == "too few"
+    assert cells(published(model), "coefficients", "ward[c]")[0][0] == "left out"
     groups = [(each.observed.value, 300 * each.share) for each in model.evidence.alone.calibration]
     assert len(groups) > 1 and all(min(rate, 1 - rate) * size > 2.5 for rate, size in groups)
 
 
-@pytest.mark.parametrize("kind", ["gaussian", "cox"])
-def test_the_page_uses_no_exact_figure_of_the_models(kind):
-    model, other = model_of(kind), saved_fit(study_of(kind), rows_of(kind, 137, seed=5), model_of(kind).releases)
-    exact = {name: getattr(other.record, name) for name in ("rows", "people", "weights", "predictor", "scope")}
-    assert render_report(altered(model, exact, appendix=other.appendix)) == render_report(model)
+def test_the_page_is_headed_as_confidential_and_only_its_owner_can_read_it(tmp_path):
+    model_of().report(path := tmp_path / "report.html")
+    header = text_of(path.read_text(encoding="utf-8").partition("<header>")[2].partition("</header>")[0])
+    assert "Confidential" in header and "transsmap publish" in header and path.stat().st_mode & 0o077 == 0
+    assert "Confidential" not in render_edition(published(model_of()))
 
 
-def test_the_page_names_the_target_and_the_date_and_rounds_its_counts():
+def test_the_page_uses_the_studys_labels():
+    ward = {"levels": ["a", "b", "c"], "label": "Ward", "level_labels": {"a": "Surgery", "b": "Medicine"}}
+    study = study_of(linear={"dose": {"label": "Daily dose"}, "ward": ward}, smooth={"age": {"label": "Age at entry"}})
+    text = text_of(render_report(saved_fit(study, rows_of())))
+    assert all(each in text for each in ("Daily dose per unit", "Ward: Medicine against Surgery", "Age at entry"))
+
+
+def test_a_score_that_moves_against_the_verdict_is_explained():
+    model = model_of("cox")
+    verdict = model.evidence.verdict.model_copy(update={"word": "helped"})
+    for concordance, explained in [(0.6, True), (0.99, False)]:
+        scores = model.evidence.with_sources.model_copy(update={"concordance": concordance, "brier": 0.01})
+        changed = altered(model, evidence={"verdict": verdict, "with_sources": scores})
+        assert ("concordance moved the other way" in section(changed, "verdict")) == explained
+
+
+def test_the_page_names_the_target_and_the_date_and_publishes_no_small_count():
     rows = rows_of("binomial", 203)
     rows.loc[:2, "y"], rows.loc[10:46, "dose"] = None, None
     model = altered(saved_fit(study_of("binomial", impute=True), rows), {"site": "St Anne's"})
     text = text_of(render_report(model).split("</style>")[1])
-    assert f"Fitted at St Anne's on {model.date}, from about 200 rows, with about" in text
-    assert (
-        re.search(r"About (30|35|40|45) rows lacked a predictor", text) and "fewer than 11 rows lacked a value" in text
-    )
+    assert f"Fitted at St Anne's on {model.date}, from 200 rows, with {(rows.y == 'ill').sum()} events" in text
+    assert "37 rows lacked a predictor" in text and "3 rows lacked a value" in text
+    assert "fewer than 11 rows lacked a value" in section(published(model), "settings")
 
 
 def test_a_kept_copy_that_was_screened_out_is_not_also_said_to_be_used():
@@ -228,7 +263,7 @@ def test_a_shared_curve_is_drawn_for_the_model_the_target_and_each_source():
     slopes = {"age[below 40]": -0.06, "age[40 to 60]": 0.0, "age[above 60]": 0.06}
     sources = [new_release(study, "whole", slopes), new_release(study, "part", slopes | {"age[above 60]": None})]
     model = saved_fit(study, rows_of(n=600), sources)
-    [chart] = figures.curves(model, lenders_of(model))
+    [chart] = figures.curves(Edition(model), lenders_of(model))
     assert list(chart.key) == ["model", "target alone", "sources"]
     age, effect = np.array(min((line.corners for line in chart.lines[:2]), key=len)).T
     assert np.ptp(effect + 0.06 * np.minimum(age, 40) - 0.06 * np.maximum(age, 60)) < 1e-12
@@ -240,39 +275,38 @@ def test_a_time_to_an_event_is_reported_at_round_times_only():
     rows = rows_of("cox", 400).assign(days=lambda rows: rows.days + 0.37)
     model = saved_fit(study_of("cox"), rows, model_of("cox").releases)
     survival, text = model.evidence.survival, text_of(render_report(model))
-    assert all(said in text for said in ("Concordance", f"Brier score at {survival.horizon:g}", "roportional"))
-    times = {time for curve in survival.curves for time in curve.times} | set(model.evidence.equation.baseline)
-    assert len(survival.curves) == 3 and all(time % (survival.horizon / 20) == 0 for time in times)
+    assert all(said in text for said in ("Concordance", f"Brier score by time {survival.horizon:g}", "roportional"))
+    times = {time for curve in survival.curves for time in curve.times} | set(survival.times)
+    assert len(survival.curves) == 3 and all(time % 2.5 == 0 for time in times)
+    assert [sum(each.at_risk[at] for each in survival.curves) for at in (0, 3)] == [
+        400,
+        sum(rows.days >= survival.curves[0].times[3]),
+    ]
+    assert "Number at risk" in text
     lower, _, higher = (np.interp(survival.horizon / 2, each.times, each.shares) for each in survival.curves)
     assert lower > higher + 0.3
 
 
 @pytest.mark.parametrize("name", ["gaussian", "binomial", "poisson", "lasso"])
-def test_a_format_1_model_reports_near_its_old_figures_but_not_them(name):
-    old = json.loads((path := Path(__file__).parent / "format_1_models" / f"{name}.json").read_text())
+def test_a_format_1_model_reports_its_own_figures(name):
+    old = json.loads((path := Path(__file__).parent / "format_1_models" / f"{name}.json").read_text())["evidence"]
     model = transsmap.load_model(path)
-    shown, exact = model.evidence.equation.coefficients["x"].value, model.coefficients["x"]
-    assert 0 < abs(shown - exact) < 0.5 and model.evidence.verdict.word == old["evidence"]["verdict"]["word"]
-    assert {each.observed.value for each in model.evidence.alone.calibration}.isdisjoint(
-        each["observed"] for each in old["evidence"]["alone"]["calibration"] if each["observed"] != 0.5
+    assert (model.evidence.verdict.gain, model.evidence.own_coefficients) == (
+        old["verdict"]["gain"],
+        old["own_coefficients"],
     )
-    assert "about 115 rows" in render_report(model) and render_report(model) == render_report(
-        transsmap.load_model(path)
-    )
-
-
-def test_a_format_1_model_hides_a_rare_flag():
-    old = json.loads((Path(__file__).parent / "format_1_models" / "paper.json").read_text())
-    old["model"]["predictor"]["centres"]["smoker"] = 1 / 117
-    assert transsmap.Model.from_json(json.dumps(old)).evidence.own.coefficients["smoker"] is None
+    assert [each.observed.value for each in model.evidence.alone.calibration] == [
+        each["observed"] for each in old["alone"]["calibration"]
+    ]
+    assert "117 rows" in render_report(model) and "Fit it again" not in render_report(model)
 
 
 def test_no_axis_reaches_an_extreme_row():
     rows = rows_of()
     rows.loc[0, ["age", "y"]] = 777.0, 55.0
     model = saved_fit(study_of(), rows)
-    [points] = figures.calibration(model.study.outcome, {"": model.evidence.alone.calibration}, None)
-    assert figures.curves(model, [])[0].x.high < 200 and points.y.high < 25
+    [points] = figures.calibration(model.study, {"": model.evidence.alone.calibration}, None)
+    assert figures.curves(Edition(model), [])[0].x.high < 200 and points.y.high < 25
 
 
 @pytest.mark.parametrize("kind", [kind for kind in OUTCOMES if kind != "cox"])
@@ -280,17 +314,25 @@ def test_the_groups_lie_about_the_diagonal_on_the_outcomes_own_scale(kind):
     y = rows_of(kind).y
     typical = (y == "ill").mean() if kind == "binomial" else np.exp(np.log(y).mean()) if kind == "log" else y.mean()
     bins = model_of(kind).evidence.with_sources.calibration
-    [chart], shares = figures.calibration(study_of(kind).outcome, {"": bins}, None), [each.share for each in bins]
+    [chart], shares = figures.calibration(study_of(kind), {"": bins}, None), [each.share for each in bins]
     observed = np.array([point.y for point in chart.points])
     mean = np.exp(np.log(observed) @ shares) if kind == "log" else observed @ shares
-    assert 1e-6 < abs(mean / typical - 1) < 0.2
+    assert mean == pytest.approx(typical)
     assert np.mean([point.low <= point.x <= point.high for point in chart.points]) >= 0.6
 
 
-def test_ten_people_are_too_few_to_draw():
+def test_ten_people_are_too_few_to_judge_by():
     model = saved_fit(study_of(id="patient"), rows_of(n=40).assign(patient=np.arange(40) // 4))
-    assert "<svg" not in section(model, "curves") + section(model, "calibration")
-    assert "about 40 rows of fewer than 11 people" in render_report(model)
+    assert "fewer than 11 people" in section(model, "verdict") and "40 rows of 10 people" in render_report(model)
+
+
+@pytest.mark.parametrize(("rows", "heading"), [(0, "The network's model"), (7, "Too few rows to judge")])
+def test_a_model_without_folds_has_its_pages(rows, heading):
+    bare = Evidence.without_folds(study_of("binomial"), Counts(rows=rows))
+    model = altered(model_of("binomial"), {"rows": rows}, dict(bare), {"alone": None})
+    assert text_of(section(model, "verdict")).startswith(heading) and heading in str(model)
+    assert "Target alone" not in render_report(model) and "η = " in section(model, "equation")
+    assert model.validate(rows_of("binomial", 400, seed=1)).ratio is None
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from support.small_network import MARKUP, crowded_model, hostile_model, model_of, rows_of, wide_model
@@ -68,8 +69,9 @@ def test_a_curve_is_drawn_where_its_axes_say(page):
     drawn = page.locator("#curves polyline.curve.ours").evaluate(
         "line => [...line.points].map(point => point.matrixTransform(line.getScreenCTM())).map(p => [p.x, p.y])"
     )
-    trace = model.evidence.equation.curves["age"]
-    for side, (anchor, values) in enumerate([("middle", trace.values), ("end", trace.effects)]):
+    ages = np.linspace(*model.evidence.spans["age"], len(drawn))
+    effects = model.predict({"age": ages, "dose": 0 * ages + 100, "ward": ["a"] * len(ages)})
+    for side, (anchor, values) in enumerate([("middle", ages), ("end", effects - effects[len(ages) // 2])]):
         ticks = page.locator(f"#curves text[text-anchor={anchor}]").evaluate_all(
             "all => all.map(t => [t.textContent.replace('−', '-'), t.previousElementSibling.getBoundingClientRect()])"
         )

@@ -27,8 +27,8 @@ def test_the_summary_has_the_verdict_weights_coefficients_and_causes():
         model.alone.coefficients["dose"],
     ]
     assert [float(each) for each in after(text, "dose") if each != "to"] == pytest.approx(expected, rel=5e-3)
-    assert model.evidence.counts.events in " ".join(text.split("\n\n")[0].split())
-    assert text.endswith("Left out:\n  KY: It refused the token.")
+    assert model.evidence.counts.event_words in " ".join(text.split("\n\n")[0].split())
+    assert "Left out:\n  KY: It refused the token.\n\nConfidential" in text
     assert text.isascii() and max(map(len, text.splitlines())) <= WIDTH
 
 

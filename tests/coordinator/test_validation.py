@@ -29,7 +29,7 @@ def test_the_figures_agree_with_scikit_learn_and_scipy(kind):
     model, new = model_of(kind), rows_of(kind, 500, seed=1)
     found, (lower, upper) = validate(model, new), model.predict_interval(new)
     assert found.error.value == pytest.approx(LOSSES[kind](new.y, model.predict(new)))
-    assert found.expected_error == pytest.approx(model.evidence.verdict.with_sources, rel=0.02)
+    assert found.expected_error == pytest.approx(model.evidence.verdict.with_sources)
     assert found.coverage.value == pytest.approx(new.y.between(lower, upper).mean())
     interval = stats.ttest_rel(model.predict(new, kind="mean"), new.y).confidence_interval(0.9)
     assert (found.bias.low, found.bias.high) == pytest.approx(tuple(interval))
@@ -117,23 +117,44 @@ def test_a_time_to_an_event_agrees_with_lifelines_and_scikit_survival():
 
 @pytest.mark.parametrize("kind", ["binomial", "cox"])
 @pytest.mark.parametrize("events", [0, 1, 2])
-def test_hardly_any_events_are_scored_but_not_judged_or_shown(kind, events):
+def test_hardly_any_events_are_scored_but_not_judged(kind, events):
     new = rows_of(kind, 60, seed=1).assign(y=(np.arange(60) < events) * 1)
     new = new.assign(y=new.y.map({0: "well", 1: "ill"})) if kind == "binomial" else new
     found = validate(model_of(kind), new, by="ward", threshold=0.5)
     assert (found.word, found.events) == ("unclear", events) and "too few" in str(found)
-    assert "NaN" not in found.model_dump_json() and "<table" not in render_validation(model_of(kind), found)
+    assert "NaN" not in found.model_dump_json() and "too few to judge by" in render_validation(model_of(kind), found)
 
 
-def test_the_page_is_blurred_the_same_each_time_and_names_no_small_group():
+def test_the_page_shows_the_terminals_figures_notes_and_every_group():
     model, new = model_of("binomial"), rows_of("binomial", 403, seed=1).assign(unit=["Rare ward"] * 10 + ["main"] * 393)
-    found, again = (validate(model, rows, by="unit", threshold=0.5) for rows in (new, new))
-    page, shown = render_validation(model, found), found.for_sharing
-    assert page == render_validation(model, again) and "Rare ward" in str(found)
-    assert "Rare ward" not in page and "403 rows" not in page and "Decision curve" in page
-    for name in ("error", "auc", "brier", "bias", "calibration_slope", "gain", "sensitivity"):
-        assert 0 < abs(getattr(shown, name).value - getattr(found, name).value) < width(getattr(found, name))
-    assert validate(model, new, threshold=0.01).for_sharing.sensitivity is None
+    found = validate(model, new.assign(dose=new.dose + 30), by="unit", threshold=0.5)
+    page = render_validation(model, found, "m-17", "../m-17").replace("−", "-")
+    cells = [cell for each in (found, *found.groups.values()) for line in each.lines for cell in line]
+    assert all(f">{cell}<" in page and cell in str(found) for cell in cells if cell != "New rows")
+    assert found.notes and all(note in page for note in found.notes) and "outside the training range" in page
+    assert "Rare ward" in page and "too few to judge by" in page and "target alone" in page
+    assert '<a href="../m-17">m-17</a>' in page and "Confidential" in page
+
+
+def test_intervals_have_the_level_that_is_asked_for():
+    model, new = model_of(), rows_of(n=500, seed=1)
+    found = validate(model, new, level=0.95)
+    interval = stats.ttest_rel(model.predict(new), new.y).confidence_interval(0.95)
+    assert (found.bias.low, found.bias.high) == pytest.approx(tuple(interval))
+    assert "95% interval" in found.sentence and "95% interval" in found.borrowing
+    assert width(found.error) > width(validate(model, new).error)
+
+
+def test_risks_that_rank_well_but_are_far_too_low_are_worse_than_expected():
+    new = rows_of("cox", 2000, seed=1)
+    found = validate(model_of("cox"), new.assign(days=new.days / 3), at=30)
+    assert found.ratio.low < 1 and found.word == "worse than expected" and "too low" in found.sentence
+
+
+def test_a_horizon_before_most_events_is_not_judged():
+    new = rows_of("cox", 300, seed=1)
+    found = validate(model_of("cox"), new.assign(days=new.days + 5), at=2)
+    assert found.word == "unclear" and "events by time 2 are too few" in found.sentence and "run high" not in str(found)
 
 
 def test_with_impute_a_row_that_lacks_a_predictor_is_scored():
@@ -235,7 +256,7 @@ def test_the_training_rows_get_a_warning(recwarn):
     assert not recwarn
     with pytest.warns(transsmap.TranssmapWarning, match="fitted on"):
         found = validate(model_of(), rows_of()[::-1])
-    assert found.training_rows and render_validation(model_of(), found).count("was fitted on") == 1
+    assert found.training_rows and render_validation(model_of(), found).count("look like the rows") == 1
 
 
 def test_a_handful_of_rows_is_not_judged():
@@ -271,4 +292,4 @@ def test_the_command_reads_the_sites_own_names_and_counts_incomplete_rows(tmp_pa
     assert found["calibration_slope"].keys() == {"value", "low", "high"} and found["gain"] is None
     text = run("validate", "model.json", "new.csv", "--by", "ward", "--report", "page.html", cwd=tmp_path).stdout
     assert "ward = b" in text and "By ward" in (tmp_path / "page.html").read_text(encoding="utf-8")
-    assert f"{found['error']['value']:.3f}" in text and "5 more rows" in text
+    assert f"{found['error']['value']:.3f}" in text and "missing value: 5 rows" in text

@@ -9,8 +9,6 @@ from scipy.special import expit
 
 import transsmap
 from transsmap_agent.release import new_release
-from transsmap_coordinator.evidence.shares import Share
-from transsmap_coordinator.evidence.uncertainty import Estimate
 
 TRUTH = {"dose": 0.05, "ward[b]": 0.6, "ward[c]": -0.6}
 OUTCOMES = {
@@ -82,11 +80,11 @@ def crowded_model(sources=1000):
     shares = np.arange(sources + 1) / np.arange(sources + 1).sum()
     weights = dict(zip(["target", *(each.site for each in releases)], shares.tolist(), strict=True))
     left_out = {f"gone {at}": "It has withdrawn its release (410)." for at in range(50)}
-    shown = {site: Share(weight=weight, low=0.0, high=2 * weight) for site, weight in weights.items()}
+    shown = {site: (0.0, 2 * weight) for site, weight in weights.items()}
     return altered(
         model,
         {"releases": tuple(releases), "weights": weights, "left_out": left_out},
-        {"weights": shown, "weights_unique": False, "odd_units": {"site 3": ("dose",)}},
+        {"stability": shown, "weights_unique": False, "odd_units": {"site 3": ("dose",)}},
     )
 
 
@@ -97,12 +95,10 @@ def wide_model(penalty=None):
     model, study = model_of(), study_of(linear={name: {} for name in values}, penalty=penalty)
     predictor = model.record.predictor.model_copy(update={"coefficients": values, "centres": values})
     releases = tuple(releases_of(study, ["site 0", "site 1"], values))
-    shown = {name: Estimate(value=value, low=value - 0.1, high=value + 0.1) for name, value in values.items()}
-    equation = model.evidence.equation.model_copy(update={"coefficients": shown})
     return altered(
         model,
         {"study": study, "predictor": predictor, "releases": releases},
-        {"equation": equation, "own": equation},
+        {"own_coefficients": values},
         {"alone": predictor, "errors": dict.fromkeys(values, 0.05)},
     )
 

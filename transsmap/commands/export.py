@@ -19,17 +19,18 @@ Form = Literal["markdown", "sql", "r", "python", "xlsx"]
 
 def export(
     model: ModelPath,
-    to: Annotated[Form, typer.Option(help="markdown is for a paper. The others reproduce `predict`.")],
+    to: Annotated[Form, typer.Option(help="Each reproduces `predict`. markdown is the equation, to read.")],
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="A file, not standard output.")] = None,
     table: Annotated[str | None, typer.Option(metavar="NAME", help="For sql, the table or view to predict.")] = None,
     at: At = None,
     kind: Kind = "median",
     impute: Impute = False,
 ) -> None:
-    """Write the model down for a paper, or as a query, a script or a workbook that needs nothing else."""
+    """Write the model down as an equation, or as a query, a script or a workbook that needs nothing else."""
     from transsmap.model import load_model
+    from transsmap_coordinator.report.edition import Edition
     from transsmap_coordinator.report.exports.formula import Formula
-    from transsmap_coordinator.report.exports.markdown import as_markdown
+    from transsmap_coordinator.report.markdown import as_markdown
     from transsmap_shared.files import write_atomically
 
     if (to == "sql") != (table is not None):
@@ -38,20 +39,19 @@ def export(
         refuse_overwriting(out, [model])
     elif to == "xlsx" and sys.stdout.isatty():
         raise ConfigError("A workbook cannot be shown in a terminal. Give --out model.xlsx.")
-    fitted, for_sharing = load_model(model), to == "markdown"
-    if for_sharing:
-        content = as_markdown(fitted, times_of(at)).encode()
+    fitted = load_model(model)
+    if to == "markdown":
+        content = as_markdown(Edition(fitted, at=fitted.times(times_of(at)) if at else ())).encode()
     else:
         content = _runnable(Formula.of(fitted, at=times_of(at), kind=kind, impute=impute), to, table or "")
     if out:
-        write_atomically(out, content, private=not for_sharing)
+        write_atomically(out, content)
     elif sys.stdout.isatty():
         show(content.decode().removesuffix("\n"))
     else:
         sys.stdout.buffer.write(content)
         sys.stdout.flush()
-    if not for_sharing:
-        tell("This export holds the exact coefficients. Keep it as confidential as the model's file.")
+    tell(fitted.notice)
 
 
 def _runnable(formula: "Formula", to: Form, table: str) -> bytes:

@@ -18,7 +18,7 @@ def fit(
         str | None, typer.Option(metavar="J", help="A count (default 5), loo, or a column's name.")
     ] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Seeds the folds (default 0).")] = None,
-    report: Annotated[Path | None, typer.Option(metavar="FILE", help="Write an HTML report here.")] = None,
+    report: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a confidential HTML report here.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Pull the sources' releases, and fit a model to the target's rows."""
@@ -43,7 +43,7 @@ def fit(
         if out:
             model.save(out)
         if report:
-            write_atomically(report, render_report(model).encode(), private=False)
+            write_atomically(report, render_report(model).encode())
     show(result)
     tell(f"The model is saved in {out}." if out else "The model is not saved. To keep it, add --out FILE.")
     if report:

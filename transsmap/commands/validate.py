@@ -22,7 +22,8 @@ def validate(
         float | None,
         typer.Option(metavar="TIME", help="For a time to an event, the horizon. By default, the report's."),
     ] = None,
-    report: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a page to share, as HTML.")] = None,
+    level: Annotated[float, typer.Option("--level", metavar="LEVEL", help="Of the intervals, such as 0.95.")] = 0.9,
+    report: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a confidential page, as HTML.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     sheet: Sheet = None,
     decimal: Decimal = None,
@@ -39,7 +40,7 @@ def validate(
     with working("Validating"):
         loaded = load_model(model)
         table = as_table(data, with_options(loaded.layout, sheet, decimal, encoding))
-        found = loaded.validate(table, by=by, threshold=threshold, at=at)
+        found = loaded.validate(table, by=by, threshold=threshold, at=at, level=level)
     if report:
-        write_atomically(report, render_validation(loaded, found).encode(), private=False)
+        write_atomically(report, render_validation(loaded, found, model.name).encode())
     show(found.model_dump_json(indent=2) if as_json else str(found))

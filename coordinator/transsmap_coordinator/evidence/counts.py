@@ -1,46 +1,44 @@
-"""How many rows, people and events a page rests on, in round numbers."""
+"""How many rows, people and events a page rests on."""
 
 from typing import Self
 
-from transsmap_coordinator.evidence.blur import RULES, Blur
-from transsmap_shared.rounding import round_step, rounded
+import numpy as np
+
+from transsmap_shared.data.dataset import Dataset
 from transsmap_shared.settings import Settings
-from transsmap_shared.study import Study
 from transsmap_shared.wording import counted
 
 
 class Counts(Settings):
-    """Each is in words, such as "about 45 events" or "fewer than 11 rows", or empty where it does not apply."""
-
-    rows: str
-    people: str = ""
-    events: str = ""
-    """People who have one, so that many events of one person count once."""
-    filled: str = ""
-    incomplete: str = ""
+    rows: int
+    people: int | None = None
+    """None where the study has no `id`."""
+    events: int | None = None
+    """The people who have one, so that many events of one person count once. None for a continuous outcome."""
+    filled: int = 0
+    """Rows that lack a predictor, and were kept."""
+    incomplete: int = 0
+    """Rows that lack a value, and were left out."""
 
     @classmethod
-    def of(
-        cls, study: Study, blur: Blur, rows: int, people: int, events: int | None, filled: int = 0, incomplete: int = 0
-    ) -> Self:
-        def words(count: int, one: str, many: str = "", noise: float = 0.0) -> str:
-            if not blur.strength:
-                return counted(count, one, many)
-            if count < RULES.min_cell:
-                return f"fewer than {counted(RULES.min_cell, one, many)}"
-            shown = min(max(count + noise * blur.draw(), RULES.min_cell + 2), rows)
-            return f"about {counted(round(rounded(shown, round_step(max(count / 25, 5)))), one, many)}"
-
-        # Whether a newcomer had the event would show wherever a count that is only rounded tips over.
-        noise = blur.strength / 2
+    def of(cls, data: Dataset) -> Self:
+        events, gaps = data.events, [name for name, count in data.gaps.items() if count]
+        filled = data.map(lambda rows: np.isnan([rows.values[n] for n in gaps]).any(axis=0).sum()) if gaps else []
+        who = np.arange(data.n) if data.person is None else data.person
         return cls(
-            rows=words(rows, "row"),
-            people=words(people, "person", "people") if study.id else "",
-            events="" if events is None else words(events, "event", noise=noise),
-            filled=words(filled, "row", noise=noise) if filled else "",
-            incomplete=words(incomplete, "row") if incomplete else "",
+            rows=data.n,
+            people=data.people if data.study.id else None,
+            events=None if events is None else int(np.count_nonzero(np.bincount(who[events]))),
+            filled=int(sum(filled)),
+            incomplete=data.incomplete,
         )
 
     @property
+    def event_words(self) -> str:
+        return "" if self.events is None else counted(self.events, "event")
+
+    @property
     def words(self) -> str:
-        return self.rows + (self.people and f" of {self.people}") + (self.events and f", with {self.events}")
+        """Such as "120 rows of 40 people, with 15 events"."""
+        people = "" if self.people is None else f" of {counted(self.people, 'person', 'people')}"
+        return counted(self.rows, "row") + people + (self.event_words and f", with {self.event_words}")

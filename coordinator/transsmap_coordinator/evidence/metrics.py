@@ -1,4 +1,4 @@
-"""Predictions beside known outcomes, and the exact figures that compare them."""
+"""Predictions beside known outcomes, and the figures that compare them."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 
 from transsmap_coordinator.evidence import survival
-from transsmap_coordinator.evidence.blur import RULES, Blur
-from transsmap_coordinator.evidence.uncertainty import Figure, People, by_person, some_of
+from transsmap_coordinator.evidence.uncertainty import Figure, People, some_of
 from transsmap_shared.arrays import Flags, Floats, Ints
 from transsmap_shared.study import Outcome
+from transsmap_shared.thresholds import FEW_EVENTS, FEW_PEOPLE
 
 _MOST_GROUPS = 10
 _GROUP_PEOPLE = 20
@@ -50,25 +50,8 @@ class Scored:
 
     @cached_property
     def lacking(self) -> str:
-        """What these rows have too few of for any figure to be judged by or shown. Empty if nothing."""
-        return next((what for what, count in self._counts.items() if count < RULES.min_cell), "")
-
-    @property
-    def informative(self) -> int:
-        """The people that a figure really rests on: those with the rarer outcome."""
-        return min(self._counts.values())
-
-    @property
-    def heaviest(self) -> float:
-        """How many standard errors the person with the most rows can move a mean: 1/√n where all have as many."""
-        rows = by_person(np.ones(len(self.eta)), self.person)
-        return float(rows.max() / np.linalg.norm(rows))
-
-    @property
-    def caution(self) -> float:
-        """How much more blur these rows need. Where events are rare, every figure on a page tells of the same one."""
-        share = self.informative / self.count()
-        return 1.0 if self.event is None or share > 0.5 else 1 + 0.6 * (1 - 2 * share) ** 4
+        """What these rows have too few of for any figure to be judged by. Empty if nothing."""
+        return next((what for what, count in self._counts.items() if count < FEW_PEOPLE), "")
 
     @cached_property
     def _counts(self) -> dict[str, int]:
@@ -87,12 +70,12 @@ class Scored:
             return survival.known_by(*self.follow_up, self.horizon)
         return (self.y, 1 - self.y) if self.outcome.binary else None
 
-    def has_events(self, fewest: int) -> bool:
+    def has_events(self, fewest: int = FEW_EVENTS) -> bool:
         """Whether the rows have that many people with the event and, where that is as telling, without it."""
         if self.known is not None:
             return all(self.count(each > 0) >= fewest for each in self.known)
         if self.event is None:
-            return self.count(self.y != np.median(self.y)) >= min(fewest, RULES.min_events)
+            return self.count(self.y != np.median(self.y)) >= fewest
         return self.count(self.event) >= fewest and (not self.two_valued or self.count(~self.event) >= fewest)
 
     @cached_property
@@ -119,13 +102,13 @@ class Scored:
     def brier(self) -> Figure | None:
         return None if self.known is None else survival.squared_miss(*self.known, self.predicted, self.person)
 
-    def groups(self, blur: Blur, most: int = _MOST_GROUPS) -> list["Scored"]:
-        """Even groups by prediction. One with few events joins the next."""
+    def groups(self, most: int = _MOST_GROUPS) -> list["Scored"]:
+        """Even groups by prediction. One with few events joins the next, so rows with hardly any give none."""
         most = min(most, max(self.count() // _GROUP_PEOPLE, 1))
         found: list[Ints] = []
         rows = np.zeros(0, np.intp)
         for more in even_bins(self.predicted, self.person, most):
-            if self.take(rows := np.concatenate([rows, more])).has_events(blur.fewest_events()):
+            if self.take(rows := np.concatenate([rows, more])).has_events():
                 found, rows = [*found, rows], rows[:0]
         if found:
             found[-1] = np.concatenate([found[-1], rows])
@@ -154,9 +137,9 @@ def area_under_curve(event: Flags, eta: Floats, person: People = None) -> Figure
 def even_bins(values: Floats, person: People, most: int = _MOST_GROUPS) -> list[Ints]:
     """The rows in order of `values`, in as many even groups as leaves a full cell of people in each."""
     order = np.argsort(values, kind="stable")
-    for count in range(min(most, len(order) // RULES.min_cell), 0, -1):
+    for count in range(min(most, len(order) // FEW_PEOPLE), 0, -1):
         groups = np.array_split(order, count)
-        if person is None or all(len(np.unique(person[group])) >= RULES.min_cell for group in groups):
+        if person is None or all(len(np.unique(person[group])) >= FEW_PEOPLE for group in groups):
             return groups
     return []
 

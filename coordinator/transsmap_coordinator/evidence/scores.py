@@ -1,21 +1,22 @@
-"""How well a model predicts, in figures that a page may show."""
+"""How well a model predicts: its scores, its calibration and its survival curves."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Self
 
 import numpy as np
 
-from transsmap_coordinator.evidence.blur import RULES, Blur
 from transsmap_coordinator.evidence.metrics import Scored
 from transsmap_coordinator.evidence.survival import kaplan_meier
-from transsmap_coordinator.evidence.uncertainty import Estimate, Figure, Reading
+from transsmap_coordinator.evidence.uncertainty import LEVEL, Estimate, Reading
 from transsmap_shared.rounding import round_step, rounded
 from transsmap_shared.settings import Settings
 from transsmap_shared.study import Outcome
+from transsmap_shared.thresholds import FEW_EVENTS, FEW_PEOPLE
 
 _RISK_GROUPS = 3
-_TIMES = (0.05, 0.1, 0.25, 0.5, 0.75, 1, 1.5, 2)
+_SHARES = (0.1, 0.25, 0.5, 1, 1.5, 2)
+_TIMES = 20
+"""A survival curve has at least this many steps to the end of follow-up, and under 2.5 times as many."""
 
 
 class Bin(Settings):
@@ -27,85 +28,73 @@ class Bin(Settings):
     """Of all the rows."""
 
     @classmethod
-    def of(cls, outcome: Outcome, predicted: float, observed: Reading, share: float, blur: Blur) -> Self:
-        """Noise must not make a group look as if it had fewer events than a group may have."""
-        risk, least = bool(outcome.binary or outcome.time), bool(blur.strength) * RULES.min_events / observed.people
-        if not outcome.quadratic:
-            least, most = least if risk else least / 10, 1 - least if risk else np.inf
-            observed = replace(observed, value=min(max(observed.value, least), most))
-            predicted = min(max(predicted, least / 10), 1.0 if risk else np.inf)
-        found = observed.share() if risk else observed.estimate() if outcome.quadratic else observed.positive()
-        if not blur.strength or not observed.error:
-            return cls(predicted=predicted, observed=found, share=share)
-        step = round_step(observed.error / 10)
-        ends = {name: rounded(value, step) for name, value in found}
-        return cls(predicted=rounded(predicted, step), observed=Estimate(**ends), share=round(share, 2))
+    def of(cls, outcome: Outcome, predicted: float, observed: Reading, share: float, level: float = LEVEL) -> Self:
+        risk = outcome.binary or outcome.time
+        interval = observed.share if risk else observed.estimate if outcome.quadratic else observed.positive
+        return cls(predicted=predicted, observed=interval(level), share=share)
 
 
 class Survival(Settings):
-    """Kaplan–Meier estimates for one risk group, at round times."""
+    """Kaplan–Meier estimates for one risk group, at round times that all the groups share."""
 
     times: tuple[float, ...]
     shares: tuple[float, ...]
     """Still free of the event."""
+    at_risk: tuple[int, ...] = ()
+    events: tuple[int, ...] = ()
+    """The people still followed at each time, and those with the event by then. A file of format 2 has neither."""
 
 
 class Scores(Settings):
-    """Where the rows are too few, only `loss` is there."""
+    """A figure is None where the outcome has no such thing, or the rows cannot give it."""
 
-    loss: float
-    """The mean loss with no outcome capped: what new rows should show. It stays in the model's file."""
+    loss: float | None = None
     calibration: tuple[Bin, ...] = ()
     auc: float | None = None
     concordance: float | None = None
     brier: float | None = None
 
-
-def scores_of(ours: Scored, alone: Scored, losses: tuple[float, float], blur: Blur) -> tuple[Scores, Scores]:
-    """With the sources, and without."""
-    found: list[dict[str, object]] = [{"loss": float(f"{loss:.4g}")} for loss in losses]
-    if not ours.lacking:
-        for name in ("auc", "concordance", "brier") if ours.has_events(RULES.min_events) else ("concordance",):
-            if (figure := getattr(ours, name)) is not None:
-                for fields, each in zip(found, blur.pair(figure, getattr(alone, name)), strict=True):
-                    fields[name] = float(f"{each.share().value:.3g}")
-        found[0]["calibration"] = calibration(ours, blur)
-        found[1]["calibration"] = found[0]["calibration"] if alone is ours else calibration(alone, blur)
-    return Scores.model_validate(found[0]), Scores.model_validate(found[1])
+    @classmethod
+    def of(cls, scored: Scored) -> Self:
+        figures = {name: getattr(scored, name) for name in ("auc", "concordance", "brier")}
+        values = {name: figure.value for name, figure in figures.items() if figure}
+        return cls(loss=float(scored.losses.mean()), calibration=calibration(scored), **values)
 
 
-def calibration(scored: Scored, blur: Blur, *, fitted: bool = True) -> tuple[Bin, ...]:
-    """Where these rows were `fitted`, an outcome moves the predictions too, which is spread over all the groups."""
-    bins, groups = [], scored.groups(blur)
-    for group in groups:
-        own, through_fit = (
-            Figure.mean(group.predicted, group.person),
-            fitted * group.observed.pulls / len(groups) ** 0.5,
+def calibration(scored: Scored, level: float = LEVEL) -> tuple[Bin, ...]:
+    return tuple(
+        Bin.of(scored.outcome, float(group.predicted.mean()), group.observed, len(group.eta) / len(scored.eta), level)
+        for group in scored.groups()
+    )
+
+
+def round_times(scored: Scored) -> tuple[float, ...]:
+    """Round shares of the horizon that may be published."""
+    (time, event), times = scored.follow_up, (float(f"{scored.horizon * share:.6g}") for share in _SHARES)
+    return tuple(in_full_cells((at, scored.count(time >= at), scored.count(event & (time <= at))) for at in times))
+
+
+def in_full_cells(points: Iterable[Sequence[float]]) -> Iterator[float]:
+    """Of (time, people still followed, events so far), the times with enough people, and enough new events."""
+    last = 0.0
+    for time, followed, events in points:
+        if followed >= FEW_PEOPLE and events - last >= FEW_EVENTS:
+            last = events
+            yield time
+
+
+def survival_curves(scored: Scored) -> tuple[Survival, ...]:
+    """From the lowest risk to the highest, each for as long as anyone in its group is followed."""
+    step, curves = round_step(float(np.quantile(scored.follow_up[0], 0.98)) / _TIMES or 1.0), []
+    for group in scored.groups(_RISK_GROUPS):
+        time, event = group.follow_up
+        times = [at for count in range(_TIMES * 5 // 2 + 1) if (at := rounded(count * step, step)) <= time.max()]
+        curves.append(
+            Survival(
+                times=times,
+                shares=[1 - kaplan_meier(time, event, at).value for at in times],
+                at_risk=[group.count(time >= at) for at in times],
+                events=[group.count(event & (time <= at)) for at in times],
+            )
         )
-        predicted = blur(Figure.of(own.value, np.hypot(own.pulls, through_fit))).value
-        bins.append(Bin.of(scored.outcome, predicted, blur(group.observed), len(group.eta) / len(scored.eta), blur))
-    return tuple(bins)
-
-
-def survival_curves(scored: Scored, blur: Blur) -> tuple[Survival, ...]:
-    """From the lowest risk to the highest. Each fall gets noise of its own, since a person is in one fall only."""
-    curves = []
-    for group in scored.groups(blur, _RISK_GROUPS):
-        times = [0.0, *round_times(group, blur)]
-        risks = [kaplan_meier(*group.follow_up, time, group.person) for time in times[1:]]
-        falls = [blur.positive(risk - risks[at - 1] if at else risk).value for at, risk in enumerate(risks)]
-        shares = np.clip(1 - np.cumsum([0, *falls]), 0, 1)
-        if risks:
-            curves.append(Survival(times=times, shares=(shares.round(2) if blur.strength else shares).tolist()))
     return tuple(curves)
-
-
-def round_times(scored: Scored, blur: Blur) -> Iterator[float]:
-    """Round shares of the horizon, each with several new events and a full cell still followed."""
-    (time, event), last = scored.follow_up, -1.0
-    for share in _TIMES if scored.horizon else ():
-        at = float(f"{scored.horizon * share:.6g}")
-        if scored.count(time >= at) < (RULES.min_cell if blur.strength else 1):
-            return
-        if scored.count(event & (last < time) & (time <= at)) >= blur.fewest_events():
-            yield (last := at)

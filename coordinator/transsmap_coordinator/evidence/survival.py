@@ -48,7 +48,7 @@ class Timeline:
         return np.asarray(self.event * (x - means[self.at]) - np.exp(eta) * exposed)
 
 
-def tamed(eta: Floats) -> Floats:
+def centred(eta: Floats) -> Floats:
     """η about zero, where no exp(η) overflows or vanishes."""
     return np.asarray(np.clip(eta - np.median(eta), -100, 100))
 
@@ -72,7 +72,7 @@ def kaplan_meier(time: Floats, event: Flags, at: float, person: People = None) -
 
 def risks_by(time: Floats, event: Flags, eta: Floats, at: float) -> Floats:
     """Each row's risk by `at`, under the baseline hazard that these rows give η."""
-    line, eta = Timeline.of(time, event), tamed(eta)
+    line, eta = Timeline.of(time, event), centred(eta)
     return np.asarray(-np.expm1(-line.hazard(eta)[line.times <= at].sum() * np.exp(eta)))
 
 

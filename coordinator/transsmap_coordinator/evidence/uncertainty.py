@@ -37,35 +37,35 @@ class Reading:
         margin = self._quantile(level) * self.error
         return Estimate(value=self.value, low=self.value - margin, high=self.value + margin)
 
-    def positive(self) -> Estimate:
+    def positive(self, level: float = LEVEL) -> Estimate:
         """Even on the log scale, which suits a mean of losses: they are skewed, and never below zero."""
         value = max(self.value, 0.0)
-        factor = exp(min(self._quantile() * self.error / value, _LARGEST_LOG_FACTOR)) if value else 1.0
+        factor = exp(min(self._quantile(level) * self.error / value, _LARGEST_LOG_FACTOR)) if value else 1.0
         return Estimate(value=value, low=value / factor, high=value * factor)
 
-    def share(self) -> Estimate:
+    def share(self, level: float = LEVEL) -> Estimate:
         """Wilson's interval, which stays within 0 and 1 and keeps a width at either of them."""
         value = min(max(self.value, 0.0), 1.0)
         variance = value * (1 - value)
-        pull = self._quantile() ** 2 * (self.error**2 / variance if self.error and variance else 1 / self.people)
-        centre, half = value + pull / 2, (pull * variance + pull**2 / 4) ** 0.5
-        return Estimate(value=value, low=max(centre - half, 0) / (1 + pull), high=min((centre + half) / (1 + pull), 1))
+        k = self._quantile(level) ** 2 * (self.error**2 / variance if self.error and variance else 1 / self.people)
+        centre, half = value + k / 2, (k * variance + k**2 / 4) ** 0.5
+        return Estimate(value=value, low=max(centre - half, 0) / (1 + k), high=min((centre + half) / (1 + k), 1))
 
-    def _quantile(self, level: float = LEVEL) -> float:
+    def _quantile(self, level: float) -> float:
         return float(stdtrit(max(self.people - 1, 1), (1 + level) / 2))
 
 
 @dataclass(frozen=True)
 class Figure(Reading):
-    """A reading that knows how far each person moves it, which sets its standard error and its blur."""
+    """A reading that knows how far each person moves it, which sets its standard error."""
 
-    pulls: Floats
+    influence: Floats
 
     @classmethod
     def of(cls, value: float, influence: Floats, person: People = None) -> Self:
         """From each row's influence. Only different people are independent, so a person's rows add up."""
-        pulls = by_person(influence, person)
-        return cls(float(value), float(np.sqrt(pulls @ pulls * len(pulls) / max(len(pulls) - 1, 1))), len(pulls), pulls)
+        each = by_person(influence, person)
+        return cls(float(value), float(np.sqrt(each @ each * len(each) / max(len(each) - 1, 1))), len(each), each)
 
     @classmethod
     def mean(cls, values: Floats, person: People = None) -> Self:
@@ -80,7 +80,7 @@ class Figure(Reading):
 
     def __sub__(self, other: Self) -> Self:
         """The paired difference between two figures from the same people."""
-        return self.of(self.value - other.value, self.pulls - other.pulls)
+        return self.of(self.value - other.value, self.influence - other.influence)
 
 
 def by_person(values: Floats, person: People) -> Floats:

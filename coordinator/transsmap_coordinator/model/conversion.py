@@ -1,4 +1,4 @@
-"""From θ, whose scale is made of the rows' exact means, to a predictor that holds none of them."""
+"""From θ, which is on the scale of the standardised rows, to a predictor in the columns' own units."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -12,7 +12,6 @@ from transsmap_coordinator.model.predictor import Curve, Predictor, centres_at, 
 from transsmap_shared.arrays import Floats
 from transsmap_shared.regression.basis import Basis
 from transsmap_shared.regression.design import modelled
-from transsmap_shared.rounding import roughly
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class Conversion:
             coefficients=dict(zip(centres, (scaled[basis.slots] / basis.scales).tolist(), strict=True)),
             centres=centres,
             curves=curves,
-            gaps=self._gaps(scaled),
+            gaps=dict(zip(gaps_of(study), (self._probes[1:] @ scaled).tolist(), strict=True)),
         )
         if study.outcome.time:
             return predictor.model_copy(update={"baseline": self._baseline(predictor)})
@@ -83,19 +82,10 @@ class Conversion:
                 probes[place[key]] -= probes[place[columns[0]]] + probes[place[columns[1]]]
         return probes
 
-    def _gaps(self, scaled: Floats) -> dict[str, float]:
-        """A gap whose flag is absent, or held at 0, adds a mean effect and nothing else. So that one is rounded."""
-        flags, gaps = dict(zip(self.basis.gaps, scaled[self.basis.flags], strict=True)), {}
-        for key, probe in zip(gaps_of(self.basis.study), self._probes[1:], strict=True):
-            step = float(np.linalg.norm(scaled[probe != 0])) / 10
-            gaps[key] = roughly(probe @ scaled, step if abs(flags.get(key, 0.0)) < step / 1000 else 0.0)
-        return gaps
-
     def _smearing(self, predictor: Predictor) -> float:
-        """The mean of exp(residual), rounded to half its standard error."""
+        """The mean of exp(residual)."""
         study, rows = self.basis.study, self.target.sample
-        ratios = np.exp(study.outcome.response(rows.values) - predictor.eta(study, rows))
-        return roughly(ratios.mean(), ratios.std() / np.sqrt(len(ratios)) / 2)
+        return float(np.exp(study.outcome.response(rows.values) - predictor.eta(study, rows)).mean())
 
     def _baseline(self, predictor: Predictor) -> Baseline:
         data, outcome = self.target.data, self.basis.outcome

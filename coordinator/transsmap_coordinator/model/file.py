@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from pydantic import ValidationError
 
+from transsmap_coordinator.evidence import older
 from transsmap_coordinator.evidence.findings import Evidence
 from transsmap_coordinator.model.predictor import Curve, Predictor, centres_at, patient
 from transsmap_coordinator.model.record import Appendix, Record
@@ -16,7 +17,7 @@ from transsmap_shared.regression.design import modelled
 from transsmap_shared.settings import Settings
 from transsmap_shared.study import Study
 
-FORMAT = 2
+FORMAT = 3
 MAX_MODEL_BYTES = 256 << 20
 
 
@@ -50,9 +51,10 @@ def _checksum(content: dict[str, Any]) -> str:
 
 
 def _current(file: dict[str, Any], origin: str) -> dict[str, Any]:
-    """The fields of a `ModelFile`, from a file of either format."""
+    """The fields of a `ModelFile`, from a file of any format."""
     if file["format"] == 1 and file.keys() == {"format", "model", "evidence"}:
-        return {"model": _from_format_1(file["model"]), "evidence": Evidence.from_format_1(file), "appendix": {}}
+        evidence = older.from_format_1(file["model"], file["evidence"])
+        return {"model": _from_format_1(file["model"]), "evidence": evidence, "appendix": {}}
     if file["format"] > FORMAT:
         raise StorageError(f"{origin} is a model in a format newer than {FORMAT}. Upgrade transsmap.")
     if file.pop("checksum") != _checksum(file):
@@ -60,7 +62,11 @@ def _current(file: dict[str, Any], origin: str) -> dict[str, Any]:
             f"{origin} is damaged: it was changed after it was saved, so its checksum does not match. "
             "Copy it again from where it was fitted, or fit again."
         )
-    return {key: value for key, value in file.items() if key != "format"}
+    if file.pop("format") == 2:
+        model = file["model"]
+        model["scope"]["extremes"] = model["method"] != "auto" or not model["date"]
+        file["evidence"] = older.from_format_2(model, file["evidence"], file["appendix"]["alone"])
+    return file
 
 
 def _from_format_1(model: dict[str, Any]) -> dict[str, Any]:
@@ -87,5 +93,6 @@ def _from_format_1(model: dict[str, Any]) -> dict[str, Any]:
         ranges=ranges | {name: ends.tolist() for name, ends in logged.items()},
         yes_no=[name for name, ends in ranges.items() if set(ends) <= {0, 1} and name not in logged],
         unseen=unseen_levels(study, present, given_names(each["coefficients"] for each in model["releases"])),
+        extremes=True,
     )
     return model | {"predictor": old.model_copy(update=moved), "scope": scope}

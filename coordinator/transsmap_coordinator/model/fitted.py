@@ -22,6 +22,11 @@ from transsmap_shared.study import Study
 from transsmap_shared.table import Batch, TableLike, as_table, read_to_predict
 
 MOST_TIMES = 100
+CONFIDENTIAL = (
+    "Confidential: these figures come from the site's rows, and can tell of single people. "
+    "To share the model outside the site, run `transsmap publish`."
+)
+FOR_ANYONE = "This is the network's model, from releases alone. Anyone may see its equation and its exports."
 
 Kind = Literal["median", "mean"]
 At = float | Sequence[float] | Floats | None
@@ -59,6 +64,11 @@ class FittedModel:
         return found
 
     @property
+    def notice(self) -> str:
+        """Who may see the model's equation, for the top of each export."""
+        return CONFIDENTIAL if self.rows else FOR_ANYONE
+
+    @property
     def alone(self) -> Predictor | None:
         return self.appendix.alone
 
@@ -68,7 +78,7 @@ class FittedModel:
 
     def coefficient_intervals(self, level: float = 0.9) -> dict[str, tuple[float, float]]:
         """Bounds that hold each coefficient's true value at this site with probability about `level`."""
-        _check_level(level)
+        check_level(level)
         width, values = float(stdtrit(self.record.people - 1, (1 + level) / 2)), self.coefficients
         return {
             name: (values[name] - width * error, values[name] + width * error) for name, error in self.errors.items()
@@ -196,7 +206,7 @@ class FittedModel:
 
     def _bounds(self, batch: Batch, mean: Floats, times: Sequence[float], level: float) -> tuple[Floats, ...]:
         study, predictor = self.study, self.record.predictor
-        _check_level(level)
+        check_level(level)
         if (covariance := self.appendix.covariance) is None:
             if self.evidence.intervals is None:
                 raise ConfigError("This model's file is too old to give an interval for a risk. Fit the model again.")
@@ -255,7 +265,7 @@ def _is_number(value: object) -> bool:
     return isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool)
 
 
-def _check_level(level: float) -> None:
+def check_level(level: float) -> None:
     if not 0 < level < 1:
         raise ConfigError(f"An interval's level lies between 0 and 1, such as 0.9, and {level} does not.")
 

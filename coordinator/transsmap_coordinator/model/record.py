@@ -1,4 +1,4 @@
-"""What a model holds. It holds no row, no exact sum over the rows and no count of a few people."""
+"""What a model holds."""
 
 import datetime
 from collections.abc import Mapping, Sequence
@@ -15,12 +15,11 @@ from transsmap_coordinator.evidence.posterior import error_of
 from transsmap_coordinator.model.conversion import Conversion
 from transsmap_coordinator.model.covariance import Covariance
 from transsmap_coordinator.model.predictor import Predictor
-from transsmap_coordinator.model.scope import FEW_PEOPLE, Scope, given_names, typical_patient
+from transsmap_coordinator.model.scope import Scope, given_names, typical_patient
 from transsmap_coordinator.sources.borrowed import Borrowed
 from transsmap_coordinator.sources.published import Published
 from transsmap_coordinator.sources.trust import TARGET
 from transsmap_shared.release.wire import Release
-from transsmap_shared.rounding import roughly
 from transsmap_shared.settings import Settings
 from transsmap_shared.study import Study
 from transsmap_shared.table import Layout
@@ -43,7 +42,7 @@ class Record(Settings):
     rows: int
     people: int
     incomplete: int
-    """Rows left out for a missing value. Here and in `people`, 11 stands for any count from 1 to 11."""
+    """Rows left out for a missing value."""
     wild: tuple[str, ...] = ()
     """The columns in which a wild value cost a row."""
     weights: dict[str, float]
@@ -72,7 +71,7 @@ class Record(Settings):
         data, weights = target.data, fit.site_weights
         used = [source for source in sources if source.site in weights]
         borrowed = given_names(source.coefficients for source in used if weights[source.site] > _LEAST_WEIGHT)
-        scope = Scope.of(data, borrowed, exact=target.method.exact)
+        scope = Scope.of(data, borrowed)
         typical = typical_patient(data.study, target.sample, target.folded.basis.commonest, scope.yes_no)
         return cls(
             version=_VERSION,
@@ -80,8 +79,8 @@ class Record(Settings):
             study=data.study,
             layout=data.layout,
             rows=data.n,
-            people=max(data.people, FEW_PEOPLE),
-            incomplete=data.incomplete and max(data.incomplete, FEW_PEOPLE),
+            people=data.people,
+            incomplete=data.incomplete,
             wild=tuple(dict.fromkeys(target.wild)),
             weights={site: weights[site] for site in [TARGET, *(source.site for source in used)]},
             releases=[source.provenance for source in used if isinstance(source.provenance, Release)],
@@ -107,7 +106,7 @@ class Appendix(Settings):
     """What only intervals and a validation need, so that a bare fit need not work it out. Format 1 has none of it."""
 
     errors: dict[str, float] = Field(default_factory=dict)
-    """Each coefficient's standard error, to within 5%. The lasso gives none."""
+    """Each coefficient's standard error. The lasso gives none."""
     covariance: Covariance | None = None
     """Only where the prediction is a risk."""
     alone: Predictor | None = None
@@ -122,7 +121,7 @@ class Appendix(Settings):
         covariance = conversion.covariance(fit.theta, error_of(fit))
         errors = zip(record.predictor.coefficients, np.sqrt(np.maximum(covariance.diagonal()[1:], 0)), strict=False)
         return cls(
-            errors={name: roughly(error, error / 10) for name, error in errors},
+            errors={name: float(error) for name, error in errors},
             covariance=Covariance.of(covariance) if outcome.binary or outcome.time else None,
             alone=alone,
         )

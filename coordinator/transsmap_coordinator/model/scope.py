@@ -12,33 +12,39 @@ from transsmap_shared.rounding import roughly, round_range
 from transsmap_shared.settings import Settings
 from transsmap_shared.study import Study
 from transsmap_shared.table.rows import Rows
-
-FEW_PEOPLE = 11
+from transsmap_shared.thresholds import FEW_PEOPLE
 
 
 class Scope(Settings):
     ranges: dict[str, tuple[float, float]]
-    """Each numeric predictor's extremes in its own units, or round limits just beyond them."""
+    """For each numeric predictor, round limits just beyond its extremes, since whoever may predict can see them."""
     yes_no: tuple[str, ...]
     """The numeric predictors that hold only 0 and 1."""
     unseen: dict[str, tuple[int, ...]]
     """By category, the levels that the target's rows lack and no source's coefficients make up for."""
+    extremes: bool = False
+    """Whether `ranges` are the extremes themselves, as some files of formats 1 and 2 hold them."""
 
     @classmethod
-    def of(cls, data: Dataset, borrowed: Collection[str], *, exact: bool) -> Self:
+    def of(cls, data: Dataset, borrowed: Collection[str]) -> Self:
         """`borrowed` names the coefficients that some source with a weight gave."""
         study, ranges, yes_no = data.study, {}, []
         numbers, seen = zip(*data.map(partial(_survey, study)), strict=True)
         lows, highs, others = np.stack(numbers, axis=1)
         ends = zip(np.fmin.reduce(lows).tolist(), np.fmax.reduce(highs).tolist(), others.any(axis=0), strict=True)
         for name, (low, high, measured) in zip(_numeric(study), ends, strict=True):
-            if measured and data.n - data.gaps.get(name, 0) < FEW_PEOPLE and not exact:
+            if measured and data.n - data.gaps.get(name, 0) < FEW_PEOPLE:
                 low, high = low - abs(low) / 3, high + abs(high) / 2
             yes_no += [] if measured else [name]
             log = study.variables[name].log
-            ranges[name] = round_range(low, high, log=log) if measured and not exact else (low, high)
+            ranges[name] = round_range(low, high, log=log) if measured else (low, high)
         present = {name: np.any([each[name] for each in seen], axis=0) for name in seen[0]}
         return cls(ranges=ranges, yes_no=tuple(yes_no), unseen=unseen_levels(study, present, borrowed))
+
+    def limits(self, study: Study, name: str) -> tuple[float, float]:
+        """A column's range as anyone who may predict is told it, which is never a person's own value."""
+        exact = self.extremes and name not in self.yes_no
+        return round_range(*self.ranges[name], log=study.variables[name].log) if exact else self.ranges[name]
 
     def cautions(self, rows: Rows) -> dict[str, Flags]:
         """Each reason for doubt that some row gives, and those rows. None quotes a value, the target's or the row's."""

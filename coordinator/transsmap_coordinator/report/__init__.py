@@ -1,50 +1,52 @@
 """A model as HTML. Everything comes from the saved model, and nothing needs a plotting library."""
 
-from transsmap_coordinator.evidence.blur import RULES
-from transsmap_coordinator.model.fitted import FittedModel
+from transsmap_coordinator.model.fitted import CONFIDENTIAL, FittedModel
 from transsmap_coordinator.report import figures, summary
 from transsmap_coordinator.report.coefficients import Comparison
+from transsmap_coordinator.report.edition import BLURRED, Edition
+from transsmap_coordinator.report.equation import Equation, Heading
 from transsmap_coordinator.report.page import templates
 from transsmap_coordinator.report.provenance import left_out_of, lenders_of, settings_of
 from transsmap_coordinator.validation.results import Validation
 
+_FOR_MEMBERS = "This page holds each site's release, so it is for the members of the network only."
+
 
 def render_report(model: FittedModel) -> str:
-    """One page for sharing: no script, no request to the network, and no exact figure from the target's rows."""
-    evidence, lenders = model.evidence, lenders_of(model)
-    used = [lender for lender in lenders if lender.used]
+    """The analyst's report: one page with no script, which makes no request to the network."""
+    return render_edition(Edition(model))
+
+
+def render_edition(edition: Edition, validation: Validation | None = None) -> str:
+    """The report for one kind of reader, with a validation on new rows if there is one."""
+    model, evidence, lenders = edition.model, edition.model.evidence, lenders_of(edition.model)
+    used, verdict = [lender for lender in lenders if lender.used], evidence.verdict
     fits = {"With the sources": evidence.with_sources} if used else {}
     bins = {title: scores.calibration for title, scores in (fits | {"Target alone": evidence.alone}).items()}
     horizon = evidence.survival.horizon if evidence.survival else None
     return _render(
         "model.html",
-        model,
+        edition,
         evidence=evidence,
         used=used,
-        change=figures.change_axis(evidence.verdict.gain_low, evidence.verdict.gain_high),
-        share=figures.weight_axis(evidence),
-        comparison=Comparison.of(model, lenders),
-        curves=figures.curves(model, used),
-        calibration=figures.calibration(model.study.outcome, bins, horizon),
-        survival=figures.survival(model.study.outcome, evidence.survival.curves if evidence.survival else ()),
+        change=figures.change_axis(verdict.gain_low or 0.0, verdict.gain_high or 0.0),
+        share=figures.weight_axis(model),
+        comparison=Comparison.of(edition, lenders),
+        curves=figures.curves(edition, used),
+        equation=[(isinstance(block, Heading), block) for block in Equation(edition).blocks()],
+        calibration=figures.calibration(model.study, bins, horizon),
+        survival=figures.survival(edition, evidence.survival.curves if evidence.survival else ()),
         left_out=left_out_of(model),
         papers=[lender.paper for lender in lenders if lender.paper],
-        settings=settings_of(model),
+        settings=settings_of(model, edition.count),
+        validation=validation and _validation(edition, validation),
     )
 
 
-def render_validation(model: FittedModel, validation: Validation) -> str:
-    """A page under the same rules, which shows the validation's blurred twin."""
-    found, outcome = validation.for_sharing, model.study.outcome
-    return _render(
-        "validation.html",
-        model,
-        found=found,
-        change=found.gain and figures.change_axis(found.gain.low, found.gain.high),
-        calibration=figures.calibration(outcome, {"The model, on the new rows": found.calibration}, found.at),
-        survival=figures.survival(outcome, found.survival),
-        decision=figures.decision(found.decision_curve),
-    )
+def render_validation(model: FittedModel, validation: Validation, name: str = "", link: str = "") -> str:
+    """A validation's page. `name` is the model's file or id, and `link` leads back to it."""
+    edition = Edition(model)
+    return _render("validation.html", edition, validation=_validation(edition, validation), name=name, link=link)
 
 
 def render_summary(model: FittedModel) -> str:
@@ -52,6 +54,19 @@ def render_summary(model: FittedModel) -> str:
     return templates().get_template("summary.html").render(brief=summary.brief_of(model))
 
 
-def _render(name: str, model: FittedModel, **values: object) -> str:
-    shared = {"model": model, "outcome": model.study.outcome, "summary": summary, "rules": RULES}
-    return templates().get_template(name).render(shared | values)
+def _validation(edition: Edition, found: Validation) -> dict[str, object]:
+    return {
+        "found": found,
+        "change": found.gain and figures.change_axis(found.gain.low, found.gain.high),
+        "calibration": figures.calibration(edition.model.study, {"On the new rows": found.calibration}, found.at),
+        "survival": figures.survival(edition, found.survival),
+        "decision": figures.decision(found.decision_curve, found.when),
+    }
+
+
+def _render(template: str, edition: Edition, **values: object) -> str:
+    model = edition.model
+    shared = {"edition": edition, "model": model, "outcome": model.study.outcome, "summary": summary}
+    notice = CONFIDENTIAL if model.rows or values["validation"] else _FOR_MEMBERS
+    notices = {"notice": "" if edition.public else notice, "blurred": BLURRED * model.evidence.blurred}
+    return templates().get_template(template).render(shared | notices | values)

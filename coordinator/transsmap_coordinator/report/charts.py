@@ -1,7 +1,7 @@
 """The geometry of a chart. Positions are percentages, so a chart fits any width and its text keeps its size."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import groupby
 from math import ceil, floor, isnan, log10
 from typing import Self
@@ -82,6 +82,8 @@ class Chart:
     """A dashed line to compare with."""
     lines: Sequence[Line] = ()
     points: Sequence[Point] = ()
+    at_risk: Mapping[str, Mapping[float, str]] = field(default_factory=dict)
+    """For each line's label, the number at risk at some positions along x."""
 
     @property
     def key(self) -> dict[str, str]:

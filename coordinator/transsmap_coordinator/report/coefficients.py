@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Self
 
 from transsmap_coordinator.evidence.uncertainty import Estimate
-from transsmap_coordinator.model.fitted import FittedModel
 from transsmap_coordinator.report.charts import Axis
+from transsmap_coordinator.report.edition import Edition
 from transsmap_coordinator.report.provenance import Lender
-from transsmap_coordinator.report.summary import MOST_SITES, shown_terms
+from transsmap_coordinator.report.summary import LEVEL, MOST_SITES
 from transsmap_shared.study import Coefficient, Study
 from transsmap_shared.wording import plain, with_unit
 
@@ -19,11 +19,14 @@ _COLUMNS = 4
 @dataclass(frozen=True)
 class Row:
     name: str
+    label: str
     meaning: str
     local: bool
+    small: bool
+    """Whether the target has too few people or events to judge it by."""
     model: Estimate | None
     own: float | None
-    """Either is None where it would describe a few of the target's people."""
+    """Either is None where the edition leaves it out."""
     axis: Axis
     dots: list[int]
     """Where the sources fall on the axis."""
@@ -37,9 +40,10 @@ class Comparison:
     unlisted: int
 
     @classmethod
-    def of(cls, model: FittedModel, lenders: Sequence[Lender]) -> Self:
-        used = [lender for lender in lenders if lender.used]
-        rows = [_row(model, term, used) for term in shown_terms(model)]
+    def of(cls, edition: Edition, lenders: Sequence[Lender]) -> Self:
+        lenders = () if edition.public else lenders
+        used, spans = [lender for lender in lenders if lender.used], edition.model.coefficient_intervals(LEVEL)
+        rows = [_row(edition, term, spans.get(term.name), used) for term in edition.terms]
         faulty = [lender for at, lender in enumerate(lenders) if not lender.used or (at >= MOST_SITES and lender.odd)]
         listed = used[:MOST_SITES] + faulty[:MOST_SITES]
         tables = -(-len(listed) // _COLUMNS)
@@ -47,23 +51,34 @@ class Comparison:
         return cls(rows, groups, len(lenders) - len(listed))
 
 
-def _row(model: FittedModel, term: Coefficient, used: Sequence[Lender]) -> Row:
-    name, evidence = term.name, model.evidence
-    ours, own = evidence.equation.coefficients[name], evidence.own.coefficients[name]
+def term_label(study: Study, term: Coefficient) -> str:
+    """In the study's labels, such as "Stage: advanced". A term whose columns have none keeps its name."""
+    parts = []
+    for (column, level), name in zip(term.parts, term.labels, strict=True):
+        levels, within = study.variables[column].levels, name.removeprefix(column)[1:-1]
+        words = study.label(column), study.label(column, levels[level]) if levels and level is not None else within
+        parts.append(name if words == (column, within) else ": ".join(filter(None, words)))
+    return term.name if tuple(parts) == term.labels else " × ".join(parts)
+
+
+def _row(edition: Edition, term: Coefficient, span: tuple[float, float] | None, used: Sequence[Lender]) -> Row:
+    name, model, own = term.name, edition.model, edition.own(term.name)
+    low, high = span or (model.coefficients[name],) * 2
+    ours = None if name in edition.hidden else Estimate(value=model.coefficients[name], low=low, high=high)
     given = [(value, name in each.odd) for each in used if (value := each.coefficients.get(name)) is not None]
     # One source in other units would squeeze all the rest into a dot.
     usual = [value for value, odd in given if not odd]
-    reach = 1.08 * max(map(abs, [0, *((ours.low, ours.high) if ours else ()), own.value if own else 0, *usual])) or 1.0
-    axis = Axis(-reach, reach)
+    reach = 1.08 * max(map(abs, [own or 0, *((low, high) if ours else ()), *usual])) or 1.0
+    axis, study = Axis(-reach, reach), model.study
     dots = sorted({round(axis.at(value)) for value, _ in given})
-    local = term.parts[0][0] in model.study.local
-    return Row(name, _meaning(model.study, term), local, ours, own.value if own else None, axis, dots)
+    local, small = term.parts[0][0] in study.local, name in model.evidence.small
+    return Row(name, term_label(study, term), _meaning(study, term), local, small, ours, own, axis, dots)
 
 
 def _meaning(study: Study, term: Coefficient) -> str:
     if len(term.parts) > 1:
         return "interaction"
-    variable = study.variables[term.parts[0][0]]
+    variable = study.variables[column := term.parts[0][0]]
     if variable.levels:
-        return f"against {plain(variable.levels[0])}"
+        return f"against {plain(study.label(column, variable.levels[0]))}"
     return with_unit("per unit of its log" if variable.log else "per unit", variable.unit)

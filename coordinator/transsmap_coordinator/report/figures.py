@@ -1,23 +1,25 @@
-"""The charts of a report, from figures that are already fit to show."""
+"""The charts of a report."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from math import exp
 
 import numpy as np
 
-from transsmap_coordinator.evidence.equation import Equation
-from transsmap_coordinator.evidence.findings import Evidence
 from transsmap_coordinator.evidence.scores import Bin, Survival
 from transsmap_coordinator.model.fitted import FittedModel
+from transsmap_coordinator.model.predictor import Curve, Predictor
 from transsmap_coordinator.report.charts import Axis, Chart, Corners, Line, Point
+from transsmap_coordinator.report.edition import Edition
 from transsmap_coordinator.report.provenance import Lender
 from transsmap_coordinator.report.summary import MOST_SITES
 from transsmap_coordinator.validation.decisions import NetBenefit
-from transsmap_shared.study import Outcome, Study
-from transsmap_shared.wording import plain, with_unit
+from transsmap_shared.arrays import Floats
+from transsmap_shared.study import Study
+from transsmap_shared.wording import duration, plain, with_unit
 
 _LEAST_CHANGE = 0.05  # so that a trifling change looks trifling
 _LEAST_EFFECT = 0.25  # likewise for a curve: in residual standard deviations, or on the log scale
+_POINTS = 41
 _LARGEST_LOG = 700.0
 _RISK_GROUPS = {
     1: {"everyone": "ours"},
@@ -31,34 +33,45 @@ def change_axis(low: float, high: float) -> Axis:
     return Axis(-reach, reach, shares=True)
 
 
-def weight_axis(evidence: Evidence) -> Axis:
-    return Axis(0.0, max(share.high for share in evidence.weights.values()))
+def weight_axis(model: FittedModel) -> Axis:
+    return Axis(0.0, max([*model.weights.values(), *(high for _, high in model.evidence.stability.values())]))
 
 
-def curves(model: FittedModel, used: Sequence[Lender]) -> list[Chart]:
+def curves(edition: Edition, used: Sequence[Lender]) -> list[Chart]:
     """All on one vertical scale, so that their sizes compare. A source that strays from it is cut off."""
-    study, evidence = model.study, model.evidence
-    lines = {}
-    for name, trace in evidence.equation.curves.items():
-        lenders = used[:MOST_SITES] if name in study.curves else ()
-        lines[name] = [Line(_curve(study, name, trace.values, e.coefficients), "other", "sources") for e in lenders]
-        lines[name] += [Line(_written(study, name, evidence.own), "alone", "target alone")] if used else []
-        lines[name] += [Line(_written(study, name, evidence.equation), "ours", "model" if used else "")]
-    least = _LEAST_EFFECT * (evidence.verdict.alone**0.5 if study.outcome.quadratic else 1.0)
+    model, study, lines = edition.model, edition.model.study, {}
+    knots = {term.key: term.knots for term in study.terms}
+
+    def line(name: str, grid: Floats, fit: Predictor, hidden: Collection[str]) -> Corners:
+        slopes = {term: None if term in hidden else value for term, value in fit.coefficients.items()}
+        return _curve(study, name, grid, slopes, fit.curves.get(name))
+
+    for name, (low, high) in edition.spans.items():
+        grid = (np.geomspace if study.variables[name].log else np.linspace)(low, high, _POINTS)
+        grid = np.union1d(grid, [knot for knot in knots.get(name, ()) if low < knot < high])
+        lenders = used[:MOST_SITES] if name in study.curves and not edition.public else ()
+        lines[name] = [Line(_curve(study, name, grid, each.coefficients), "other", "sources") for each in lenders]
+        if used and model.alone:
+            small = model.evidence.small if edition.public else ()
+            lines[name] += [Line(line(name, grid, model.alone, small), "alone", "target alone")]
+        lines[name] += [Line(line(name, grid, model.record.predictor, edition.hidden), "ours", "model" * bool(used))]
+    least = _LEAST_EFFECT * ((model.evidence.verdict.alone or 0.0) ** 0.5 if study.outcome.quadratic else 1.0)
     drawn = [(line.tone, y) for each in lines.values() for line in each for _, y in line.corners if np.isfinite(y)]
     reach = 2 * max([least, *(abs(y) for tone, y in drawn if tone != "other")])
     y = Axis.over([-least, least, *(y for _, y in drawn if abs(y) <= reach)], f"Change in {study.outcome.effect}")
     charts = []
     for name, each in lines.items():
-        x = Axis.over(evidence.equation.curves[name].values, with_unit(plain(name), study.variables[name].unit))
-        chart = Chart(plain(name) + ", shared" * (name in study.curves), x, y, [(x.low, 0), (x.high, 0)], each)
+        label = plain(study.label(name))
+        x = Axis.over(edition.spans[name], with_unit(label, study.variables[name].unit))
+        chart = Chart(label + ", shared" * (name in study.curves), x, y, [(x.low, 0), (x.high, 0)], each)
         if visible := [line for line in each if chart.paths(line.corners)]:
             charts.append(Chart(chart.title, x, y, chart.reference, visible))
     return charts
 
 
-def calibration(outcome: Outcome, panels: Mapping[str, Sequence[Bin]], horizon: float | None) -> list[Chart]:
+def calibration(study: Study, panels: Mapping[str, Sequence[Bin]], horizon: float | None) -> list[Chart]:
     """Observed against predicted, on the outcome's own scale."""
+    outcome = study.outcome
 
     def point(group: Bin) -> Point:
         values = (group.predicted, group.observed.value, group.observed.low, group.observed.high)
@@ -68,12 +81,12 @@ def calibration(outcome: Outcome, panels: Mapping[str, Sequence[Bin]], horizon: 
     if not (values := [value for each in points.values() for p in each for value in (p.x, p.low, p.high)]):
         return []
     if horizon is not None:
-        names = [f"risk by {horizon:g}"] * 2
+        names = [f"risk by {duration(horizon, outcome.unit)}"] * 2
     else:
         names = (
             ["probability", "share of events"]
             if outcome.binary
-            else [with_unit(plain(outcome.column), outcome.unit)] * 2
+            else [with_unit(plain(study.label(outcome.column)), outcome.unit)] * 2
         )
     x, y = (
         Axis.over(values, f"{kind} {name}", shares=outcome.binary or horizon is not None)
@@ -82,21 +95,26 @@ def calibration(outcome: Outcome, panels: Mapping[str, Sequence[Bin]], horizon: 
     return [Chart(title, x, y, [(x.low, x.low), (x.high, x.high)], points=each) for title, each in points.items()]
 
 
-def survival(outcome: Outcome, groups: Sequence[Survival]) -> Chart | None:
+def survival(edition: Edition, groups: Sequence[Survival]) -> Chart | None:
+    """With the numbers at risk under its ticks."""
     if not groups:
         return None
-    lines = [
-        Line(list(zip(group.times, group.shares, strict=True)), tone, label)
-        for group, (label, tone) in zip(groups, _RISK_GROUPS[len(groups)].items(), strict=True)
-    ]
-    x = Axis(0.0, 1.03 * max(group.times[-1] for group in groups), with_unit(plain(outcome.time or ""), outcome.unit))
-    y = Axis.over([1.0, min(group.shares[-1] for group in groups)], "Still free of the event", shares=True)
-    return Chart("Survival by predicted risk", x, y, [], lines[::-1])
+    outcome, named = edition.model.study.outcome, list(zip(groups, _RISK_GROUPS[len(groups)].items(), strict=True))
+    lines = [Line(edition.corners(group), tone, label) for group, (label, tone) in named]
+    end = max(group.times[-1] for group in groups) or 1.0
+    x = Axis(0.0, 1.03 * end, with_unit(plain(outcome.time or ""), outcome.unit))
+    y = Axis.over([1.0, min(line.corners[-1][1] for line in lines)], "Still free of the event", shares=True)
+    at_risk = {
+        label: {x.at(time): edition.count(count) for time, count in zip(group.times, group.at_risk, strict=True)}
+        for group, (label, _) in named
+        if group.at_risk
+    }
+    return Chart("Survival by predicted risk", x, y, [], lines[::-1], at_risk=at_risk)
 
 
-def decision(curve: Sequence[NetBenefit]) -> Chart | None:
+def decision(curve: Sequence[NetBenefit], when: str) -> Chart | None:
     """Treating nobody is the dashed line."""
-    if not curve:
+    if len(curve) < 2:
         return None
     lines = [
         Line([(each.threshold, each.treat_all) for each in curve], "other", "treat all"),
@@ -104,30 +122,24 @@ def decision(curve: Sequence[NetBenefit]) -> Chart | None:
         Line([(each.threshold, each.model) for each in curve], "ours", "model"),
     ]
     top = max(y for line in lines for _, y in line.corners)
-    x = Axis.over([each.threshold for each in curve], "Risk at which one would act", shares=True)
+    x = Axis.over([each.threshold for each in curve], f"Risk{when} at which one would act", shares=True)
     y = Axis.over([-abs(top) / 4, max(top, 0.01)], "Net benefit")
     return Chart("Decision curve", x, y, [(x.low, 0), (x.high, 0)], [line for line in lines if line.corners])
 
 
-def _written(study: Study, name: str, equation: Equation) -> Corners:
-    if (trace := equation.curves.get(name)) is None:
-        return []
-    slopes = {term: each.value if each else None for term, each in equation.coefficients.items()}
-    return _curve(study, name, trace.values, slopes, trace.effects)
-
-
 def _curve(
-    study: Study, name: str, grid: Sequence[float], slopes: Mapping[str, float | None], spline: Sequence[float] = (0,)
+    study: Study, name: str, values: Floats, slopes: Mapping[str, float | None], curve: Curve | None = None
 ) -> Corners:
     """A column's slopes and spline together, through zero at the middle point. A withheld stretch is a gap."""
-    values, logged = np.array(grid), study.variables[name].log
-    effects, known = np.zeros(len(grid)) + spline, np.ones(len(grid) - 1, bool)
+    logged, middle = study.variables[name].log, len(values) // 2
+    effects = curve.spline(np.log(values) if logged else values) if curve else np.zeros(len(values))
+    effects, known = effects - effects[middle], np.ones(len(values) - 1, bool)
     for each in study.coefficients:
         if each.stretch and each.parts[0][0] == name:
             column = np.log(np.clip(values, *each.stretch)) if logged else np.clip(values, *each.stretch)
-            effects += (slopes[each.name] or 0.0) * (column - column[len(grid) // 2])
+            effects += (slopes[each.name] or 0.0) * (column - column[middle])
             known &= (np.diff(column) == 0) | (slopes[each.name] is not None)
     corners: list[tuple[float, float]] = []
-    for value, effect, joined in zip(grid, effects.tolist(), [True, *known], strict=True):
+    for value, effect, joined in zip(values.tolist(), effects.tolist(), [True, *known], strict=True):
         corners += [(value, effect)] if joined else [(value, np.nan), (value, effect)]
     return corners

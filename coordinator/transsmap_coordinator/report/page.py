@@ -4,6 +4,7 @@ from functools import cache
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
+from transsmap_shared.thresholds import FEW_EVENTS, FEW_PEOPLE
 from transsmap_shared.wording import counted, number, plain
 
 
@@ -26,6 +27,7 @@ def templates(*packages: str) -> Environment:
         "counted": counted,
         "plain": plain,
     }
+    environment.globals |= {"FEW_PEOPLE": FEW_PEOPLE, "FEW_EVENTS": FEW_EVENTS}
     return environment
 
 

@@ -1,12 +1,13 @@
 """What made a model, without the folders and addresses that a reader elsewhere has no need of."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from transsmap_coordinator.averaging.folds import LEAVE_ONE_OUT
 from transsmap_coordinator.model.fitted import FittedModel
 from transsmap_coordinator.sources.published import Published
+from transsmap_coordinator.sources.trust import borrow
 from transsmap_shared.release.wire import Release
 from transsmap_shared.wording import plain
 
@@ -48,10 +49,10 @@ def lenders_of(model: FittedModel) -> list[Lender]:
         odd, down = model.evidence.odd_units.get(site, ()), without_places(model.stale.get(site, ""))
         return Lender(site, given, site in model.weights, odd, down, release, paper)
 
-    found = [lender(each.site, each.coefficients, each, None) for each in (*model.releases, *model.record.screened)]
+    releases = *model.releases, *model.record.screened
+    found = [lender(each.site, borrow(each, model.study).coefficients, each, None) for each in releases]
     found += [lender(each.name, each.on_scale_of(model.study)[0], None, each) for each in model.papers]
-    shares = model.evidence.weights
-    return sorted(found, key=lambda each: -shares[each.site].weight if each.used else 1)
+    return sorted(found, key=lambda each: -model.weights[each.site] if each.used else 1)
 
 
 def without_places(text: str) -> str:
@@ -69,8 +70,9 @@ def left_out_of(model: FittedModel) -> list[tuple[str, str]]:
     ]
 
 
-def settings_of(model: FittedModel) -> dict[str, str]:
-    study, counts = model.study, model.evidence.counts
+def settings_of(model: FittedModel, count: Callable[[int, str], str]) -> dict[str, str]:
+    """`count` writes a number of rows."""
+    study, counts, judged = model.study, model.evidence.counts, model.evidence.verdict.alone is not None
     folds = f"by the column {plain(model.folds)}" if isinstance(model.folds, str) else f"{model.folds:,}"
     settings = {
         "Study": study.name,
@@ -78,14 +80,14 @@ def settings_of(model: FittedModel) -> dict[str, str]:
         "Fitted on": model.date or "not recorded",
         "Fingerprint": study.fingerprint,
         "Family": study.outcome.family,
-        "Rows used": counts.words,
+        "Rows used": counts.words * bool(counts.rows),
         "People told apart by": study.id and plain(study.id),
-        "Filled in": counts.filled and f"{counts.filled} lacked a predictor",
-        "Not used": counts.incomplete and f"{counts.incomplete} lacked a value",
+        "Filled in": f"{count(counts.filled, 'row')} lacked a predictor" * bool(counts.filled),
+        "Not used": f"{count(counts.incomplete, 'row')} lacked a value" * bool(counts.incomplete),
         "Never recorded here": ", ".join(map(plain, study.absent)),
         "Method": model.method + (", with the lasso" if study.penalty else ""),
-        "Folds": "leave one out" if model.folds == LEAVE_ONE_OUT else folds,
-        "Seed": str(model.seed),
+        "Folds": ("leave one out" if model.folds == LEAVE_ONE_OUT else folds) * judged,
+        "Seed": str(model.seed) * judged,
         "Fitted with": f"transsmap {model.version}",
     }
     return {name: value for name, value in settings.items() if value}

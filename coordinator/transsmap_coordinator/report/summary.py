@@ -1,17 +1,19 @@
 """A model in brief, for the analyst who fitted it: what `print(model)` and a notebook show."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from math import exp, floor, log10
 
-from transsmap_coordinator.evidence.equation import LEVEL
 from transsmap_coordinator.model.fitted import FittedModel
+from transsmap_coordinator.report.edition import BLURRED, Edition
 from transsmap_coordinator.report.provenance import Lender, lenders_of
 from transsmap_coordinator.sources.trust import TARGET
-from transsmap_shared.study import Coefficient
-from transsmap_shared.wording import aligned, counted, number, paragraph, plain
+from transsmap_shared.study import Study
+from transsmap_shared.wording import aligned, counted, duration, number, paragraph, plain
 
+LEVEL = 0.95
+"""Of a coefficient's interval, as journals give it."""
 MOST_SITES = 20
 NOT_UNIQUE = "Other weights would give the same predictions, so read little into any one of them."
 
@@ -24,12 +26,14 @@ class Listing:
     header: list[str]
     rows: list[list[str]]
     numeric: int
-    """How many columns after the first hold numbers."""
-    notes: list[str]
+    """How many columns hold numbers, from the column `first`."""
+    notes: list[str] = field(default_factory=list)
+    first: int = 1
 
 
 @dataclass(frozen=True)
 class Brief:
+    notice: str
     title: str
     verdict: list[str]
     listings: list[Listing]
@@ -45,34 +49,42 @@ def summarise(model: FittedModel) -> str:
         parts.append("\n".join([table, *map(paragraph, listing.notes)]))
     for heading, lines in brief.causes.items():
         parts.append("\n".join([f"{heading}:", *(paragraph(line, "  ") for line in lines)]))
-    return "\n\n".join(parts)
+    return "\n\n".join([*parts, paragraph(brief.notice)])
 
 
 def brief_of(model: FittedModel) -> Brief:
-    used = sorted((each for each in lenders_of(model) if each.used), key=lambda each: -model.weights[each.site])
+    used = [each for each in lenders_of(model) if each.used]
     causes = {
         "Left out": {site: cause for site, cause in model.left_out.items() if site not in model.weights},
         "Down, so a kept copy is used": {site: cause for site, cause in model.stale.items() if site in model.weights},
     }
     return Brief(
-        title=f"{model.study.name}: predicts {model.study.outcome.predicted}. "
-        f"Fitted on {_fitted_on(model, len(used))} by the method {model.method}.",
-        verdict=[model.evidence.verdict.sentence, *_risk_scores(model)],
-        listings=[*([_weights(model, used)] if used else []), _coefficients(model)],
+        notice=model.notice,
+        title=f"{model.study.name}: predicts {predicted(model.study)}. "
+        f"Fitted on {fitted_on(model)}, by the method {model.method}.",
+        verdict=[model.evidence.verdict.sentence, *_risk_scores(model), *[BLURRED] * model.evidence.blurred],
+        listings=[_coefficients(model), *([_weights(model, used)] if used else [])],
         causes={heading: list(_causes(sites)) for heading, sites in causes.items() if sites},
     )
 
 
-def shown_terms(model: FittedModel) -> list[Coefficient]:
-    """The shared and local coefficients, except those that the lasso set to zero."""
-    study, values = model.study, model.coefficients
-    return [each for each in study.coefficients + study.local_coefficients if values[each.name] or not study.penalty]
+def predicted(study: Study) -> str:
+    """What a model predicts, led by the outcome's label if it has one."""
+    outcome = study.outcome
+    return f"{plain(outcome.label)}: {outcome.predicted}" if outcome.label else outcome.predicted
+
+
+def fitted_on(model: FittedModel) -> str:
+    """Such as "120 rows, with 15 events, and 3 sources"."""
+    sources = len(model.weights) - 1
+    parts = [model.evidence.counts.words * bool(model.rows), counted(sources, "source") * bool(sources)]
+    return ", and ".join(filter(None, parts))
 
 
 def risk_scores(model: FittedModel) -> list[tuple[str, float, float]]:
     """Each score's name, and its value with and without the sources."""
     ours, alone, survival = model.evidence.with_sources, model.evidence.alone, model.evidence.survival
-    brier = f"Brier score at {survival.horizon:g}" if survival else "Brier score"
+    brier = f"Brier score by {duration(survival.horizon, model.study.outcome.unit)}" if survival else "Brier score"
     scores = [
         ("AUC", ours.auc, alone.auc),
         ("Concordance", ours.concordance, alone.concordance),
@@ -81,8 +93,31 @@ def risk_scores(model: FittedModel) -> list[tuple[str, float, float]]:
     return [(name, value, without) for name, value, without in scores if value is not None and without is not None]
 
 
+def disagreement(model: FittedModel) -> str:
+    """Why a score may move against the verdict, where one visibly does."""
+    word = model.evidence.verdict.word
+    against = [
+        name if name == "AUC" else name[0].lower() + name[1:] if name == "Concordance" else "Brier score"
+        for name, value, without in risk_scores(model)
+        if number(value) != number(without) and ((value < without) != name.startswith("Brier")) == (word == "helped")
+    ]
+    if not against or word not in ("helped", "hurt"):
+        return ""
+    reasons = {
+        "AUC": "the AUC only ranks people, whatever their risks",
+        "concordance": "concordance only ranks people in pairs, however near or far apart their risks are",
+        "Brier score": "the Brier score looks at one horizon only"
+        if model.follow_up is not None
+        else "the Brier score forgives a confident miss more readily",
+    }
+    return (
+        f"The {' and the '.join(against)} moved the other way. The verdict goes by the deviance, which weighs how "
+        f"likely the model made each outcome, while {', and '.join(reasons[name] for name in against)}."
+    )
+
+
 def proportional_hazards(model: FittedModel) -> str:
-    if not (survival := model.evidence.survival):
+    if not (survival := model.evidence.survival) or model.evidence.verdict.lacking:
         return ""
     if not survival.drifts:
         return "Proportional hazards: no term's hazard ratio plainly changes over time."
@@ -102,31 +137,23 @@ def ratio(coefficient: float) -> str:
     return number(exp(coefficient))
 
 
-def _fitted_on(model: FittedModel, sources: int) -> str:
-    counts, people = model.evidence.counts, model.record.people
-    words = counted(model.rows, "row") + (f" of {'up to ' * (people == 11)}{people:,} people" if model.study.id else "")
-    remarks = ", ".join(filter(None, [counts.events, counts.filled and f"{counts.filled} filled in"]))
-    return words + (remarks and f" ({remarks})") + (f" and {counted(sources, 'source')}" if sources else "")
-
-
 def _risk_scores(model: FittedModel) -> Iterator[str]:
     for name, value, without in risk_scores(model):
         others = f" with the sources and {number(without)} without" if len(model.weights) > 1 else ""
         yield f"{name}: {number(value)}{others}."
-    if check := proportional_hazards(model):
-        yield check
+    yield from filter(None, [disagreement(model), proportional_hazards(model)])
 
 
 def _weights(model: FittedModel, used: list[Lender]) -> Listing:
     def row(site: str, remarks: str) -> list[str]:
-        weight, share = model.weights[site], model.evidence.weights[site]
-        return [site, f"{weight:.3f}", f"{min(share.low, weight):.2f} to {max(share.high, weight):.2f}", remarks]
+        span = model.evidence.stability.get(site)
+        return [site, f"{model.weights[site]:.3f}", "{:.2f} to {:.2f}".format(*span) if span else "", remarks]
 
     rows = [row(TARGET, ""), *(row(each.site, "; ".join(_remarks(each))) for each in used[:MOST_SITES])]
     notes = [] if model.evidence.weights_unique else [f"The weights are not unique. {NOT_UNIQUE}"]
     if rest := used[MOST_SITES:]:
         rows.append([f"({len(rest):,} more)", f"{sum(model.weights[each.site] for each in rest):.3f}", "", ""])
-    return Listing(["Site", "Weight", "Likely range", ""], rows, 2, notes)
+    return Listing(["Site", "Weight", "Likely range" * bool(model.evidence.stability), ""], rows, 2, notes)
 
 
 def _remarks(lender: Lender) -> Iterator[str]:
@@ -139,11 +166,11 @@ def _remarks(lender: Lender) -> Iterator[str]:
 
 
 def _coefficients(model: FittedModel) -> Listing:
-    names, values = [each.name for each in shown_terms(model)], model.coefficients
+    names, values = [each.name for each in Edition(model).terms], model.coefficients
     listed, title = names[:_MOST_TERMS], model.study.outcome.ratio
     columns = {"Coefficient": [number(values[name]) for name in listed]}
-    if len(model.weights) > 1 and model.alone:
-        columns["Target alone"] = [number(model.alone.coefficients[name]) for name in listed]
+    if len(model.weights) > 1 and (own := model.evidence.own_coefficients):
+        columns["Target alone"] = [number(own[name]) if name in own else "" for name in listed]
     if title:
         columns[title] = [ratio(values[name]) for name in listed]
     if spans := model.coefficient_intervals(LEVEL):
@@ -161,7 +188,10 @@ def _coefficients(model: FittedModel) -> Listing:
         notes.append(f"Curves: {', '.join(map(plain, curves))}.")
     if wild := model.record.wild:
         notes.append(f"A row was left out for a wild value in: {', '.join(map(plain, wild))}.")
-    notes.append("These tables are exact, and as confidential as the rows. The report blurs them for sharing.")
+    if small := [name for name in listed if name in model.evidence.small]:
+        notes.append(f"The target has too few people or events to judge: {', '.join(map(plain, small))}.")
+    if filled := model.evidence.counts.filled:
+        notes.append(f"{counted(filled, 'row')} lacked a predictor, which was filled in.")
     rows = [[plain(name), *cells] for name, *cells in zip(listed, *columns.values(), strict=True)]
     return Listing(["Term", *columns], rows, len(columns), notes)
 

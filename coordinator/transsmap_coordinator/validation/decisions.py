@@ -1,18 +1,17 @@
 """What acting on a predicted risk would do: at one threshold, and as a decision curve."""
 
-from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
 
-from transsmap_coordinator.evidence.blur import RULES, Blur
 from transsmap_coordinator.evidence.metrics import Scored
-from transsmap_coordinator.evidence.scores import Bin
 from transsmap_coordinator.evidence.uncertainty import Estimate, Figure, Reading
 from transsmap_shared.arrays import Flags, Floats
 from transsmap_shared.settings import Settings
+from transsmap_shared.thresholds import FEW_PEOPLE
 
 THRESHOLDS = np.r_[np.arange(1, 10) / 1000, np.arange(1, 100) / 100]
+_ODDS = THRESHOLDS / (1 - THRESHOLDS)
 
 
 class Classification(Settings):
@@ -24,19 +23,15 @@ class Classification(Settings):
     npv: Estimate | None = None
 
     @classmethod
-    def of(cls, scored: Scored, threshold: float, blur: Blur) -> Self:
-        """The four figures give the two-by-two table, so a page shows them only if all its cells are large enough."""
+    def of(cls, scored: Scored, threshold: float, level: float) -> Self:
         assert scored.known is not None
         (cases, controls), positive = scored.known, scored.predicted >= threshold
-        sides = (scored.take(np.flatnonzero(side)) for side in (positive, ~positive))
-        if blur.strength and not all(s.count() >= RULES.min_cell and s.has_events(blur.fewest_events()) for s in sides):
-            return cls()
 
         def share(right: Flags, among: Floats) -> Estimate | None:
             if not among.any():
                 return None
-            found = blur(Figure.ratio(among * right, among, scored.person))
-            return Reading(found.value, found.error, scored.count(among > 0)).share()
+            found = Figure.ratio(among * right, among, scored.person)
+            return Reading(found.value, found.error, scored.count(among > 0)).share(level)
 
         return cls(
             sensitivity=share(positive, cases),
@@ -55,30 +50,14 @@ class NetBenefit(Settings):
     treat_all: float
 
 
-Risks = tuple[Floats, Floats, Floats]
-"""Predicted risks, each with its share of all the rows that have the event, and that do not."""
-
-
-def risks_of(scored: Scored) -> Risks:
-    assert scored.known is not None
-    return scored.predicted, scored.known[0] / len(scored.eta), scored.known[1] / len(scored.eta)
-
-
-def risks_in(bins: Sequence[Bin]) -> Risks:
-    """As if the rows lay evenly along the lines that join the groups."""
-    groups = sorted([each.predicted, each.observed.value, each.share] for each in bins)
-    predicted, observed, share = np.array(groups).T
-    middles, rows = (share.cumsum() - share / 2) / share.sum(), np.linspace(0.0025, 0.9975, 200)
-    cases = np.interp(rows, middles, observed)
-    return np.interp(rows, middles, predicted), cases / len(rows), (1 - cases) / len(rows)
-
-
-def decision_curve(ours: Risks, alone: Risks | None) -> tuple[NetBenefit, ...]:
-    """Up to the highest predicted risk. Thresholds under 1% come in only for a rare event."""
-    cases, odds = ours[1].sum(), THRESHOLDS / (1 - THRESHOLDS)
-    everyone, model = cases - ours[2].sum() * odds, _net_benefit(ours)
+def decision_curve(ours: Scored, alone: Scored | None) -> tuple[NetBenefit, ...]:
+    """At every percent up to the highest predicted risk, and for a rare event at every tenth of the first."""
+    if ours.known is None:
+        return ()
+    cases, controls = (each.mean() for each in ours.known)
+    everyone, model = cases - controls * _ODDS, _net_benefit(ours)
     own = None if alone is None else _net_benefit(alone)
-    wanted = ((0.01 if cases > 0.05 else 0) <= THRESHOLDS) & (max(ours[0].max(), 2 * cases) >= THRESHOLDS)
+    wanted = ((0.01 if cases > 0.05 else 0) <= THRESHOLDS) & (max(ours.predicted.max(), 2 * cases) >= THRESHOLDS)
     return tuple(
         NetBenefit(
             threshold=THRESHOLDS[at], model=model[at], alone=None if own is None else own[at], treat_all=everyone[at]
@@ -87,7 +66,23 @@ def decision_curve(ours: Risks, alone: Risks | None) -> tuple[NetBenefit, ...]:
     )
 
 
-def _net_benefit(risks: Risks) -> Floats:
-    passed = np.searchsorted(THRESHOLDS, risks[0], "right")
-    true, false = (np.bincount(passed, each, len(THRESHOLDS) + 1)[::-1].cumsum()[::-1][1:] for each in risks[1:])
-    return np.asarray(true - false * THRESHOLDS / (1 - THRESHOLDS))
+def in_full_cells(curve: tuple[NetBenefit, ...], fits: list[Scored]) -> tuple[NetBenefit, ...]:
+    """The points that may be published. Two neighbours give the outcomes of the people between them, so those
+    must be many enough, as must the people above the last."""
+
+    def full(low: float, high: float) -> bool:
+        bands = (fit.take(np.flatnonzero((low <= fit.predicted) & (fit.predicted < high))) for fit in fits)
+        return all(band.count() >= FEW_PEOPLE and band.has_events() for band in bands)
+
+    kept: list[NetBenefit] = []
+    for point in curve:
+        if full(kept[-1].threshold if kept else 0.0, point.threshold) and full(point.threshold, np.inf):
+            kept.append(point)
+    return tuple(kept)
+
+
+def _net_benefit(scored: Scored) -> Floats:
+    assert scored.known is not None
+    passed = np.searchsorted(THRESHOLDS, scored.predicted, "right")
+    true, false = (np.bincount(passed, each, len(THRESHOLDS) + 1)[::-1].cumsum()[::-1][1:] for each in scored.known)
+    return np.asarray((true - false * _ODDS) / len(passed))

@@ -5,7 +5,7 @@ from math import log
 import numpy as np
 
 from transsmap_coordinator.evidence.metrics import Scored
-from transsmap_coordinator.evidence.survival import Timeline, drift, tamed
+from transsmap_coordinator.evidence.survival import Timeline, centred, drift
 from transsmap_coordinator.evidence.uncertainty import Figure
 from transsmap_shared.arrays import Floats
 
@@ -19,7 +19,7 @@ def calibration_slope(scored: Scored, offset: Floats) -> Figure | None:
         return None
     x = np.array([(index - index.mean()) / spread, np.ones(len(index))]).T
     found = _first_coefficient(scored, x, offset + index.mean())
-    return found and Figure.of(found.value / spread, found.pulls / spread)
+    return found and Figure.of(found.value / spread, found.influence / spread)
 
 
 def calibration_intercept(scored: Scored) -> Figure | None:
@@ -32,14 +32,14 @@ def calibration_intercept(scored: Scored) -> Figure | None:
     risks = scored.observed, Figure.mean(scored.predicted, scored.person)
     if not all(0 < risk.value < 1 for risk in risks):
         return None
-    hazards = [(-np.log1p(-risk.value), risk.pulls / (1 - risk.value)) for risk in risks]
-    observed, predicted = (Figure.of(log(hazard), pulls / hazard) for hazard, pulls in hazards)
+    hazards = [(-np.log1p(-risk.value), risk.influence / (1 - risk.value)) for risk in risks]
+    observed, predicted = (Figure.of(log(hazard), influence / hazard) for hazard, influence in hazards)
     return observed - predicted
 
 
 def hazard_drift(scored: Scored, slope: float) -> Figure:
     """How much the calibration slope grows from the first event to the last."""
-    return drift(Timeline.of(*scored.follow_up), scored.eta, tamed(slope * scored.eta), scored.person)
+    return drift(Timeline.of(*scored.follow_up), scored.eta, centred(slope * scored.eta), scored.person)
 
 
 def _first_coefficient(scored: Scored, x: Floats, offset: Floats) -> Figure | None:
@@ -58,7 +58,7 @@ def _first_coefficient(scored: Scored, x: Floats, offset: Floats) -> Figure | No
     else:
         return None
     if outcome.time:
-        influence = Timeline.of(*scored.follow_up).scores(x[:, 0], tamed(x @ theta)) * inverse[0, 0]
+        influence = Timeline.of(*scored.follow_up).scores(x[:, 0], centred(x @ theta)) * inverse[0, 0]
     else:
         influence = (scored.y - outcome.inverse_link(x @ theta + offset)) * (x @ inverse[0])
     return Figure.of(theta[0], influence, scored.person)

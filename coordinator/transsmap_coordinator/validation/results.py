@@ -1,20 +1,19 @@
 """What a validation found, and how it reads."""
 
 from collections.abc import Callable
-from typing import Literal, Self
+from typing import Literal
 
-from pydantic import Field, PrivateAttr
+from pydantic import Field
 
-from transsmap_coordinator.evidence.blur import RULES
 from transsmap_coordinator.evidence.counts import Counts
 from transsmap_coordinator.evidence.scores import Bin, Survival
 from transsmap_coordinator.evidence.uncertainty import LEVEL, Estimate
 from transsmap_coordinator.evidence.verdict import word_for
 from transsmap_coordinator.validation.decisions import NetBenefit
 from transsmap_shared.settings import Settings
-from transsmap_shared.wording import aligned, number, paragraph, plain
+from transsmap_shared.thresholds import FEW_PEOPLE, ROWS_FOR_FOLDS
+from transsmap_shared.wording import aligned, counted, number, paragraph, plain
 
-FEWEST_TO_JUDGE = 20
 TRAINING_ROWS = "These look like the rows that the model was fitted on, so the error is understated. Use new rows."
 
 Word = Literal["as expected", "worse than expected", "better than expected", "unclear"]
@@ -22,7 +21,7 @@ _percent = "{:.1%}".format
 
 
 class Performance(Settings):
-    """On all the new rows, or on a subgroup. Every interval is a 90% interval, by person where there is an `id`."""
+    """On all the new rows, or on a subgroup. Intervals are by person where there is an `id`."""
 
     rows: int
     people: int
@@ -48,6 +47,10 @@ class Performance(Settings):
     hazard_drift: Estimate | None
     """How much the calibration slope grows from the first event to the last: 0 under proportional hazards."""
     at: float | None
+    when: str = Field(exclude=True)
+    """The horizon with its unit, such as " by 30 days", or nothing."""
+    level: float
+    """Of every interval."""
     threshold: float | None
     sensitivity: Estimate | None = None
     specificity: Estimate | None = None
@@ -57,6 +60,13 @@ class Performance(Settings):
     @property
     def lines(self) -> list[list[str]]:
         return [line[:3] for line in self._lines({})]
+
+    @property
+    def doubt(self) -> str:
+        """Why these rows are too few to judge by, if they are."""
+        if self.lacking:
+            return f"Fewer than {FEW_PEOPLE} {self.lacking} are too few to judge by."
+        return f"Fewer than {ROWS_FOR_FOLDS} people are too few to judge by." * (self.people < ROWS_FOR_FOLDS)
 
     @property
     def _compared(self) -> str:
@@ -72,10 +82,10 @@ class Performance(Settings):
                 [name, write(0 + sign * found.value), span, "" if (aim := expected.get(key)) is None else write(aim)]
             ]
 
-        when = "" if self.at is None else f" by {self.at:g}"
+        when = self.when
         what, cut = "risk" if when else "mean", f" at {self.threshold or 0:g}"
         return [
-            ["", "New rows", "90% interval", "Expected"],
+            ["", "New rows", f"{self.level:.0%} interval", "Expected"],
             *(line("Concordance", "concordance") or line(self.metric.capitalize(), "error")),
             *line(f"Change in {self._compared} from borrowing", "gain", "{:+.1%}".format, -1),
             *line("AUC", "auc"),
@@ -95,11 +105,14 @@ class Performance(Settings):
 
 
 class Validation(Performance):
-    """Exact, and so as confidential as the rows. A page shows `for_sharing`."""
+    """As confidential as the rows."""
 
     word: Word
-    expected_error: float
-    ratio: Estimate
+    miscalibration: str
+    """How the predictions plainly depart from the outcomes, in a sentence, if they do."""
+    expected_error: float | None
+    """None for a model that was never cross-validated."""
+    ratio: Estimate | None
     """Of the error to the expected one, allowing for chance in both."""
     expected_auc: float | None
     expected_concordance: float | None
@@ -116,24 +129,18 @@ class Validation(Performance):
     calibration: tuple[Bin, ...]
     survival: tuple[Survival, ...]
     decision_curve: tuple[NetBenefit, ...]
-    _blurred: Self | None = PrivateAttr(None)
-
-    @property
-    def for_sharing(self) -> Self:
-        """The same under the report's rules. Its counts are those in `counts` only."""
-        assert self._blurred is not None, "only what `validate` returns has a blurred twin"
-        return self._blurred
-
-    def with_twin(self, blurred: Self) -> Self:
-        self._blurred = blurred
-        return self
 
     @property
     def sentence(self) -> str:
-        return (
-            f"On {self.counts.words}, the {self.metric} is {number(self.ratio.value)} times what cross-validation "
-            f"expected (90% interval {number(self.ratio.low)} to {number(self.ratio.high)})."
+        found = (
+            f"is {number(self.error.value)}. The model had no rows to cross-validate on, so only calibration is judged."
         )
+        if ratio := self.ratio:
+            found = (
+                f"is {number(ratio.value)} times what cross-validation expected "
+                f"({self.level:.0%} interval {number(ratio.low)} to {number(ratio.high)})."
+            )
+        return f"On {self.counts.words}, the {self.metric} {found} {self.doubt or self.miscalibration}".strip()
 
     @property
     def borrowing(self) -> str:
@@ -143,7 +150,8 @@ class Validation(Performance):
             return f"There are too few {self.lacking} to judge what the sources add."
         return (
             f"Borrowing {word_for(self.gain)}: against the target's own model, the {self._compared} changes by "
-            f"{0 - self.gain.value:+.1%} (90% interval {0 - self.gain.high:+.1%} to {0 - self.gain.low:+.1%})."
+            f"{0 - self.gain.value:+.1%} ({self.level:.0%} interval {0 - self.gain.high:+.1%} to "
+            f"{0 - self.gain.low:+.1%})."
         )
 
     @property
@@ -155,38 +163,38 @@ class Validation(Performance):
     @property
     def notes(self) -> list[str]:
         notes = [TRAINING_ROWS] if self.training_rows else []
-        if self.lacking:
-            notes.append(f"Fewer than {RULES.min_cell} {self.lacking} are too few to judge by.")
-        elif 0 < self.people < FEWEST_TO_JUDGE:
-            notes.append(f"Fewer than {FEWEST_TO_JUDGE} people are too few to judge by.")
-        else:
+        if not self.doubt:
             if not self.bias.low <= 0 <= self.bias.high:
                 notes.append(f"The predictions run {'high' if self.bias.value > 0 else 'low'} on these rows.")
             if self.hazard_drift and not self.hazard_drift.low <= 0 <= self.hazard_drift.high:
                 notes.append("The calibration slope changes over follow-up, so the hazards may not be proportional.")
         if self.brier and not (self.auc or self.at is not None):
             notes.append("An AUC needs rows with the event and rows without it.")
-        if self.threshold is not None and not (self.sensitivity or self.specificity):
-            notes.append("One side of the threshold has too few people or events to show its figures.")
-        if self.counts.filled:
-            notes.append(f"Scored with a missing predictor filled in: {self.counts.filled}.")
-        if self.counts.incomplete:
-            notes.append(f"Left out for a missing value: {self.counts.incomplete.replace(' row', ' more row')}.")
-        if self.outside:
-            notes.append(f"Scored, though outside the training range: {self.outside:,} of the rows.")
         return notes
+
+    @property
+    def tallies(self) -> dict[str, int]:
+        """The rows that were not scored as they stand, by what became of them."""
+        tallies = {
+            "Scored with a missing predictor filled in": self.filled,
+            "Left out for a missing value": self.incomplete,
+            "Scored, though outside the training range": self.outside,
+        }
+        return {what: count for what, count in tallies.items() if count}
 
     def __str__(self) -> str:
         opening = "\n".join(
             map(paragraph, filter(None, [f"{self.word.capitalize()}. {self.sentence}", self.borrowing]))
         )
-        parts = [opening, aligned(self.lines, 3), "\n".join(self.notes)]
+        tallies = [f"{what}: {counted(count, 'row')}." for what, count in self.tallies.items()]
+        parts = [opening, aligned(self.lines, 3), "\n".join(self.notes + tallies)]
         if shown := [each for each in self.decision_curve if each.threshold in (0.01, 0.05, 0.1, 0.2, 0.3, 0.5)]:
-            lines = [["Net benefit if acting at", "Model", "Treat all"]]
-            lines += [[f"{each.threshold:.0%}", f"{each.model:.4f}", f"{each.treat_all:.4f}"] for each in shown]
-            parts.append(aligned(lines, 2))
+            lines = [["Net benefit if acting at", "Model", "Treat all", "Target alone" * bool(self.gain)]]
+            for each in shown:
+                alone = "" if each.alone is None else f"{each.alone:.4f}"
+                lines.append([f"{each.threshold:.0%}", f"{each.model:.4f}", f"{each.treat_all:.4f}", alone])
+            parts.append(aligned(lines, 3))
         for name, group in self.groups.items():
-            doubt = group.lacking and f" (too few {group.lacking} to judge by)"
-            heading = f"{plain(self.by or '')} = {plain(name)}: {group.counts.words}{doubt}"
+            heading = f"{plain(self.by or '')} = {plain(name)}: {group.counts.words}. {group.doubt}".strip()
             parts.append(f"{heading}\n{aligned(group.lines[1:], 2)}")
         return "\n\n".join(filter(None, parts))

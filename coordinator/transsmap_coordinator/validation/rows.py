@@ -7,13 +7,12 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from transsmap_coordinator.evidence.capping import pulled_in, thinned
 from transsmap_coordinator.evidence.metrics import Scored, events_in
-from transsmap_coordinator.evidence.training import stamp_of, tally
 from transsmap_coordinator.evidence.uncertainty import LEVEL
 from transsmap_coordinator.model.fitted import FittedModel
 from transsmap_coordinator.model.predictor import Predictor
 from transsmap_shared.arrays import Floats, Ints
+from transsmap_shared.data.digests import row_digests, table_digest
 from transsmap_shared.data.gaps import usable
 from transsmap_shared.errors import TableError
 from transsmap_shared.regression.design import offset_of
@@ -39,11 +38,11 @@ class NewRows:
     @classmethod
     def read(cls, model: FittedModel, table: TableLike, by: str | None, at: float | None) -> Self:
         source, study, incomplete = as_table(table, model.layout), model.study, 0
-        parts, tallies = [], []
+        parts, digests = [], []
         for run in read_rows(source, study, labels=[by] if by and by not in study.variables else []):
             if len(rows := usable(study, _grouped(model, run, by))):
                 parts.append(_predicted(model, rows, at, source.name))
-                tallies.append(tally(rows))
+                digests.append(row_digests(study, study.variables, rows))
             incomplete += len(run)
         kept = pl.concat(parts).filter(pl.col("mean").is_not_nan()) if parts else pl.DataFrame()
         incomplete -= len(kept)
@@ -70,15 +69,11 @@ class NewRows:
             alone[0] if alone else None,
             kept,
             incomplete,
-            (len(kept), stamp_of(tallies)) == (model.rows, model.evidence.stamp),
+            table_digest(digests) == model.evidence.stamp,
         )
 
     def take(self, rows: Ints) -> Self:
         return type(self)(self.ours.take(rows), self.alone and self.alone.take(rows), self.more[rows])
-
-    def capped(self) -> Self:
-        ours, alone = pulled_in(self.ours, self.alone or self.ours, rows := thinned(self.ours))
-        return replace(self, ours=ours, alone=self.alone and alone, more=self.more[rows])
 
     def groups(self, by: str) -> Iterator[tuple[str, Self]]:
         """In order of name, and numbers by size."""

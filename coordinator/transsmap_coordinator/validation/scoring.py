@@ -1,31 +1,31 @@
 """A model's performance on new rows with known outcomes, beside what its cross-validation expected."""
 
-from math import hypot, sqrt
+from math import hypot, inf, log, sqrt
 
 import numpy as np
 
-from transsmap_coordinator.evidence.blur import EXACT, Blur
 from transsmap_coordinator.evidence.counts import Counts
-from transsmap_coordinator.evidence.scores import Bin, calibration, survival_curves
-from transsmap_coordinator.evidence.uncertainty import Estimate, Figure, Reading
+from transsmap_coordinator.evidence.scores import calibration, survival_curves
+from transsmap_coordinator.evidence.uncertainty import LEVEL, Estimate, Figure, Reading
 from transsmap_coordinator.evidence.verdict import gain_of
-from transsmap_coordinator.model.fitted import FittedModel
-from transsmap_coordinator.validation.decisions import Classification, NetBenefit, decision_curve, risks_in, risks_of
+from transsmap_coordinator.model.fitted import FittedModel, check_level
+from transsmap_coordinator.validation.decisions import Classification, decision_curve, in_full_cells
 from transsmap_coordinator.validation.recalibration import calibration_intercept, calibration_slope, hazard_drift
-from transsmap_coordinator.validation.results import FEWEST_TO_JUDGE, TRAINING_ROWS, Performance, Validation, Word
+from transsmap_coordinator.validation.results import TRAINING_ROWS, Performance, Validation, Word
 from transsmap_coordinator.validation.rows import NewRows
 from transsmap_shared.data.dataset import SAMPLE_ROWS
 from transsmap_shared.errors import ConfigError, TableError, warn
 from transsmap_shared.rounding import round_step
 from transsmap_shared.study import Study
 from transsmap_shared.table import TableLike
+from transsmap_shared.thresholds import FEW_PEOPLE
+from transsmap_shared.wording import duration, number
 
 __all__ = ["Validation", "validate"]
 
-STRENGTH = 6.0
-"""Of a page's blur. It has more figures than a model's report, and no fit between them and the rows."""
-
 _TOLERABLE_RATIO = 1.25
+"""Of the error to the expected one, and of the observed odds, rate or hazard to the predicted one."""
+_TOLERABLE_SLOPE = 1.5
 _WIDEST_SPREAD = 3.0  # of one person's loss, as a multiple of the mean; normal errors have √2
 _TINY = 1e-100
 
@@ -37,92 +37,82 @@ def validate(
     by: str | None = None,
     threshold: float | None = None,
     at: float | None = None,
+    level: float = LEVEL,
+    public: bool = False,
 ) -> Validation:
-    """Score `model` on rows that it was not fitted on.
+    """Score `model` on rows that it was not fitted on. See `Model.validate`.
 
-    `by` names a column of subgroups, `threshold` is a risk to act at, and `at` the horizon for a time to an event.
+    With `public`, the decision curve keeps only the points that may be published.
     """
     _check_threshold(model.study, threshold)
+    check_level(level)
     rows = NewRows.read(model, table, by, at := _horizon(model, at))
     if at is not None and not _followed(rows):
         raise TableError(f"No new row is followed for as long as {at:g}. Give an earlier time with 'at' (--at).")
-    key = np.sort(rows.ours.y, axis=None), np.sort(rows.ours.eta), f"{at}".encode()
-    blurred = _validation(model, rows.capped(), by, threshold, Blur.keyed(STRENGTH * rows.ours.caution, *key))
-    if blurred.training_rows:
+    if rows.are_training:
         warn(TRAINING_ROWS)
-    return _validation(model, rows, by, threshold, EXACT).with_twin(blurred)
-
-
-def _validation(model: FittedModel, rows: NewRows, by: str | None, threshold: float | None, blur: Blur) -> Validation:
-    ours, evidence, exact = rows.ours, model.evidence, not blur.strength
-    error = blur.positive(_error(rows))
-    whole, expected = _performance(model, rows, error, threshold, blur), _expected_error(model, exact=exact)
-    ratio, bins = _ratio(error, expected, model.record.people), calibration(ours, blur, fitted=False)
-    groups = {}
-    for name, group in rows.groups(by) if by else ():
-        if exact or (not group.ours.lacking and _followed(group)):
-            own = blur.apart(f"{by}\n{name}")
-            groups[name] = _performance(model, group, own.positive(_error(group)), threshold, own)
+    ours, evidence, scores = rows.ours, model.evidence, model.evidence.with_sources
+    whole, curve = _performance(rows, threshold, level), decision_curve(ours, rows.alone)
+    expected = (scores.concordance and 1 - scores.concordance) if ours.outcome.time else scores.loss
+    ratio = None if expected is None else _ratio(_error(rows), expected, model.record.people).positive(level)
+    miscalibration, beyond_doubt = _miscalibration(whole, rows)
+    unsure = ratio is not None and bool(evidence.verdict.lacking)  # the expected error rests on a few events
+    word = "unclear" if unsure else _word(ratio, miscalibrated=bool(miscalibration))
     same_time = evidence.survival is None or evidence.survival.horizon == ours.horizon
     return Validation(
         **dict(whole),
-        word="unclear" if ours.lacking or evidence.verdict.lacking else _word(ratio, ours.count()),
+        word="unclear" if whole.doubt else "worse than expected" if beyond_doubt else word,
+        miscalibration=miscalibration,
         expected_error=expected,
         ratio=ratio,
-        expected_auc=evidence.with_sources.auc,
-        expected_concordance=evidence.with_sources.concordance,
-        expected_brier=evidence.with_sources.brier if same_time else None,
-        incomplete=rows.incomplete * exact,
-        filled=rows.more["filled"].sum() * exact,
-        outside=rows.more["outside"].sum() * exact,
+        expected_auc=scores.auc,
+        expected_concordance=scores.concordance,
+        expected_brier=scores.brier if same_time else None,
+        incomplete=rows.incomplete,
+        filled=rows.more["filled"].sum(),
+        outside=rows.more["outside"].sum(),
         training_rows=rows.are_training,
         by=by,
-        groups=groups,
-        calibration=bins,
-        survival=survival_curves(ours, blur) if ours.outcome.time else (),
-        decision_curve=_decision_curve(rows, bins, exact=exact),
+        groups={name: _performance(group, threshold, level) for name, group in (rows.groups(by) if by else ())},
+        calibration=calibration(ours, level),
+        survival=survival_curves(ours) if ours.outcome.time else (),
+        decision_curve=in_full_cells(curve, [ours, *filter(None, [rows.alone])]) if public else curve,
     )
 
 
-def _performance(model: FittedModel, rows: NewRows, error: Reading, threshold: float | None, blur: Blur) -> Performance:
-    ours, more, exact = rows.ours, rows.more, not blur.strength
-
-    def share(figure: Figure | None) -> Estimate | None:
-        return blur(figure).share() if figure else None
-
-    def estimate(figure: Figure | None) -> Estimate | None:
-        return blur(figure).estimate() if figure else None
-
-    events = None if ours.event is None else ours.count(ours.event)
-    observed = Figure.mean(np.exp(ours.y), ours.person) if ours.outcome.transform else ours.observed
+def _performance(rows: NewRows, threshold: float | None, level: float) -> Performance:
+    ours, more, outcome = rows.ours, rows.more, rows.ours.outcome
+    events, people = None if ours.event is None else ours.count(ours.event), ours.count()
+    observed = Figure.mean(np.exp(ours.y), ours.person) if outcome.transform else ours.observed
     predicted = Figure.mean(more["mean"].to_numpy(), ours.person)
-    mean, bias = blur(predicted).value, blur(predicted - observed)
-    slope = calibration_slope(ours, more["offset"].to_numpy())
-    found = error.share() if ours.outcome.time else error.positive()
+    slope, intercept = calibration_slope(ours, more["offset"].to_numpy()), calibration_intercept(ours)
+    error = _error(rows).share(level) if outcome.time else _error(rows).positive(level)
+    when = f" by {duration(ours.horizon, outcome.unit)}" if outcome.time else ""
+    early = outcome.time and ours.known and ours.count(ours.known[0] > 0) < FEW_PEOPLE
     return Performance(
-        rows=len(more) * exact,
-        people=ours.count() * exact,
-        events=events if exact else None,
-        counts=Counts.of(
-            model.study, blur, len(more), ours.count(), events, int(more["filled"].sum()), rows.incomplete
-        ),
-        lacking=ours.lacking,
-        metric="share of pairs ranked wrongly" if ours.outcome.time else ours.outcome.metric,
-        error=found,
-        gain=rows.alone and gain_of(ours, rows.alone, blur.times(0.5)),
-        observed_mean=observed.value if exact else mean - bias.value,
-        predicted_mean=mean,
-        bias=bias.estimate(),
-        calibration_slope=estimate(slope),
-        calibration_intercept=estimate(calibration_intercept(ours)),
-        coverage=share(Figure.mean(more["inside"].to_numpy() * 1.0, ours.person)) if "inside" in more else None,
-        auc=share(ours.auc),
-        concordance=ours.concordance and Estimate(value=1 - found.value, low=1 - found.high, high=1 - found.low),
-        brier=ours.brier and blur.positive(ours.brier).positive(),
-        hazard_drift=estimate(hazard_drift(ours, slope.value)) if slope and ours.outcome.time else None,
-        at=ours.horizon if ours.outcome.time else None,
+        rows=len(more),
+        people=people,
+        events=events,
+        counts=Counts(rows=len(more), people=None if ours.person is None else people, events=events),
+        lacking=ours.lacking or (f"events{when}" if early else ""),
+        metric="share of pairs ranked wrongly" if outcome.time else outcome.metric,
+        error=error,
+        gain=rows.alone and gain_of(ours, rows.alone, level),
+        observed_mean=observed.value,
+        predicted_mean=predicted.value,
+        bias=(predicted - observed).estimate(level),
+        calibration_slope=slope and slope.estimate(level),
+        calibration_intercept=intercept and intercept.estimate(level),
+        coverage=Figure.mean(more["inside"].to_numpy() * 1.0, ours.person).share(level) if "inside" in more else None,
+        auc=ours.auc and ours.auc.share(level),
+        concordance=ours.concordance and Estimate(value=1 - error.value, low=1 - error.high, high=1 - error.low),
+        brier=ours.brier and ours.brier.positive(level),
+        hazard_drift=hazard_drift(ours, slope.value).estimate(level) if slope and outcome.time else None,
+        at=ours.horizon if outcome.time else None,
+        when=when,
+        level=level,
         threshold=threshold,
-        **({} if threshold is None else dict(Classification.of(ours, threshold, blur.apart(f"{threshold}")))),
+        **({} if threshold is None else dict(Classification.of(ours, threshold, level))),
     )
 
 
@@ -132,45 +122,49 @@ def _error(rows: NewRows) -> Figure:
     if not ours.outcome.time:
         return Figure.mean(ours.losses, ours.person)
     return (
-        Figure.of(1 - ours.concordance.value, -ours.concordance.pulls)
+        Figure.of(1 - ours.concordance.value, -ours.concordance.influence)
         if ours.concordance
         else Figure.of(0.5, np.zeros(1))
     )
 
 
-def _expected_error(model: FittedModel, *, exact: bool) -> float:
-    scores = model.evidence.with_sources
-    if model.study.outcome.time:
-        return round(1 - (scores.concordance or 0.5), 3)
-    return scores.loss if exact else model.evidence.verdict.with_sources
-
-
-def _decision_curve(rows: NewRows, bins: tuple[Bin, ...], *, exact: bool) -> tuple[NetBenefit, ...]:
-    """A page's comes from the calibration's groups, so it tells nothing more than they do."""
-    if rows.ours.known is None:
-        return ()
-    if exact:
-        return decision_curve(risks_of(rows.ours), risks_of(rows.alone) if rows.alone else None)
-    return decision_curve(risks_in(bins), None) if len(bins) > 1 else ()
-
-
-def _ratio(found: Reading, expected: float, fitted_people: int) -> Estimate:
+def _ratio(found: Reading, expected: float, fitted_people: int) -> Reading:
     """The expected error is a mean over people too, who are taken to vary as the new ones do.
 
-    That is capped, or a few wild new rows would cast doubt on the expected error and so excuse themselves.
+    That is bounded, or a few wild new rows would cast doubt on the expected error and so excuse themselves.
     """
     error, expected = max(found.value, _TINY), max(expected, _TINY)
     spread = min(found.error * sqrt(found.people), _WIDEST_SPREAD * error)
-    both = hypot(found.error, spread / sqrt(min(float(f"{fitted_people:.1g}"), SAMPLE_ROWS)))
-    return Reading(error / expected, both / expected, found.people).positive()
+    both = hypot(found.error, spread / sqrt(min(fitted_people, SAMPLE_ROWS)))
+    return Reading(error / expected, both / expected, found.people)
 
 
-def _word(ratio: Estimate, people: int) -> Word:
-    if people < FEWEST_TO_JUDGE:
+def _miscalibration(found: Performance, rows: NewRows) -> tuple[str, bool]:
+    """A sentence where the level or the spread of the predictions is off, by more than is tolerable and than chance
+    explains; and whether the whole interval is beyond what is tolerable."""
+    shift = log(_TOLERABLE_RATIO) * (sqrt(found.error.value) if rows.ours.outcome.quadratic else 1.0)
+    mean = f"a mean of {number(found.predicted_mean)} is predicted{found.when}, and {number(found.observed_mean)} seen"
+    checks = [
+        (found.calibration_intercept, 0, -inf, -shift, f"too high: {mean}"),
+        (found.calibration_intercept, 0, shift, inf, f"too low: {mean}"),
+        (found.calibration_slope, 1, -inf, 1 / _TOLERABLE_SLOPE, "too extreme: the calibration slope is well under 1"),
+        (found.calibration_slope, 1, _TOLERABLE_SLOPE, inf, "too alike: the calibration slope is well over 1"),
+    ]
+    faults = [
+        (f"The predictions are {words}.", low < figure.low and figure.high < high)
+        for figure, ideal, low, high, words in checks
+        if figure and low < figure.value < high and not figure.low <= ideal <= figure.high
+    ]
+    return max(faults, key=lambda fault: fault[1], default=("", False))
+
+
+def _word(ratio: Estimate | None, *, miscalibrated: bool) -> Word:
+    """Without a ratio to go by, only calibration is judged."""
+    if ratio and ratio.low > 1:
+        return "worse than expected"
+    if miscalibrated or (ratio and ratio.value >= _TOLERABLE_RATIO):
         return "unclear"
-    if ratio.low <= 1 <= ratio.high:
-        return "as expected" if ratio.value < _TOLERABLE_RATIO else "unclear"
-    return "worse than expected" if ratio.value > 1 else "better than expected"
+    return "better than expected" if ratio and ratio.high < 1 else "as expected"
 
 
 def _check_threshold(study: Study, threshold: float | None) -> None:

@@ -1,0 +1,147 @@
+"""Working out a fit's evidence, by nested cross-validation on the target's rows."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import compress
+
+import numpy as np
+from scipy.special import ndtri
+
+from transsmap_coordinator.averaging.average import WeightedFit
+from transsmap_coordinator.averaging.crossval import Folded
+from transsmap_coordinator.averaging.panel import Panel
+from transsmap_coordinator.averaging.target import Target
+from transsmap_coordinator.evidence.counts import Counts
+from transsmap_coordinator.evidence.findings import Evidence, TimeToEvent
+from transsmap_coordinator.evidence.intervals import Intervals
+from transsmap_coordinator.evidence.metrics import Scored, events_in
+from transsmap_coordinator.evidence.scores import Scores, round_times, survival_curves
+from transsmap_coordinator.evidence.shares import is_unique, stability
+from transsmap_coordinator.evidence.spans import Span, inner_span
+from transsmap_coordinator.evidence.survival import Timeline, centred, drift, horizon_of, risks_by
+from transsmap_coordinator.evidence.uncertainty import People
+from transsmap_coordinator.evidence.units import odd_units
+from transsmap_coordinator.evidence.verdict import Verdict
+from transsmap_shared.arrays import Floats, Ints
+from transsmap_shared.data.cell_counts import small_cells
+from transsmap_shared.data.dataset import Dataset
+from transsmap_shared.data.digests import row_digests, table_digest
+from transsmap_shared.progress import progress
+from transsmap_shared.regression.design import Design, offset_of
+
+OUTER_FOLDS = 5
+_INNER_FOLDS = 20
+"""In place of leaving one out, within each outer part."""
+_FALSE_ALARMS = 0.05
+
+
+def stamp_of(data: Dataset) -> str:
+    """By which a model knows its training rows again."""
+    return table_digest(data.map(partial(row_digests, data.study, tuple(data.study.variables))))
+
+
+@dataclass(frozen=True)
+class Examiner:
+    """A fit and what it was made from, kept in memory until its evidence is asked for."""
+
+    given: Dataset
+    """The target's rows, before any was left out as wild."""
+    target: Target
+    panel: Panel
+    """The sources before the method screened them."""
+    fit: WeightedFit
+    unchecked: frozenset[str] = frozenset()
+    """The sources that might be the target itself, for all that is known."""
+
+    def evidence(self) -> Evidence:
+        (ours, alone), basis, counts = self._held_out(), self.target.folded.basis, Counts.of(self.target.data)
+        if counts.events is None and ours.event is not None:  # a number with only two values
+            counts = counts.model_copy(update={"events": round(ours.count(ours.event) * counts.rows / len(ours.eta))})
+        own = (self._alone.theta[basis.slots] * basis.y_scale / basis.scales).tolist()
+        small, checked = small_cells(self.target.data), self.unchecked.isdisjoint(self.fit.shortlist.panel.sites)
+        return Evidence(
+            verdict=Verdict.of(ours, alone, counts.event_words, sources=self._borrows, checked=checked),
+            counts=counts,
+            with_sources=(scores := Scores.of(ours)),
+            alone=scores if alone is ours else Scores.of(alone),
+            intervals=None if ours.known else Intervals.of(ours.outcome, ours.y, ours.eta, ours.count()),
+            stability=stability(self.fit),
+            weights_unique=is_unique(self.fit),
+            own_coefficients=dict(zip((each.name for each in basis.linear), own, strict=True)),
+            small=small,
+            spans=self._spans(),
+            odd_units=self._odd_units(),
+            survival=self._survival(ours, small) if ours.outcome.time and counts.events else None,
+            stamp=stamp_of(self.given),
+        )
+
+    @property
+    def _borrows(self) -> bool:
+        return len(self.fit.shortlist.panel) > 0
+
+    @cached_property
+    def _alone(self) -> WeightedFit:
+        return self.fit.alone()
+
+    @cached_property
+    def _design(self) -> Design:
+        return self.target.folded.basis.design(self.target.sample)
+
+    @property
+    def _person(self) -> People:
+        return None if self.target.data.person is None else self.target.sample_people
+
+    def _part(self, block: Ints) -> Ints:
+        """Each block's outer part. Folds stay whole where there are enough, since a fold column may mark clusters."""
+        return block % max(self.target.folds, OUTER_FOLDS) % OUTER_FOLDS
+
+    def _held_out(self) -> tuple[Scored, Scored]:
+        """With and without the sources, each sampled row as predicted by a fit that never saw its part."""
+        target, table, basis = self.target, self.target.folded.table, self.target.folded.basis
+        folds = min(target.folds, _INNER_FOLDS) if target.folds == target.data.people else target.folds
+        thetas = []
+        for outer in range(OUTER_FOLDS):
+            progress(f"Checking whether borrowing helped: part {outer + 1} of {OUTER_FOLDS}")
+            training = Folded.of(table.take(self._part(table.block) != outer), folds, target.folded.learner)
+            fit = WeightedFit.of(training, self.panel, target.method)
+            thetas.append([fit.theta, fit.alone().theta])
+        part, y = self._part(target.block[target.data.sampled]), basis.outcome.response(target.sample.values)
+        etas = (np.array(thetas) @ self._design.matrix.T)[part, :, np.arange(len(part))].T
+        etas = basis.y_centre + basis.y_scale * etas + offset_of(basis.study, target.sample)
+        ours, alone = (self._scored(y, eta) for eta in etas)
+        return ours if self._borrows else alone, alone
+
+    def _scored(self, y: Floats, eta: Floats) -> Scored:
+        outcome = self.target.folded.basis.outcome
+        horizon = horizon_of(y[:, 0]) if outcome.time else 0.0
+        predicted = risks_by(y[:, 0], y[:, 1] > 0, eta, horizon) if outcome.time else outcome.inverse_link(eta)
+        return Scored(outcome, y, events_in(outcome, y), eta, predicted, self._person, horizon)
+
+    def _spans(self) -> dict[str, Span]:
+        basis, values = self.target.folded.basis, self.target.sample.values
+        return {
+            name: span
+            for name in [*basis.study.curves, *basis.splines]
+            if (span := inner_span(values[name], self._person, logged=basis.study.variables[name].log))
+        }
+
+    def _odd_units(self) -> dict[str, tuple[str, ...]]:
+        names = [each.name for each in self.target.data.study.coefficients]
+        odd = zip(self.panel.sites, odd_units(self.target.folded, self.panel), strict=True)
+        return {site: tuple(compress(names, flags)) for site, flags in odd if flags.any()}
+
+    def _survival(self, scored: Scored, small: dict[str, str]) -> TimeToEvent:
+        """Each term with enough events is tested for proportional hazards, at a level that allows for their number."""
+        basis, matrix, theta = self.target.folded.basis, self._design.matrix, self._alone.theta
+        slots = zip(basis.linear, basis.slots, strict=True)
+        columns = {each.name: matrix[:, slot] for each, slot in slots if each.name not in small}
+        columns |= {name: matrix[:, at] @ theta[at] for name, at in basis.spans.items() if name in basis.study.smooth}
+        line, eta = Timeline.of(*scored.follow_up), centred(matrix @ theta)
+        bar = ndtri(1 - _FALSE_ALARMS / 2 / max(len(columns), 1))
+        found = {name: drift(line, x, eta, scored.person) for name, x in columns.items() if not scored.lacking}
+        return TimeToEvent(
+            horizon=scored.horizon,
+            curves=survival_curves(scored),
+            times=round_times(scored),
+            drifts={n: "rises" if d.value > 0 else "falls" for n, d in found.items() if abs(d.value) > bar * d.error},
+        )
