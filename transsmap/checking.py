@@ -9,12 +9,14 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from transsmap_agent.config import SiteConfig, StudySettings
-from transsmap_agent.disclosure import Disclosure, disclose
+from transsmap_agent.disclosure import Disclosure
 from transsmap_agent.disclosure.people import require_person
-from transsmap_agent.privacy import Budget, forecast, prepare
-from transsmap_agent.publishing.plans import Fitted, Stored, Subject, plan_for
+from transsmap_agent.kinds import Prepared, Protection
+from transsmap_agent.privacy import Budget
+from transsmap_agent.publishing.draws import Subject
+from transsmap_agent.publishing.plans import plan_release
 from transsmap_agent.publishing.state import FILE, State
-from transsmap_agent.publishing.summary import EXACT, KINDS, describe_columns, describe_extremes
+from transsmap_agent.publishing.summary import describe_columns, describe_cost, describe_kind
 from transsmap_coordinator.averaging.folds import fold_column
 from transsmap_shared.data.dataset import Dataset
 from transsmap_shared.errors import ConfigError, StudyError
@@ -72,7 +74,7 @@ def read(job: Job) -> tuple[Dataset, list[str]]:
             yield rows
 
     if job.budget:
-        data = prepare(study, job.table).data
+        data = Protection(budget=job.budget).load(study, job.table)
     else:
         labels = fold_column(job.target.folds) if job.target else ()
         data = Dataset.from_rows(study, counted(read_rows(job.table, study, labels=labels)))
@@ -110,39 +112,33 @@ def outlook(job: Job, data: Dataset) -> list[str]:
 
         fit_model(data, [], method=job.target.method, folds=job.target.folds, seed=job.target.seed)
         return ["", "The target can be fitted on these rows. It releases nothing."]
-    if job.site is None:
-        return ["", forecast(job.study, data.n, job.budget)] if job.budget else _would_release(disclose(data))
+    prepared, cost = (Protection(budget=job.budget).prepare(data), []) if job.site is None else _planned(job, data)
+    if prepared is None:
+        return ["", *cost, "The agent would publish it again, and make no new one."]
+    found = prepared.found
+    values = _would_release(found) if found else [f"Would release all {len(data.study.released_names)} coefficients."]
+    return ["", *values, "", *describe_kind(prepared), *cost, "Nothing was released."]
+
+
+def _planned(job: Job, data: Dataset) -> tuple[Prepared | None, list[str]]:
+    """Under a site's own rules and history: the release, unless it is a stored one, and its cost."""
+    assert job.site
     site, settings = job.site
     if not settings.one_row_per_person:
         require_person(job.study, job.table)
     if job.budget:
-        settings = settings.model_copy(update={"epsilon": job.budget.epsilon, "delta": job.budget.delta})
+        asked = {"epsilon": job.budget.epsilon, "delta": job.budget.delta, "exact": False}
+        settings = settings.model_copy(update=asked)
     state = State(site.state, create=False) if (site.state / FILE).exists() else None
-    match plan := plan_for(Subject(site, settings, data), state):
-        case Stored(record=record):
-            same = f"The same rows and terms were released on {record.release.date}."
-            return ["", f"{same} The agent would publish that stored release again, and make no new one."]
-        case Fitted(record=record):
-            return [f"By this site's history, it would be {KINDS[record.kind]}.", *_would_release(plan.disclosure)]
-        case _:
-            return ["", forecast(job.study, data.n, plan.budget)]
+    plan = plan_release(Subject(site, settings, data), state)
+    return plan.prepared, describe_cost(plan.draw)
 
 
 def _would_release(found: Disclosure) -> list[str]:
-    width = max(len(plain(name)) for name in found.coefficients)
-    released = {plain(name): found.unblurred[name] for name in found.coefficients if name in found.unblurred}
-    blur = "" if found.exact else ", shown here before the blur"
-    lines = [
-        *describe_extremes(found),
-        "",
-        f"Would release {len(released)} of {len(found.coefficients)} coefficients{blur}:",
-    ]
-    lines += [f"  {name:<{width}}  {value: .6g}" for name, value in released.items()]
+    names = [*found.unblurred, *found.withheld]
+    width, blur = max(len(plain(name)) for name in names), "" if found.exact else ", shown here before the blur"
+    lines = [f"Would release {len(found.unblurred)} of {len(names)} coefficients{blur}:"]
+    lines += [f"  {plain(name):<{width}}  {found.unblurred[name]: .6g}" for name in sorted(found.unblurred)]
     if found.withheld:
         lines += ["", "Would withhold:", *(f"  {plain(name):<{width}}  {why}" for name, why in found.withheld.items())]
-    return [
-        *lines,
-        "",
-        EXACT if found.exact else "Each would be blurred and rounded, so the released values would differ a little.",
-        "Each would have a coarse standard error. No other number would leave this site. Nothing was released.",
-    ]
+    return lines

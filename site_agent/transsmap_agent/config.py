@@ -5,9 +5,10 @@ from typing import Annotated, Self
 
 from pydantic import Field, StrictBool, model_validator
 
-from transsmap_agent.disclosure import Rules
-from transsmap_agent.privacy import DEFAULT_CAP, DEFAULT_DELTA, Budget
+from transsmap_agent.kinds import Protection
+from transsmap_agent.privacy import DEFAULT_DELTA, Budget
 from transsmap_agent.privacy.budget import EPSILON_LIMITS
+from transsmap_shared.data.rules import Rules
 from transsmap_shared.errors import ConfigError
 from transsmap_shared.files import PathLike
 from transsmap_shared.release.wire import Name
@@ -45,11 +46,11 @@ class PushSettings(PeerSettings):
 
 
 class StudySettings(TableSettings):
-    """One [[studies]] table. With `epsilon`, its releases are differentially private."""
+    """One [[studies]] table. `epsilon` sets the guarantee of its releases, and refuses any without one."""
 
     epsilon: Epsilon | None = None
     delta: float = DEFAULT_DELTA
-    exact: StrictBool = False  # not capped, blurred or rounded: for an outcome's first release only
+    exact: StrictBool = False  # without noise: for an outcome's first release only
     one_row_per_person: StrictBool = False  # the owner's word, where a column looks like a repeating identifier
     push: tuple[PushSettings, ...] = ()
 
@@ -70,7 +71,7 @@ class SiteConfig(ServerSettings, CallLimits):
     state: ConfigPath = Field(Path("state"), validate_default=True)
     listen: str = "127.0.0.1:8101"
     rules: Rules = Field(default_factory=Rules)
-    lifetime_epsilon: Epsilon | None = None  # the cap on all private releases of one outcome together
+    lifetime_epsilon: Epsilon = 6.0  # for all the draws of one outcome: three releases and a validation
     studies: Annotated[tuple[StudySettings, ...], Field(min_length=1)]
 
     @classmethod
@@ -80,7 +81,10 @@ class SiteConfig(ServerSettings, CallLimits):
     @property
     def cap(self) -> float:
         """The ρ that one outcome may ever spend."""
-        return Budget.of(self.lifetime_epsilon).rho if self.lifetime_epsilon else DEFAULT_CAP
+        return Budget.of(self.lifetime_epsilon).rho
+
+    def protection(self, settings: StudySettings) -> Protection:
+        return Protection(settings.exact, settings.budget(), self.rules)
 
     def own_files(self) -> set[Path]:
         """The files that the config names."""

@@ -24,7 +24,7 @@ def site(tmp_path, monkeypatch):
 
 def test_each_deed_is_logged_and_the_chain_can_be_checked_without_transsmap(site):
     events = [entry["event"] for entry in site.audit()]
-    assert events == ["token issued", "release", "token revoked", "key rotated", "withdrawal"]
+    assert events == ["token issued", "budget spent", "release", "token revoked", "key rotated", "withdrawal"]
     previous = "0" * 64
     for line in map(json.loads, site.run("audit", "--json").splitlines()):
         previous = hashlib.sha256((previous + line["entry"]).encode()).hexdigest()
@@ -35,9 +35,9 @@ def test_each_deed_is_logged_and_the_chain_can_be_checked_without_transsmap(site
 @pytest.mark.parametrize(
     ("tampering", "message"),
     [
-        ("UPDATE audit SET entry = replace(entry, 'KY', 'NY') WHERE number = 3", "entry 3 was changed"),
+        ("UPDATE audit SET entry = replace(entry, 'KY', 'NY') WHERE number = 4", "entry 4 was changed"),
         ("DELETE FROM audit WHERE number = 2", "entry 2 is missing"),
-        ("DELETE FROM audit WHERE number = 5", "end was cut off"),
+        ("DELETE FROM audit WHERE number = 6", "end was cut off"),
         ("DELETE FROM audit", "end was cut off"),
     ],
 )

@@ -43,7 +43,7 @@ def test_out_never_overwrites_what_the_site_needs(site, name):
 
 def test_a_release_that_could_not_be_written_out_is_kept(site):
     assert "Cannot write" in site.refused("release", "--out", site.folder / "no" / "mn.json")
-    assert site.release()["id"] == site.audit()[0]["release"]
+    assert site.release()["id"] == site.audit()[1]["release"]
 
 
 def test_a_new_key_signs_the_same_coefficients(site):

@@ -11,7 +11,7 @@ from support.processes import run
 from support.site import Site
 
 
-@pytest.mark.parametrize("entry", [{}, {"epsilon": 1}], ids=["exact", "private"])
+@pytest.mark.parametrize("entry", [{}, {"epsilon": 1}], ids=["blurred", "private"])
 def test_a_release_cut_short_at_any_write_loses_nothing_and_draws_nothing_free(tmp_path, entry):
     (tmp_path / "site").mkdir()
     site = Site(tmp_path / "site")
@@ -33,7 +33,7 @@ def test_a_release_cut_short_at_any_write_loses_nothing_and_draws_nothing_free(t
     assert endings >= {(0, True), (killed, True), (killed, False), (1, False), (-signal.SIGXFSZ, False)}
 
 
-@pytest.mark.parametrize("entry", [{}, {"epsilon": 1}], ids=["exact", "private"])
+@pytest.mark.parametrize("entry", [{}, {"epsilon": 1}], ids=["blurred", "private"])
 def test_commands_at_once_on_a_new_site_make_one_release(tmp_path, entry):
     site = Site(tmp_path)
     site.set_config(entry)
@@ -42,4 +42,4 @@ def test_commands_at_once_on_a_new_site_make_one_release(tmp_path, entry):
         first, second, _ = pool.map(lambda command: run("agent", *command).stdout, commands)
     events = [each["event"] for each in site.audit()]
     assert first == second and "token issued" in events
-    assert events.count("budget spent") == len(entry)
+    assert events.count("budget spent") == 1

@@ -26,9 +26,16 @@ def site(tmp_path):
     return site
 
 
+def assert_charged(site):
+    """The private release counts its own ρ, and each of the two others counts as one release."""
+    budget = site.run("budget")
+    assert "\n".join(SEEN["budget"].splitlines()[:3]) in budget and "y\n  draws  2\n  spent  ρ = 0.3701" in budget
+
+
 def assert_whole(site):
     assert site.run("audit", "--json").startswith(SEEN["audit"].strip())
-    assert (site.run("key"), site.run("budget")) == (SEEN["key"], SEEN["budget"].strip())
+    assert site.run("key") == SEEN["key"]
+    assert_charged(site)
     new = contents(site.state)
     for table, rows in contents(OLD / "agent.sqlite").items():
         if table != "audit_end":
@@ -48,7 +55,7 @@ def test_it_serves_the_same_bytes_to_the_same_tokens(site):
 def test_the_same_rows_still_give_the_stored_releases_at_no_cost(site):
     assert site.release("--study", "trial") == json.loads(SEEN["served"])
     assert site.release("--study", "private")["privacy"]["epsilon"] == 1
-    assert site.run("budget") == SEEN["budget"].strip()
+    assert_charged(site)
     assert [entry["kind"] for entry in site.audit() if entry["event"] == "release"][-2:] == ["stored"] * 2
 
 

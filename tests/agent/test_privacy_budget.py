@@ -4,7 +4,7 @@ import sys
 import opendp.prelude as dp
 import pytest
 
-from transsmap_agent.privacy import DEFAULT_CAP, Budget, epsilon_of
+from transsmap_agent.privacy import Budget, epsilon_of
 from transsmap_agent.privacy.curator import gaussian
 from transsmap_shared.errors import ConfigError
 
@@ -18,9 +18,8 @@ def test_rho_is_nearly_the_most_that_opendp_allows(epsilon, delta):
     assert epsilon_of(rho, delta) == pytest.approx(epsilon, rel=1e-6)
 
 
-def test_the_default_cap_pays_for_one_release_at_four_or_twelve_at_one():
-    assert Budget.of(4).rho <= DEFAULT_CAP < Budget.of(4.01).rho
-    assert DEFAULT_CAP // Budget.of(1).rho == 12
+def test_one_release_at_four_costs_as_much_as_twelve_at_one():
+    assert Budget.of(4).rho // Budget.of(1).rho == 12
     assert Budget.of(1).rho == pytest.approx(0.024355, abs=2e-6)
     assert epsilon_of(0) == 0
 

@@ -50,7 +50,7 @@ def assert_nothing_is_forgotten(site):
 
 
 def draw_again(site, *options):
-    site.set_rows(site.rows, make_rows(80, 2))
+    site.set_rows(site.rows, make_rows(100, 2))
     return site.invoke("release", *options)
 
 
@@ -134,7 +134,7 @@ def test_a_coordinator_that_holds_a_forgotten_release_takes_the_next_one(site):
         assert invoke("fit", site.folder / "coordinator.toml", "--out", site.folder / "model.json").code == 0
         return (site.folder / "model.json").read_text()
 
-    site.set_rows(site.rows, make_rows(80, 2))
+    site.set_rows(site.rows, make_rows(100, 2))
     site.run("release", "--out", site.folder / "mn.json")
     assert Release.load(site.folder / "mn.json").id in borrowed()
     site.state.unlink()

@@ -74,7 +74,7 @@ def test_a_release_is_frozen_and_each_change_by_the_owner_holds_without_a_restar
         assert again.get(ROUTE, headers=client.headers).status_code == 401
     site.set_study(name="renamed")
     assert "No release of 'renamed' was made" in site.refused("serve")
-    assert [entry["kind"] for entry in site.audit() if entry["event"] == "release"] == ["first", "refresh"]
+    assert [entry["kind"] for entry in site.audit() if entry["event"] == "release"] == ["blurred"] * 2
 
 
 def test_only_listed_studies_are_served_and_one_that_fails_does_not_stop_the_rest(site):

@@ -68,7 +68,7 @@ def test_a_site_config_brings_its_names_and_rules(folder):
 
 def test_a_site_config_brings_its_history(folder):
     (folder / "site.toml").write_text('site = "A"\n[[studies]]\nstudy = "study.toml"\ndata = "rows.csv"\n')
-    assert "a first release" in invoke("check", "site.toml").out
+    assert "ρ = 0.1851 of the 0.6386 that is left" in invoke("check", "site.toml").out
     assert invoke("agent", "release", "site.toml").code == 0
     assert "stored release" in invoke("check", "site.toml").out
     clean()[1:].write_csv("fewer.csv")
@@ -90,7 +90,7 @@ def test_epsilon_gives_a_forecast_in_place_of_the_rules(folder):
     ranged = {"outcome": {"column": "cost", "range": [0, 5000]}, "smooth": {}}
     write_study(folder / "study.toml", **ranged, linear={"dose": KEYS["linear"]["dose"]})
     done = invoke("check", "study.toml", "rows.csv", "--epsilon", 1)
-    assert done.code == 0 and "Would release" not in done.out and re.search("(epsilon|ε) = 1", done.out)
+    assert done.code == 0 and "It is private" in done.out and re.search("(epsilon|ε) = 1", done.out)
 
 
 def test_the_plot_is_written_but_never_over_an_input(folder):

@@ -30,11 +30,11 @@ def release(
     only: Only = None,
     amend: Annotated[
         bool,
-        typer.Option("--amend", help="Release although too few rows changed. Allowed three times between refreshes."),
+        typer.Option("--amend", help="Spend budget on a new draw, although under 50 people are new."),
     ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be released, and stop.")] = False,
 ) -> None:
-    """Fit, apply the disclosure rules, and freeze a signed release."""
+    """Make a signed release, and charge it to the outcome's privacy budget."""
     from transsmap.commands.common.outputs import refuse_overwriting
     from transsmap_shared.errors import ConfigError, TranssmapError
     from transsmap_shared.files import write_atomically
@@ -76,7 +76,7 @@ def serve(config: Config) -> None:
 
 @app.command()
 def push(config: Config, only: Only = None) -> None:
-    """Send each release, or its withdrawal, to the coordinators that 'push' lists. Makes no release."""
+    """Send each release and validation, or a withdrawal, to the coordinators that 'push' lists. Makes no release."""
     from transsmap_agent.publishing.pushing import push as push_releases
 
     site, state = _open(config)
@@ -165,7 +165,7 @@ def budget(
     config: Config,
     forgotten: Annotated[
         list[float] | None,
-        typer.Option(metavar="EPSILON", help="Enter a private release that a restore forgot. May be repeated."),
+        typer.Option(metavar="EPSILON", help="Enter a draw that a restore forgot. May be repeated."),
     ] = None,
     only: Only = None,
     confirm: Annotated[
@@ -183,20 +183,20 @@ def budget(
     studies = site.load_studies(only)
     if forgotten and len(studies) > 1:
         raise ConfigError("--forgotten is for one study, and this site has several. Add --study NAME.")
-    private = {s.outcome.column: name_marks(s, each) for s, each in studies if each.epsilon}
+    outcomes = [(study.outcome.column, name_marks(study, settings)) for study, settings in studies]
     with state.database.write() as db:
         study, settings = studies[0]
         for epsilon in forgotten or ():
-            ledger.enter(db, study, name_marks(study, settings), Budget.of(epsilon, settings.delta), forgotten=True)
+            kind, rho = site.protection(settings).kind(study), Budget.of(epsilon, settings.delta).rho
+            ledger.charge(db, study, name_marks(study, settings), kind, rho, forgotten=True)
         if confirm:
             ledger.confirm(db)
-        found, since = ledger.accounts(db, site.cap, private), ledger.unsure_since(db)
-    for outcome, account in found.items():
+        found, total = ledger.accounts(db, site.cap, outcomes), ledger.account(db, None, site.cap)
+    for outcome, account in found:
         show(describe_account(outcome, account))
-    if not found:
-        show("No study here sets 'epsilon', and no budget has been spent.")
-    if since:
-        tell(f"Warning: {ledger.unsure(since)}")
+    show(describe_account("Total over all outcomes, for a person who is in each", total, capped=False))
+    if total.unsure_since:
+        tell(f"Warning: {ledger.unsure(total.unsure_since)}")
 
 
 @app.command()
@@ -240,14 +240,15 @@ def _release(
     amend: bool,
     dry_run: bool,
 ) -> bytes | None:
-    from transsmap_agent.publishing.plans import Stored, plan_release
+    from transsmap_agent.publishing.draws import Subject
+    from transsmap_agent.publishing.plans import plan_release
     from transsmap_agent.publishing.summary import describe
     from transsmap_shared.errors import DisclosureError
 
     with state.releasing():
         try:
             with working(f"Fitting {study.name}"):
-                plan = plan_release(site, state, study, settings, amend=amend)
+                plan = plan_release(Subject.read(site, study, settings), state, amend=amend)
         except DisclosureError:
             if not dry_run:
                 state.record("release refused", study=study.name)
@@ -257,14 +258,20 @@ def _release(
             tell("This was a dry run: nothing was released.")
             return None
         tell(describe(plan))
-        if not isinstance(plan, Stored) and sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
-            with redirect_stdout(sys.stderr):  # a prompt must not end up in the redirected release
-                typer.confirm("A release cannot be unmade. Make it?", abort=True)
+        if plan.prepared:
+            confirm_draw()
         with working(f"Releasing {study.name}"):
             document = plan.carry_out(state)
-    tell(f"{study.name}: {'the stored release is' if isinstance(plan, Stored) else 'signed and'} published.")
+    tell(f"{study.name}: {'signed and' if plan.prepared else 'the stored release is'} published.")
     _remind_to_push([settings])
     return document
+
+
+def confirm_draw() -> None:
+    """At a terminal, ask before budget is spent."""
+    if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
+        with redirect_stdout(sys.stderr):  # a prompt must not end up in the redirected release
+            typer.confirm("A release cannot be unmade. Make it?", abort=True)
 
 
 def _remind_to_push(studies: Iterable["StudySettings"]) -> None:

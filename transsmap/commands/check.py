@@ -28,7 +28,7 @@ def check(
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Plot the outcome against each column, for local use.")
     ] = None,
-    epsilon: Annotated[float | None, typer.Option(help="Forecast a differentially private release at this ε.")] = None,
+    epsilon: Annotated[float | None, typer.Option(help="Forecast a private release at this ε.")] = None,
     delta: Annotated[float | None, typer.Option(help="Its δ. The default is 1e-6.")] = None,
 ) -> None:
     """Say what would be read, withheld and released. Nothing is released, and only --plot writes a file."""

@@ -8,7 +8,7 @@ from transsmap.doctor.findings import Finding, attempt, certificate, file_rights
 from transsmap.doctor.state import disk, examined
 from transsmap_agent.config import SiteConfig, StudySettings
 from transsmap_agent.publishing import ledger
-from transsmap_agent.publishing.plans import Fitted, plan_release
+from transsmap_agent.publishing.draws import Subject
 from transsmap_agent.publishing.pushing import reach
 from transsmap_agent.publishing.restoring import AgentKeeping
 from transsmap_agent.publishing.state import FILE, Published, State
@@ -70,12 +70,10 @@ def _budget(state: State) -> Iterator[Finding]:
 
 def _data(config: SiteConfig, study: Study, settings: StudySettings) -> str:
     """Earlier releases are left aside: rows that have changed too little since one are no fault."""
-    plan, name = plan_release(config, None, study, settings), settings.table().name
-    if not isinstance(plan, Fitted):
-        return f"{name} can be read for a differentially private release."
-    release = "an exact release" if settings.exact else "a release"
-    rows, withheld = plan.subject.data.n, len(plan.disclosure.withheld)
-    return f"{name} has {rows:,} usable rows. The rules allow {release}, and withhold {withheld}."
+    subject = Subject.read(config, study, settings)
+    prepared = subject.protection.prepare(subject.data)
+    withheld = f", and the rules withhold {len(prepared.found.withheld)}" if prepared.found else ""
+    return f"{settings.table().name} has {subject.data.n:,} usable rows. Its release is {prepared.kind}{withheld}."
 
 
 def _release(config: SiteConfig, study: Study, settings: StudySettings, published: Published | None) -> str | Finding:

@@ -2,20 +2,22 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from transsmap_shared.release.message import Fields, Message, fields_of
 from transsmap_shared.release.wire import Day, Guarantee, Name, Release, SequenceNumber, Withdrawal
 
 FEWEST_GROUPS, MOST_GROUPS = 4, 20
 
-Bounded = Annotated[float, Field(gt=-1e100, lt=1e100)]
-Size = Annotated[float, Field(gt=1e-100, lt=1e100)]
-Sum = Annotated[float, Field(gt=-1e12, lt=1e12)]
+Bounded = Annotated[float, Field(gt=-1e100, lt=1e100, strict=True)]
+Size = Annotated[float, Field(gt=1e-100, lt=1e100, strict=True)]
+Sum = Annotated[float, Field(gt=-1e12, lt=1e12, strict=True)]
 
 
 class Plan(Fields):
     """How rows are tallied. It follows from the network model and its study, so it is the same at every site."""
+
+    model_config = ConfigDict(strict=False)  # JSON has lists, and no tuples
 
     centre: Bounded
     spread: Size
@@ -31,6 +33,8 @@ class Plan(Fields):
 
 class ValidationRelease(Message):
     """Each figure is a sum over the people of the site, plus noise of the standard deviation in `noise`."""
+
+    model_config = ConfigDict(strict=False)
 
     format: Literal[3]
     validates: Name  # the id of the network model, which the site rebuilt without its own release

@@ -60,5 +60,5 @@ def _require(name: str, value: object, limits: tuple[float, float], advice: str)
         raise ConfigError(f"{name} must be a number from {low:g} to {high:g}, not {value!r}. {advice}")
 
 
-DEFAULT_CAP = Budget.of(4).rho
-"""The ρ that a site may ever spend on one outcome column, unless its owner says otherwise: 0.311."""
+DEFAULT_BUDGET = Budget.of(3)
+"""The most that a release spends, unless its owner sets `epsilon`: ρ = 0.185."""

@@ -6,7 +6,7 @@ import sqlite3
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from transsmap_agent.publishing import audit
+from transsmap_agent.publishing import audit, history
 from transsmap_agent.publishing.state import all_published, signing_key
 from transsmap_shared.errors import ReleaseError
 from transsmap_shared.release.signing import public_key_of, verify
@@ -27,7 +27,7 @@ class Facts:
     @classmethod
     def held(cls, db: sqlite3.Connection) -> Self:
         return cls(
-            releases=[Release.from_json(text).id for (text,) in db.execute("SELECT release FROM history")],
+            releases=[history.message_in(*row).id for row in db.execute("SELECT kind, release FROM history")],
             serving={study: each.id for study, each in all_published(db).items() if not each.withdrawn},
             spent=math.fsum(rho for (rho,) in db.execute("SELECT rho FROM ledger")),
             revoked=[token for (token,) in db.execute("SELECT id FROM tokens WHERE revoked")],
@@ -50,10 +50,14 @@ class Facts:
             case "release":
                 self.releases.append(entry["release"])
                 self.serving[entry["study"]] = entry["release"]
+            case "validation":
+                self.releases.append(entry["release"])
             case "withdrawal":
                 self.serving.pop(entry["study"], None)
             case "budget spent":
                 self.spent += entry["rho"]
+            case "budget unused":
+                self.spent -= entry["rho"]
             case "token revoked":
                 self.revoked.append(entry["token"])
             case "key rotated":

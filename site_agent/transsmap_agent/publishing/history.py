@@ -1,46 +1,51 @@
-"""Every release that the site ever made, withdrawn or not."""
+"""Every release that the site ever made, withdrawn or not, and every validation release."""
 
 import json
 import sqlite3
 from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass
-from typing import Literal
 
 from transsmap_agent.publishing.snapshot import Snapshot
+from transsmap_shared.release.validation import ValidationRelease
 from transsmap_shared.release.wire import Release
 
-Kind = Literal["first", "refresh", "amendment", "private", "renamed"]
-
-_DIGESTS = ("row_digests", "person_digests")
+Drawn = Release | ValidationRelease
 
 
 @dataclass(frozen=True)
 class Record:
-    kind: Kind
-    release: Release  # unsigned
+    message: Drawn  # unsigned
     snapshot: Snapshot
 
-    @property
-    def unblurred(self) -> bool:
-        """As every format 1 release is, unless it is private."""
-        return self.release.exact or (self.release.format == 1 and not self.release.privacy)
+    def __str__(self) -> str:
+        return f"study {self.message.study!r}, {self.message.date}"
 
 
-def add(db: sqlite3.Connection, record: Record) -> None:
+def add(db: sqlite3.Connection, kind: str, record: Record) -> None:
+    """Only older formats counted cells and kept a digest of each row."""
     snapshot = asdict(record.snapshot)
-    digests = {name: snapshot.pop(name) for name in _DIGESTS}
-    texts = record.kind, record.release.to_json(), "{}", json.dumps(snapshot)  # only format 1 counted cells
-    query = "INSERT INTO history VALUES (?, ?, ?, ?, zeroblob(?), zeroblob(?))"
-    number = db.execute(query, (*texts, *map(len, digests.values()))).lastrowid or 0
-    for name, content in digests.items():
-        with db.blobopen("history", name, number) as blob:  # as a parameter, it would be copied twice
-            blob.write(content)
+    digests = snapshot.pop("person_digests")
+    query = "INSERT INTO history VALUES (?, ?, '{}', ?, x'', zeroblob(?))"
+    number = db.execute(query, (kind, record.message.to_json(), json.dumps(snapshot), len(digests))).lastrowid or 0
+    with db.blobopen("history", "person_digests", number) as blob:  # as a parameter, it would be copied twice
+        blob.write(digests)
 
 
-def of_outcome(db: sqlite3.Connection, marks: Collection[str]) -> list[Record]:
-    """The releases of one outcome, oldest first."""
-    query = "SELECT rowid, json_extract(snapshot, '$.marks') FROM history ORDER BY rowid"
-    return [_load(db, number) for number, its in db.execute(query) if set(marks) & set(json.loads(its))]
+def message_in(kind: str, text: str) -> Drawn:
+    """What a row of the history holds."""
+    return (ValidationRelease if kind == "validation" else Release).from_json(text)
+
+
+def of_outcome(db: sqlite3.Connection, marks: Collection[str], *, validations: bool) -> list[Record]:
+    """The releases of one outcome, or its validation releases, oldest first."""
+    query = "SELECT rowid, json_extract(snapshot, '$.marks') FROM history WHERE (kind = 'validation') = ? ORDER BY 1"
+    return [_load(db, row) for row, its in db.execute(query, (validations,)) if set(marks) & set(json.loads(its))]
+
+
+def newest_validation(db: sqlite3.Connection, study: str) -> ValidationRelease | None:
+    query = "SELECT release FROM history WHERE kind = 'validation' AND json_extract(release, '$.study') = ?"
+    found = [ValidationRelease.from_json(text) for (text,) in db.execute(query, (study,))]
+    return max(found, key=lambda each: each.order, default=None)
 
 
 def all_marks(db: sqlite3.Connection, marks: Iterable[str]) -> set[str]:
@@ -54,7 +59,7 @@ def all_marks(db: sqlite3.Connection, marks: Iterable[str]) -> set[str]:
 
 
 def _load(db: sqlite3.Connection, number: int) -> Record:
-    row = db.execute("SELECT * FROM history WHERE rowid = ?", (number,)).fetchone()
-    digests = {name: row[name] for name in _DIGESTS}
-    snapshot = Snapshot(**json.loads(row["snapshot"]), **digests)
-    return Record(row["kind"], Release.from_json(row["release"]), snapshot)
+    row = db.execute("SELECT kind, release, snapshot, person_digests FROM history WHERE rowid = ?", (number,))
+    kind, message, snapshot, digests = row.fetchone()
+    fields = {name: value for name, value in json.loads(snapshot).items() if name != "columns"}  # of older formats
+    return Record(message_in(kind, message), Snapshot(**fields, person_digests=digests))

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from transsmap_agent.publishing import audit, ledger
+from transsmap_agent.publishing import audit, history, ledger
 from transsmap_agent.publishing.agreement import Facts, require_agreement
 from transsmap_agent.publishing.state import SCHEMA, all_published, find_published, sign_with, signing_key
 from transsmap_shared.errors import ConfigError
@@ -20,9 +20,8 @@ from transsmap_shared.text import fold
 FORGOTTEN = """\
 - Revocations and withdrawals. Look at `tokens`, and repeat any.
 - A change of key. If the key below was retired, run `key --rotate`.
-- Releases. The rules on repeated releases cannot count one that is forgotten. Run `release`, so that \
-coordinators take this site's release for its newest.
-- Privacy budget. No new private release is made until you confirm what was spent, with `budget --confirm`.\
+- Releases. Run `release`, so that coordinators take this site's release for its newest.
+- Privacy budget. No new release is made until you confirm what was spent, with `budget --confirm`.\
 """
 
 
@@ -133,9 +132,11 @@ def _verified(row: Row) -> Release:
 
 
 def _release_made(row: Row) -> Hashable:
-    release = Release.from_json(row["release"])
+    release = history.message_in(row["kind"], row["release"])
     return release.id, release.study, *json.loads(row["snapshot"])["marks"]
 
 
 def _debit(row: Row) -> Hashable:
-    return row.get("id"), float(row["rho"]), *json.loads(row["marks"])
+    """A charge with an id may have been settled since the backup, which then keeps the larger."""
+    rho = float(row["rho"])
+    return row.get("id") or rho, *json.loads(row["marks"])

@@ -21,6 +21,8 @@ from transsmap_shared.text import fold
 DIGEST = np.dtype("<u8")
 MANY_VALUES = 11
 
+_FIGURES = {"mean", "sd", "shares", "typical_exposure", "times", "risks", "competing_risks"}
+
 
 @dataclass(frozen=True)
 class Snapshot:
@@ -28,38 +30,41 @@ class Snapshot:
     """Ways to recognise the outcome. Two releases are of the same outcome if they share one."""
     recipe: str
     """A digest of everything but the rows that decides the coefficients."""
-    columns: str
-    """A digest of which columns were read, and their levels."""
     content: str
     """A digest of the rows, in any order."""
     rows: int
-    row_digests: bytes
-    """With an `id`: a digest of each row's values, sorted."""
     person_digests: bytes
     """With an `id`: a digest of each row's id, sorted."""
+    figures: str = ""
+    """A digest of the study's figures, where it has them all."""
 
     @classmethod
-    def of(cls, data: Dataset, layout: Layout, protection: object, key: bytes) -> Self:
-        """`protection` is the rules or the budget, as JSON can hold them."""
+    def of(cls, data: Dataset, layout: Layout, question: object, key: bytes) -> Self:
+        """`question` is the rules, the budget or the model to be validated, as JSON can hold them."""
         study = data.study
-        outcome = _digest(key, _telling(data).data)
-        rows = _sorted(data, partial(_digest_rows, study, key))
+        figures = {name: each.model_dump(include=_FIGURES) for name, each in study.declared.items()}
         return cls(
-            marks=[*name_marks(study, layout), f"values:{outcome}"],
-            recipe=_digest(key, [recipe(study), protection]),
-            columns=_digest(key, {name: sorted(each.levels or ()) for name, each in study.variables.items()}),
-            content=_digest(key, memoryview(rows)),
+            marks=[*name_marks(study, layout), f"values:{_digest(key, _telling(data).data)}"],
+            recipe=_digest(key, [recipe(study), question]),
+            content=_digest(key, memoryview(_sorted(data, partial(_digest_rows, study, key)))),
             rows=data.n,
-            row_digests=rows if study.id else b"",
             person_digests=_sorted(data, partial(_digest_ids, study.id, key)) if study.id else b"",
+            figures="" if study.lacks_figures else _digest(key, figures),
         )
+
+    def new_since(self, then: Self) -> int:
+        """How many people are new. Where no ids carry over, as with new pseudonyms, it is the growth in their count."""
+        ours, theirs = (np.unique(np.frombuffer(each.person_digests, DIGEST)) for each in (self, then))
+        both = len(np.intersect1d(ours, theirs, assume_unique=True))
+        if 2 * both > min(len(ours), len(theirs)):
+            return len(ours) - both
+        return max((len(ours) or self.rows) - (len(theirs) or then.rows), 0)
 
 
 def name_marks(study: Study, layout: Layout) -> list[str]:
-    """The outcome's name in the study and in this site's table, however either is spelled."""
-    outcome = _bare(study.outcome.column)
-    own = [_bare(theirs) for ours, theirs in layout.columns.items() if _bare(ours) == outcome]
-    return [f"name:{name}" for name in dict.fromkeys([outcome, *own])]
+    """The outcome's name in the study, and the table's columns that it comes from, however any of them is spelled."""
+    own = [column for name in (study.outcome.column, study.outcome.time) if name for column in layout.behind(name)]
+    return [f"name:{name}" for name in dict.fromkeys(map(_bare, [study.outcome.column, *own]))]
 
 
 def _digest_rows(study: Study, key: bytes, rows: Rows) -> bytes:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from transsmap_agent.publishing import audit, ledger
+from transsmap_agent.publishing import audit, history, ledger
 from transsmap_shared.errors import ConfigError, StorageError
 from transsmap_shared.release.sequence import is_ahead
 from transsmap_shared.release.signing import Signable, public_key_of, sign
@@ -90,9 +90,14 @@ class State:
         with self.database.read() as db:
             return all_published(db)
 
-    def signed_withdrawal(self, published: Published) -> bytes:
+    def outgoing(self, study: str) -> list[tuple[str, str, bytes]]:
+        """What a coordinator should hold of a study: each message's kind, its id, and its signed bytes."""
         with self.database.read() as db:
-            return _signed(db, Withdrawal.of(published.release))
+            found, validation = find_published(db, study), history.newest_validation(db, study)
+            if found and found.withdrawn:
+                return [("withdrawal", found.id, signed(db, Withdrawal.of(found.release)))]
+            release = [("release", found.id, found.document)] if found else []
+            return release + ([("validation", validation.id, signed(db, validation))] if validation else [])
 
     def withdraw(self, study: str | None) -> Published:
         """Stop serving a study's release. The name may be left out if there is only one."""
@@ -121,7 +126,7 @@ def publish(db: sqlite3.Connection, release: Release, kind: str, **details: audi
     if standing and standing.stands_for(release):
         document = standing.document
     else:
-        document = _signed(db, release.reissued(after=standing.release.order if standing else 0))
+        document = signed(db, release.reissued(after=standing.release.order if standing else 0))
     entry = audit.append(db, "release", study=release.study, release=release.id, kind=kind, **details)
     values = (release.study, release.id, document, entry.number)
     db.execute("INSERT OR REPLACE INTO published VALUES (?, ?, ?, 0, ?, 0)", values)
@@ -145,10 +150,10 @@ def sign_with(db: sqlite3.Connection, key: Ed25519PrivateKey) -> None:
     """Make `key` the site's, and sign what is published with it."""
     db.execute("UPDATE keys SET signing = ?", (key.private_bytes_raw(),))
     for each in all_published(db).values():
-        db.execute("UPDATE published SET document = ? WHERE study = ?", (_signed(db, each.release), each.study))
+        db.execute("UPDATE published SET document = ? WHERE study = ?", (signed(db, each.release), each.study))
 
 
-def _signed(db: sqlite3.Connection, message: Signable) -> bytes:
+def signed(db: sqlite3.Connection, message: Signable) -> bytes:
     return sign(message, signing_key(db)).to_json().encode()
 
 
