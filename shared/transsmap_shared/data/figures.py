@@ -10,10 +10,13 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import tomlkit
 
 from transsmap_shared.arrays import Floats
 from transsmap_shared.study import Study
 from transsmap_shared.study.outcomes.cox import Cox
+from transsmap_shared.table.dates import DAYS_IN
+from transsmap_shared.table.layout import PLAIN, Layout
 from transsmap_shared.table.rows import Rows
 from transsmap_shared.text import words
 from transsmap_shared.wording import aligned, number
@@ -23,7 +26,6 @@ STOP_DEVIATIONS = 2
 FAR_RATIO = 4
 FAR_SHARE = 0.25
 
-_DAYS = {"hour": 1 / 24, "day": 1, "week": 7, "month": 365.25 / 12, "year": 365.25}
 _USUAL_FACTORS = {
     "crea|krea": (88.4,),
     "bili": (17.1,),
@@ -55,13 +57,18 @@ class Comparison:
     stops: bool = False
     conversion: str = ""  # SQL that would bring it into the study's unit, with {} for the column
 
-    def message(self, local: str | None = None) -> str:
-        """The doubt and its fix. `local` is the column's name at this site."""
-        sql = self.conversion.format(in_sql(local or self.column))
-        fix = "Check its unit and its codes."
-        if sql:
-            key = self.column if self.column.isascii() and self.column.isidentifier() else f'"{self.column}"'
-            fix = f'It may be in another unit. If so, convert it with derive.{key} = "{sql}".'
+    def sql(self, layout: Layout) -> str:
+        """The expression that would derive it in the study's unit at a site with this layout, if there is one."""
+        derived = layout.derive.get(self.column)
+        return self.conversion.format(
+            f"({derived})" if derived else in_sql(layout.columns.get(self.column, self.column))
+        )
+
+    def message(self, layout: Layout = PLAIN) -> str:
+        """The doubt and its fix."""
+        fix = "Check its unit, its codes and its extreme values."
+        if sql := self.sql(layout):
+            fix = f"It may be in another unit. If so, convert it with derive.{tomlkit.dumps({self.column: sql})[:-1]}."
         return f"{self.column!r} {self.doubt}. {fix}"
 
 
@@ -95,6 +102,18 @@ def stopping(study: Study, over_rows: Pass, confirmed: Collection[str] = ()) -> 
     if not any(column.has_figures for column in study.declared.values()):
         return []
     return [each for each in compare(study, over_rows) if each.stops and each.column not in confirmed]
+
+
+def refusal(far: Sequence[Comparison], layout: Layout) -> str:
+    """Why no release is made, and the two ways on."""
+    names = ", ".join(tomlkit.string(each.column).as_string() for each in far)
+    return "\n".join(
+        [
+            *(each.message(layout) for each in far),
+            "One column in another unit can ruin the network's model, so nothing is released. If the values are right "
+            f"as they are, confirm that with confirmed = [{names}] under [[studies]] in the site's config.",
+        ]
+    )
 
 
 def beside(found: Sequence[Comparison]) -> str:
@@ -204,7 +223,7 @@ def _conversions(study: Study, name: str, mean: float, spread: float, log: bool)
     own = [factor for start, some in _USUAL_FACTORS.items() if re.search(rf"\b({start})", about) for factor in some]
     tens = [factor for factor in (10, 100, 1000, 1e6) if not any(0.5 < factor / each < 2 for each in own)]
     sizes = [size for factor in (*own, *tens) for size in (factor, 1 / factor)]
-    for size in _time_sizes(about)[1:] if re.search(rf"\b(age|{'|'.join(_DAYS)})s?\b", about) else sizes:
+    for size in _time_sizes(about)[1:] if re.search(rf"\b(age|{'|'.join(DAYS_IN)})s?\b", about) else sizes:
         yield (_by(size), mean + math.log(size), spread) if log else (_by(size), mean * size, spread * size)
     if "temp" in about and not log:
         yield "({} - 32) / 1.8", (mean - 32) / 1.8, spread / 1.8
@@ -212,14 +231,15 @@ def _conversions(study: Study, name: str, mean: float, spread: float, log: bool)
 
 
 def _about(study: Study, name: str) -> str:
-    return words(f"{study.variables[name].unit or ''} {name} {study.label(name)}")
+    """The words of a column's unit, name and label. "Per minute" does not make it a time."""
+    return words(re.sub(r"(/|\bper )\w+", "", f"{study.variables[name].unit or ''} {name} {study.label(name)}"))
 
 
 def _time_sizes(about: str) -> list[float]:
     """1, and what turns each other unit of time into the one that `about` names, or else into days, months or years."""
-    named = re.search("|".join(_DAYS), re.sub(r"\bage\b", "year", about))
+    named = re.search("|".join(DAYS_IN), re.sub(r"\bage\b", "year", about))
     ours = [named[0]] if named else ["day", "month", "year"]
-    return [1, *(days / _DAYS[unit] for unit in ours for days in _DAYS.values() if days != _DAYS[unit])]
+    return [1, *(days / DAYS_IN[unit] for unit in ours for days in DAYS_IN.values() if days != DAYS_IN[unit])]
 
 
 def _by(size: float) -> str:

@@ -14,6 +14,10 @@ Decimal = Annotated[
 Encoding = Annotated[
     str | None, typer.Option(metavar="NAME", help="The file's encoding, where it is not found by itself: cp1250, say.")
 ]
+Query = Annotated[str | None, typer.Option(metavar="SQL", help="The SELECT that gives the table.")]
+PasswordEnv = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The environment variable with the database's password.")
+]
 
 
 def with_options(layout: "Layout", sheet: str | None, decimal: str | None, encoding: str | None) -> "Layout":

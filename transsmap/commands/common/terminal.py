@@ -1,6 +1,8 @@
 """What every command prints with. Users' text stays text: no markup and no control codes."""
 
 import logging
+import re
+import shlex
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -23,6 +25,17 @@ def show(text: str) -> None:
 def tell(text: str) -> None:
     """Print a message that is not part of the result."""
     print(printable(text), file=sys.stderr, flush=True)
+
+
+def next_command(command: str, *arguments: object, after: str = "") -> None:
+    """End a step of a study by naming the one that follows, as it can be pasted into a shell."""
+    line = shlex.join(["transsmap", *command.split(), *map(str, arguments)])
+    tell(f"\nNext, {after}{' and ' * bool(after)}run:\n  {line}")
+
+
+def release_file(site: str) -> str:
+    """A name to suggest for the file of a site's release."""
+    return ("-".join(re.findall(r"\w+", site.lower())) or "release") + ".json"
 
 
 class _Steps(logging.Handler):
