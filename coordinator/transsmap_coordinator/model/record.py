@@ -18,6 +18,7 @@ from transsmap_coordinator.model.predictor import Predictor
 from transsmap_coordinator.model.scope import Scope, given_names, typical_patient
 from transsmap_coordinator.sources.borrowed import Borrowed
 from transsmap_coordinator.sources.published import Published
+from transsmap_coordinator.sources.roll import Roll
 from transsmap_coordinator.sources.trust import TARGET
 from transsmap_shared.release.wire import Release
 from transsmap_shared.settings import Settings
@@ -56,6 +57,8 @@ class Record(Settings):
     stale: dict[str, str]
     predictor: Predictor
     scope: Scope
+    roll: Roll | None = None
+    """In a network's file, its members' keys and validation releases."""
 
     @classmethod
     def of(

@@ -4,7 +4,7 @@ from transsmap_coordinator.model.fitted import CONFIDENTIAL, FittedModel
 from transsmap_coordinator.report import figures, summary
 from transsmap_coordinator.report.coefficients import Comparison
 from transsmap_coordinator.report.edition import BLURRED, Edition
-from transsmap_coordinator.report.equation import Equation, Heading
+from transsmap_coordinator.report.equation import Equation
 from transsmap_coordinator.report.page import templates
 from transsmap_coordinator.report.provenance import left_out_of, lenders_of, settings_of
 from transsmap_coordinator.validation.results import Validation
@@ -24,7 +24,7 @@ def render_edition(edition: Edition, validation: Validation | None = None) -> st
     fits = {"With the sources": evidence.with_sources} if used else {}
     bins = {title: scores.calibration for title, scores in (fits | {"Target alone": evidence.alone}).items()}
     horizon = evidence.survival.horizon if evidence.survival else None
-    return _render(
+    return render(
         "model.html",
         edition,
         evidence=evidence,
@@ -33,7 +33,7 @@ def render_edition(edition: Edition, validation: Validation | None = None) -> st
         share=figures.weight_axis(model),
         comparison=Comparison.of(edition, lenders),
         curves=figures.curves(edition, used),
-        equation=[(isinstance(block, Heading), block) for block in Equation(edition).blocks()],
+        equation=Equation(edition).blocks(),
         calibration=figures.calibration(model.study, bins, horizon),
         survival=figures.survival(edition, evidence.survival.curves if evidence.survival else ()),
         left_out=left_out_of(model),
@@ -46,7 +46,7 @@ def render_edition(edition: Edition, validation: Validation | None = None) -> st
 def render_validation(model: FittedModel, validation: Validation, name: str = "", link: str = "") -> str:
     """A validation's page. `name` is the model's file or id, and `link` leads back to it."""
     edition = Edition(model)
-    return _render("validation.html", edition, validation=_validation(edition, validation), name=name, link=link)
+    return render("validation.html", edition, validation=_validation(edition, validation), name=name, link=link)
 
 
 def render_summary(model: FittedModel) -> str:
@@ -64,9 +64,10 @@ def _validation(edition: Edition, found: Validation) -> dict[str, object]:
     }
 
 
-def _render(template: str, edition: Edition, **values: object) -> str:
+def render(template: str, edition: Edition, *packages: str, **values: object) -> str:
+    """A page about a model, from this package's templates or those of `packages`."""
     model = edition.model
     shared = {"edition": edition, "model": model, "outcome": model.study.outcome, "summary": summary}
     notice = CONFIDENTIAL if model.rows or values["validation"] else _FOR_MEMBERS
     notices = {"notice": "" if edition.public else notice, "blurred": BLURRED * model.evidence.blurred}
-    return templates().get_template(template).render(shared | notices | values)
+    return templates(*packages).get_template(template).render(shared | notices | values)

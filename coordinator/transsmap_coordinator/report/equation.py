@@ -25,6 +25,7 @@ class Heading(str):
     """Of a part of the equation."""
 
     __slots__ = ()
+    heading = True
 
 
 Block = Heading | str | Listing

@@ -1,7 +1,7 @@
 """The model's equation as Markdown."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from transsmap_coordinator.report.edition import BLURRED, Edition
 from transsmap_coordinator.report.equation import Block, Equation, Heading
@@ -14,7 +14,11 @@ _MARKUP = re.compile(r"[\\`*<>|&~#$]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(\[:]|:(?=
 
 def as_markdown(edition: Edition) -> str:
     """Who may read the page, what made the model, the equation, and what is left out."""
-    return "\n\n".join([f"# The model {_text(edition.model.study.name)}", *map(_set, _blocks(edition))]) + "\n"
+    return in_markdown(f"The model {edition.model.study.name}", _blocks(edition))
+
+
+def in_markdown(title: str, blocks: Iterable[Block]) -> str:
+    return "\n\n".join([f"# {_text(title)}", *map(_set, blocks)]) + "\n"
 
 
 def _blocks(edition: Edition) -> Iterator[Block]:
@@ -42,7 +46,7 @@ def _blocks(edition: Edition) -> Iterator[Block]:
 def _set(block: Block) -> str:
     if isinstance(block, Listing):
         lines = (map(_text, block.header), ["---"] * len(block.header), *(map(_text, row) for row in block.rows))
-        return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+        return "\n\n".join(["\n".join(f"| {' | '.join(line)} |" for line in lines), *map(_text, block.notes)])
     return "## " * isinstance(block, Heading) + _text(block)
 
 

@@ -30,6 +30,9 @@ class Listing:
     notes: list[str] = field(default_factory=list)
     first: int = 1
 
+    def __str__(self) -> str:
+        return "\n".join([aligned([self.header, *self.rows], self.numeric), *map(paragraph, self.notes)])
+
 
 @dataclass(frozen=True)
 class Brief:
@@ -43,10 +46,7 @@ class Brief:
 
 def summarise(model: FittedModel) -> str:
     brief = brief_of(model)
-    parts = [paragraph(brief.title), "\n".join(map(paragraph, brief.verdict))]
-    for listing in brief.listings:
-        table = aligned([listing.header, *listing.rows], listing.numeric)
-        parts.append("\n".join([table, *map(paragraph, listing.notes)]))
+    parts = [paragraph(brief.title), "\n".join(map(paragraph, brief.verdict)), *map(str, brief.listings)]
     for heading, lines in brief.causes.items():
         parts.append("\n".join([f"{heading}:", *(paragraph(line, "  ") for line in lines)]))
     return "\n\n".join([*parts, paragraph(brief.notice)])
