@@ -28,7 +28,7 @@ class Split:
     seed: int
 
     def fit(self, sources: Iterable[Release]) -> Model:
-        return transsmap.fit(self.study, self.train, sources, seed=self.seed)
+        return transsmap.fit(self.study, self.train, sources, seed=self.seed, site="target")
 
     def loss(self, model: Model) -> float:
         predicted = model.predict(self.test)

@@ -6,6 +6,7 @@ from transsmap_agent.disclosure import disclose
 from transsmap_agent.disclosure.people import require_person
 from transsmap_agent.release import new_release
 from transsmap_shared.data.dataset import load_dataset
+from transsmap_shared.data.digests import remembered
 from transsmap_shared.errors import ConfigError, warn
 from transsmap_shared.files import PathLike
 from transsmap_shared.release.wire import Release
@@ -47,7 +48,7 @@ def release(
     found = disclose(data, exact=exact, secret=secret.encode() if isinstance(secret, str) else secret)
     if data.incomplete:
         warn(f"{data.shortfall}, and are left out.{data.remedy}")
-    return found.release(site)
+    return remembered(found.release(site), data)
 
 
 def _check_options(exact: object, secret: object, epsilon: float | None, delta: float | None) -> None:
@@ -70,4 +71,4 @@ def _private_release(study: Study, table: TableLike, site: str, epsilon: float, 
         "transsmap.release keeps no ledger: each call on the same rows spends the privacy budget again. "
         "Use `transsmap agent release` to have it counted and capped."
     )
-    return new_release(study, site, draw(prepared, budget), budget.guarantee)
+    return remembered(new_release(study, site, draw(prepared, budget), budget.guarantee), prepared.data)

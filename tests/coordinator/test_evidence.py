@@ -18,19 +18,18 @@ def test_useless_sources_are_rarely_said_to_have_helped():
     for seed in range(60):
         rng = np.random.default_rng(seed)
         noise = [new_release(study(), f"s{m}", dict(zip(BETA, rng.normal(size=4), strict=True))) for m in range(3)]
-        words.append(transsmap.fit(study(), rows(60, seed), noise).evidence.verdict.word)
+        words.append(transsmap.fit(study(), rows(60, seed), noise, site="here").evidence.verdict.word)
     assert words.count("helped") <= 6
 
 
 def test_true_coefficients_are_often_said_to_have_helped_a_small_target_and_never_to_have_hurt():
-    """Thirty rows cannot show a real gain at the 90% level much more than half the time."""
+    """Thirty rows show even this gain at the 90% level only about half the time, so the bound is 40%."""
     words = []
     for seed in range(30):
         target = additive(n0=30).draw(seed=seed).target
         truth = {f"x{j + 1}": value for j, value in enumerate(target.beta.tolist())}
         true = [new_release(target.study, f"s{m}", truth) for m in range(3)]
         words.append(transsmap.fit(target.study, target.table, true, site="here").evidence.verdict.word)
-    print(words.count("helped"))
     assert words.count("helped") >= 12 and "hurt" not in words
 
 

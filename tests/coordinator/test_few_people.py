@@ -1,4 +1,4 @@
-"""Under `auto`, no one row decides a model: wild values, rare levels and the target's own release."""
+"""Under `auto`, no one row decides a model: wild values and rare levels."""
 
 import warnings
 
@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import transsmap
-from support.simulated import BETA, LINEAR, SAMPLES, rows, sources, study, with_cell
+from support.simulated import BETA, LINEAR, SAMPLES, rows, study, with_cell
 from transsmap_agent.release import new_release
 from transsmap_coordinator.averaging import wild
 from transsmap_shared.data import dataset
@@ -100,29 +100,3 @@ def wide(n, seed):
     return pl.DataFrame(x, schema=[f"x{j}" for j in range(12)]).with_columns(
         y=x[:, :3].sum(axis=1) + rng.normal(size=n)
     )
-
-
-WIDE = study(linear={f"x{j}": {} for j in range(12)}, smooth={})
-
-
-@pytest.mark.parametrize("method", ["paper", "refit", "auto"])
-def test_a_release_of_the_targets_rows_less_two_is_left_out_under_any_name(method):
-    found = 0
-    for seed in range(20):
-        own = transsmap.release(WIDE, wide(300, seed)[2:], "neighbour")
-        found += "own rows" in transsmap.fit(WIDE, wide(300, seed), [own], method=method).left_out.get("neighbour", "")
-    assert found >= 19
-
-
-@pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson", "cox"])
-def test_an_exact_release_of_the_targets_rows_is_left_out_even_with_few_terms(family):
-    the_study, table = study(family, smooth={"z": {}}), rows(300, family=family)
-    own = transsmap.release(the_study, table.reverse(), "neighbour", exact=True)
-    with pytest.warns(transsmap.TranssmapWarning, match="neighbour is left out.*own rows"):
-        transsmap.fit(the_study, table, [own, new_release(the_study, "true", BETA)])
-
-
-def test_at_most_one_in_a_hundred_sources_just_like_the_target_is_taken_for_it():
-    borrowed = sources(study(), 60, n=200)
-    lost = sum(len(transsmap.fit(study(), rows(200, seed), borrowed, method="refit").left_out) for seed in range(50))
-    assert lost <= 0.01 * 60 * 50

@@ -4,15 +4,36 @@ These digests have no key, so whoever can guess a row can confirm it. They must 
 """
 
 import hashlib
+import weakref
 from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
+from transsmap_shared.data.dataset import Dataset
+from transsmap_shared.release.wire import Release
 from transsmap_shared.study import Study
 from transsmap_shared.table.rows import Rows
 
 Digests = NDArray[np.uint64]
+
+ORIGINS: dict[str, tuple[tuple[str, ...], Digests]] = {}
+"""By id, the columns and rows behind each release that this process made. They are never saved or pickled."""
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+
+
+def remembered(release: Release, data: Dataset) -> Release:
+    """The release, whose rows stay in `ORIGINS` for as long as it lives."""
+    shared = {column for each in data.study.coefficients for column, _ in each.parts}
+    columns = tuple(sorted(shared | data.study.outcome.variables.keys() & data.study.variables.keys()))
+    ORIGINS[release.id] = columns, digests_of(data, columns)
+    weakref.finalize(release, ORIGINS.pop, release.id, None)
+    return release
+
+
+def digests_of(data: Dataset, columns: Iterable[str]) -> Digests:
+    return np.concatenate([np.zeros(0, np.uint64), *data.map(partial(row_digests, data.study, tuple(columns)))])
 
 
 def row_digests(study: Study, columns: Iterable[str], rows: Rows) -> Digests:
@@ -26,9 +47,10 @@ def row_digests(study: Study, columns: Iterable[str], rows: Rows) -> Digests:
         if levels := study.variables[name].levels:
             values = np.append(np.argsort(np.argsort(levels)), -1)[np.nan_to_num(values, nan=-1).astype(np.intp)]
         with np.errstate(over="ignore"):
-            bits = np.nan_to_num(values.astype(np.float32) + np.float32(0), nan=np.inf).view(np.uint32)
-        digests = _mixed(digests + bits + np.uint64(0x9E3779B97F4A7C15))
-    return digests
+            single = np.fmin(values.astype(np.float32) + np.float32(0), np.float32(np.inf))  # one zero, and one gap
+        digests *= _MULTIPLIER
+        digests += single.view(np.uint32)
+    return _mixed(digests + _MULTIPLIER)
 
 
 def table_digest(parts: Iterable[Digests]) -> str:

@@ -18,7 +18,7 @@ from transsmap_shared.text import did_you_mean
 def borrowing(trial: Trial, method: MethodName, folds: int | str = 5) -> Estimate:
     """The product's own fit."""
     data, releases = trial.target.data, [Borrowed.of(source.release) for source in trial.sources]
-    model = fit_model(data, releases, method=method, folds=folds, seed=trial.seed, own_check=False)
+    model = fit_model(data, releases, method=method, folds=folds, seed=trial.seed)
     beta = np.array(list(model.coefficients.values()))
     return Estimate(model.record.predictor.eta(data.study, trial.new), beta, model.weights)
 
