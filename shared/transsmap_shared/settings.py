@@ -70,17 +70,21 @@ S = TypeVar("S", bound=BaseModel)
 
 
 def load_settings(kind: type[S], path: PathLike, error: type[TranssmapError] = ConfigError) -> S:
+    return check_settings(kind, read_settings(path, error)[1], str(path), error, folder=Path(path).parent)
+
+
+def read_settings(path: PathLike, error: type[TranssmapError] = ConfigError) -> tuple[str, dict[str, Any]]:
+    """A TOML file's text and its keys, not yet checked."""
     text = decode(read_small(path, MAX_SETTINGS_BYTES, error))
     if text is None:
         raise error(f"{path} is not a text file. Save it as UTF-8.")
     text = re.sub("\r\n?", "\n", text)
     try:
-        content = tomllib.loads(text)
+        return text, tomllib.loads(text)
     except RecursionError:
         raise error(f"{path} is nested too deeply to be a settings file.") from None
     except ValueError as cause:
         raise error(f"{path} is not valid TOML: {cause}.{_slip(text, str(cause))}") from None
-    return check_settings(kind, content, str(path), error, folder=Path(path).parent)
 
 
 def _slip(text: str, complaint: str) -> str:

@@ -117,7 +117,7 @@ def test_a_repeating_identifier_becomes_the_id_and_levels_are_counted_by_it(peop
 
 @pytest.mark.parametrize(
     ("pair", "levels"),
-    [((0, 1), None), ((2, 1), ("1", "2"))]
+    [((0, 1), None)]
     + [
         (pair[::-1], pair)
         for pair in [
@@ -263,7 +263,8 @@ def test_a_wide_table_of_few_rows_still_fits(tmp_path):
         (["--outcome", "city"], "holds text"),
         (["--outcome", "cost", "--family", "binomial"], "more than two values"),
         (["--outcome", "cost", "--family", "poisson"], "a count is a whole number"),
-        (["--outcome", "city", "--time", "age"], "competing"),
+        (["--outcome", "smoker", "--event", "2"], "has no value '2'"),
+        (["--outcome", "cost", "--time", "age"], "more than 6 values"),
         (["--outcome", "smoker", "--time", "city"], "not a number"),
         (["--outcome", "smoker", "--time", "smoker"], "--time names the outcome"),
         (["--outcome", "smoker", "--family", "cox"], "needs --time"),

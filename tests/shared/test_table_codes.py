@@ -31,6 +31,9 @@ HONEST = {
     "dips below zero": lambda random, n: random.normal(20, 10, n).round(),
     "contrast": lambda random, n: random.choice([-1, 1], n),
     "agreement": lambda random, n: random.choice([-2, -1, 1, 2], n),
+    "visit months": lambda random, n: np.append([3, 6], random.choice([0, 1, 2, 3, 6, 9], n - 2)),
+    "visit weeks": lambda random, n: random.choice([0, 4, 12, 26, 52, 77], n),
+    "prices": lambda random, n: random.choice([4.99, 9.99, 14.99, 19.99, 24.99, 99.99], n, p=[0.15] * 5 + [0.25]),
     "doubling doses": lambda random, n: random.choice([1, 2, 4, 8], n),
 }
 
@@ -53,7 +56,7 @@ def table(kind, *added, n=100):
     ],
 )
 def test_a_code_that_occurs_twice_stops_the_reading(kind, code):
-    with pytest.raises(TableError, match=rf"""'x' has {code}, .* missing = \["{code}"\] .* 'range'"""):
+    with pytest.raises(TableError, match=rf"""'x' has {code}, .* 'range' .* missing = \["{code}"\]"""):
         read(table(kind, code, code), study())
     assert len(read(table(kind, code), study())) == 101
 

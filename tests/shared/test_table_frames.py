@@ -106,7 +106,7 @@ def test_an_impossible_value_is_a_bad_cell(declared, bad, message, kind):
 def test_an_impossible_time_or_event_is_named(column, bad, message):
     table, declared = {"y": [0, 1] * 10, "t": list(range(20)), "x": [1] * 20}, study({"family": "cox", "time": "t"})
     assert read(table, declared).values["t"][0] == 0
-    with pytest.raises(TableError, match=f"row 21: '{column}' is .*{message}"):
+    with pytest.raises(TableError, match=f"(?s)row 21: '{column}' is .*{message}"):
         read(table | {column: np.array([*table[column][:-1], bad])}, declared)
 
 

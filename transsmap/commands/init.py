@@ -13,7 +13,7 @@ from transsmap.commands.common.terminal import tell, working
 
 def init(
     data: Annotated[str, typer.Argument(metavar="DATA", help="A table's file, or with --query a database's address.")],
-    outcome: Annotated[str, typer.Option(metavar="COLUMN", help="The column to predict.")],
+    outcome: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column to predict.")] = None,
     family: Annotated[
         Literal["gaussian", "binomial", "poisson", "cox"] | None,
         typer.Option(help="By default binomial for an outcome with two values, else gaussian."),
@@ -22,10 +22,21 @@ def init(
         str | None,
         typer.Option(metavar="COLUMN", help="The time to the event or to the end of follow-up: a Cox model."),
     ] = None,
+    event: Annotated[str | None, typer.Option(metavar="VALUE", help="The outcome's value that is the event.")] = None,
+    entry: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="With --time, when follow-up began, on the same scale.")
+    ] = None,
+    complete: Annotated[
+        Path | None, typer.Option(metavar="STUDY", help="Draft nothing, but add rough figures to this study file.")
+    ] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write this file, not standard output.")] = None,
     missing: Annotated[
         list[str] | None, typer.Option(metavar="CODE", help="A code for a missing value. May be repeated.")
     ] = None,
+    derive: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=SQL", help="A column to work out from others. May be repeated.")
+    ] = None,
+    where: Annotated[str | None, typer.Option(metavar="SQL", help="The condition that picks the rows.")] = None,
     sheet: Sheet = None,
     decimal: Decimal = None,
     encoding: Encoding = None,
@@ -34,30 +45,44 @@ def init(
         str | None, typer.Option(metavar="NAME", help="The environment variable with the database's password.")
     ] = None,
 ) -> None:
-    """Draft a study file from a table.
+    """Draft a study file from a table, or add rough figures to one.
 
     It leaves out identifiers, dates, free text and columns with a rare level, and says so on standard error.
     """
+    from transsmap.drafting.completing import complete_study
     from transsmap.drafting.draft import draft_study
     from transsmap.drafting.study_text import study_text
     from transsmap_shared.errors import ConfigError
     from transsmap_shared.files import write_atomically
     from transsmap_shared.table import Table
 
+    if complete and any([outcome, family, time, event, entry, missing]):
+        raise ConfigError("With --complete, the study says what the outcome is and what is missing. Drop the others.")
+    if entry and not time:
+        raise ConfigError("--entry needs --time, the column at which follow-up ended.")
     if family and (family == "cox") != bool(time):
         raise ConfigError(
             "--family cox needs --time, and --time is for no other family. Give --time alone, or neither."
         )
-    table = Table(data, query=query, password_env=password_env, sheet=sheet, decimal=decimal, encoding=encoding)
+    derived = {name.strip(): text.strip() for name, _, text in (each.partition("=") for each in derive or ())}
+    layout = {"sheet": sheet, "decimal": decimal, "encoding": encoding, "derive": derived, "where": where}
+    table = Table(data, query=query, password_env=password_env, scheduler=None, **layout)
     if out and isinstance(table.source, Path):
         refuse_overwriting(out, [table.source])
     with working(f"Reading {table.name}"):
-        draft = draft_study(table, outcome, family, missing or (), time)
-    text = study_text(draft.content).encode()  # TOML is UTF-8, whatever the terminal uses
+        if complete:
+            text, notes = complete_study(complete, table)
+        elif outcome:
+            draft = draft_study(table, outcome, family, missing or (), time, event=event, entry_name=entry)
+            text, notes = study_text(draft.content), draft.notes
+        else:
+            raise ConfigError("Give --outcome COLUMN to draft a study, or --complete STUDY to add figures to one.")
     if out:
-        write_atomically(out, text, private=False)
+        write_atomically(out, text.encode(), private=False)
     else:
-        sys.stdout.buffer.write(text)
+        sys.stdout.buffer.write(text.encode())  # TOML is UTF-8, whatever the terminal uses
         sys.stdout.flush()
-    for note in draft.notes:
+    if derive or where:
+        notes.append("The study does not say how this site derives columns or picks rows. Repeat that in its config.")
+    for note in notes:
         tell(note)

@@ -7,8 +7,8 @@ from itertools import pairwise
 import numpy as np
 from scipy.special import fdtrc
 
-from transsmap.drafting.survey import COMMON
 from transsmap_shared.arrays import Floats, Ints
+from transsmap_shared.thresholds import FEW_PEOPLE
 
 MAX_CURVES = 10
 MIN_DISTINCT = 15
@@ -47,7 +47,7 @@ def curved_columns(outcome: Floats, columns: Mapping[str, Floats]) -> list[str]:
 
 
 def round_knots(values: Floats, people: Ints, most: int) -> list[float]:
-    """Up to `most` round numbers near percentiles, with at least COMMON people strictly inside each stretch.
+    """Up to `most` round numbers near percentiles, with at least FEW_PEOPLE people strictly inside each stretch.
 
     They are multiples of 1, 2 or 5 times a power of ten, and so coarse that none is one person's value.
     """
@@ -59,7 +59,7 @@ def round_knots(values: Floats, people: Ints, most: int) -> list[float]:
         knots = sorted({round(round(q / step) * step, -power) for q in np.percentile(values, percentiles).tolist()})
         knots = [knot for knot in knots if values.min() < knot < values.max()]
         stretches = ((low < values) & (values < high) for low, high in pairwise([-math.inf, *knots, math.inf]))
-        if knots and all(len(np.unique(people[inside])) >= COMMON for inside in stretches):
+        if knots and all(len(np.unique(people[inside])) >= FEW_PEOPLE for inside in stretches):
             return [int(knot) if knot.is_integer() and abs(knot) < 1e15 else knot for knot in knots]
     return []
 

@@ -1,31 +1,38 @@
 """A first study file from a site's table.
 
-The file goes to other sites, so it holds names, common levels and round knots only. All else is in the notes.
+The file goes to other sites, so it holds names, common levels, round knots and rough figures only.
+All else is in the notes.
 """
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from transsmap.drafting.curves import curved_columns, round_knots
+from transsmap.drafting.figures import rough_figures, sample_of
+from transsmap.drafting.hindsight import entry_readings, restates
 from transsmap.drafting.identifiers import find_person, is_follow_up, why_no_predictor
 from transsmap.drafting.kinds import is_category, may_be_category
-from transsmap.drafting.outcome import draft_outcome, response
-from transsmap.drafting.survey import COMMON, MAX_LEVELS, Column, Survey
+from transsmap.drafting.outcome import Readings, combined, outcome_readings, response
+from transsmap.drafting.survey import MAX_LEVELS, Column, Survey
+from transsmap.drafting.toml_text import Choice
 from transsmap_shared.arrays import Flags, Floats, Ints
 from transsmap_shared.errors import ConfigError, TableError
 from transsmap_shared.study import Study
-from transsmap_shared.table import Table, read_rows
+from transsmap_shared.table import Table
+from transsmap_shared.table.checks.left_out import LeftOut
 from transsmap_shared.table.checks.shape import SEPARATE_ROWS
 from transsmap_shared.text import fold, words
+from transsmap_shared.thresholds import FEW_PEOPLE
 
 MAX_INCOMPLETE = 0.05  # of the rows that have the outcome, beyond which the draft imputes
 PEOPLE_A_COEFFICIENT = 4
 
+_FIGURES = ("mean", "sd", "times", "risks", "competing_risks")
 _USUAL_CODES = {-9, -99, -999, -9999, 999, 9999, 99999}
 
 
@@ -56,46 +63,132 @@ def draft_study(
     family: str | None = None,
     missing: Sequence[str] = (),
     time_name: str | None = None,
+    *,
+    event: str | None = None,
+    entry_name: str | None = None,
 ) -> Draft:
-    names = [outcome_name, *filter(None, [time_name])]
+    """Draft a study of one column of a table. The parameters are the options of `transsmap init`.
+
+    Returns
+    -------
+    Draft
+        Where the table can be read in several ways, a `Choice` stands in place of the keys.
+
+    Examples
+    --------
+    >>> print(study_text(draft_study(Table("rows.csv"), "died", time_name="days").content))  # doctest: +SKIP
+    """
+    names = [outcome_name, *filter(None, [time_name, entry_name])]
     survey = Survey(table, names, missing)
     given = survey.find(names)
     outcome, time = given[0], given[1] if time_name else None
-    if time is outcome:
-        raise ConfigError("--time names the outcome. Give the event's column as --outcome, and the time as --time.")
+    if len(set(given)) < len(given):
+        raise ConfigError("--time names the outcome, or --entry one of the two. Give each option its own column.")
     others = [column for column in survey.columns if column not in given]
     left_out = _unusable_names(others)
+    behind = {fold(name) for column in given for name in table.layout.behind(column.name)}
+    left_out |= {column: "the outcome is derived from it" for column in others if fold(column.name) in behind}
     person = find_person(column for column in others if column not in left_out)
     others = [column for column in others if column is not person]
     left_out = {column: why for column in others if (why := why_no_predictor(column))} | left_out
     kept = [column for column in others if column not in left_out]
-    survey.tally([*given, *kept], person)
+    survey.tally([*given, *kept], person, outcome if time else None)
 
-    drafted = draft_outcome(table.name, outcome, family, time) | _own_codes(outcome)
-    cohort = _cohort(outcome, drafted.get("levels"), time, person)
-    left_out |= {column: why for column in kept if (why := _why_unfit(column) or _why_uninformative(column, cohort))}
+    readings = outcome_readings(table.name, outcome, family, time, event)
+    likeliest = next(keys for keys in readings.values() if set(outcome.doubts) <= set(keys.get("missing", ())))
+    if time:
+        time.as_time(response(outcome, likeliest, None))
+    cohort = _cohort(outcome, likeliest, time, person)
+    if time:
+        entries = {"": {"entry": given[2].name}} if entry_name else entry_readings(kept, time, cohort.people)
+        kept = [column for column in kept if {"entry": column.name} not in entries.values()]
+        ends = {meaning: keys for meaning, keys in time.readings.items() if "missing" not in keys}
+        readings = combined(combined(readings, entries), ends)
+    left_out |= {c: why for c in kept if (why := _why_unfit(c) or _why_uninformative(c, cohort, given[:2]))}
     left_out |= _beyond_the_rows([column for column in kept if column not in left_out], cohort)
     kept = [column for column in kept if column not in left_out]
-    notes = [*_notes(drafted, person, given, kept), *_left_out_notes(left_out)]
+    notes = [*_notes(readings, person, given, kept), *_left_out_notes(left_out)]
     if not kept:
         raise TableError("\n".join([f"{table.name} has no column that could be a predictor.", *notes]))
 
-    content: dict[str, Any] = {"name": _name(outcome.name), "missing": [*missing, *(time.codes if time else ())]}
-    content |= {"id": person and person.name, "outcome": drafted, "linear": _linear(kept, cohort)}
-    if (share := _incomplete_share(table, Study.from_dict(content))) > MAX_INCOMPLETE:
-        content["impute"] = True
-        notes.append(f"{share:.0%} of the rows lack a predictor, so the draft keeps them with impute = true.")
-    return Draft(content, notes)
+    top: dict[str, Any] = {"name": _name(outcome.name), "missing": list(missing), "id": person and person.name}
+    parts = {outcome: readings, **_linear(kept, cohort)}
+    notes += _measure(table, top, parts)
+    for column, each in parts.items():
+        for keys in each.values():
+            keys |= column.labels(keys.get("levels", ()) if "sd" in keys or "levels" in keys else ("0", "1"))
+    linear = {column.name: _column_entry(column, parts[column]) for column in kept}
+    if asked := ", ".join(repr(column.name) for column, each in parts.items() if "" not in each):
+        notes.append(f"The table cannot settle how to read {asked}. The draft loads once you answer its CHOOSE lines.")
+    return Draft(top | {"outcome": _outcome_entry(outcome, readings), "linear": linear}, notes)
+
+
+def _measure(table: Table, top: dict[str, Any], parts: Mapping[Column, Readings]) -> list[str]:
+    """Read the table in each way that is drafted, and add the figures, `impute` and `baseline`. Returns notes.
+
+    Reading it also shows now what would stop a fit.
+    """
+    notes, settings = [], top | {"impute": True}
+    for turn in range(max(map(len, parts.values()))):
+        chosen = {column.name: [*each.values()][min(turn, len(each) - 1)] for column, each in parts.items()}
+        outcome, *_ = chosen.values()
+        study = Study.from_dict(settings | {"outcome": outcome, "linear": dict([*chosen.items()][1:])})
+        try:
+            rows = sample_of(study, table)
+        except TableError:
+            if not turn:
+                raise
+            continue  # whoever chooses this reading is told why it cannot be fitted
+        figures = rough_figures(study, rows)
+        for name, keys in chosen.items():
+            keys |= figures.get(name, {})
+        share = 1 - len(rows.complete()) / max(len(rows), 1)
+        lopsided = LeftOut(study.model_copy(update={"impute": False}))
+        lopsided.add(rows)
+        if "impute" not in top and (share > MAX_INCOMPLETE or any(lopsided.found())):
+            top["impute"] = True
+            notes.append(f"{share:.0%} of the rows lack a predictor, so the draft keeps them with impute = true.")
+        if not turn and (lacking := [name for name in chosen if name not in figures]):
+            notes.append(f"Too few people to draft figures for {', '.join(map(repr, lacking))}. Add them by hand.")
+        elif not turn:
+            top["baseline"] = "shared"
+    return notes
+
+
+def _column_entry(column: Column, readings: Readings) -> dict[str, Any] | Choice:
+    if "" in readings:
+        return readings[""]
+    question = f"Is {' or '.join(column.doubts)} a real value here, or a code for an unknown one?"
+    if column.mixed_units:
+        question = "Are its values all in one unit? If not, convert them and draft again."
+    return Choice(question, {meaning: {column.name: keys} for meaning, keys in readings.items()})
+
+
+def _outcome_entry(column: Column, readings: Readings) -> dict[str, Any]:
+    """The keys that all the readings share, and a choice among the rest."""
+    if "" in readings:
+        return readings[""]
+    first, *others = readings.values()
+    open_keys = {"range", *_FIGURES}
+    shared = {k: v for k, v in first.items() if k not in open_keys and all(each.get(k) == v for each in others)}
+    answers = {meaning: {k: v for k, v in keys.items() if k not in shared} for meaning, keys in readings.items()}
+    key = next(key for keys in answers.values() for key in keys)
+    questions = {
+        "levels": f"Which value of {column.name!r} is the event?",
+        "entry": "Did follow-up begin at time 0 for everyone?",
+        "range": "Are the values that lie apart from the others real?",
+    }
+    return shared | {key: Choice(questions.get(key, "What do the outcome's values mean?"), answers)}
 
 
 def _name(outcome: str) -> str:
     return "-".join(re.findall(r"[^\W_]+", outcome.casefold()))[:80] or "study"
 
 
-def _cohort(outcome: Column, levels: list[str] | None, time: Column | None, person: Column | None) -> _Cohort:
-    y = response(outcome, levels, time)
+def _cohort(outcome: Column, keys: dict[str, Any], time: Column | None, person: Column | None) -> _Cohort:
+    y = response(outcome, keys, time)
     people = person.text.hash().to_numpy().view(np.int64) if person else np.arange(len(y))
-    return _Cohort(y, people, response(outcome, levels, None) if len(outcome.levels) == 2 else None)
+    return _Cohort(y, people, response(outcome, keys, None) if keys["family"] in ("cox", "binomial") else None)
 
 
 def _unusable_names(columns: list[Column]) -> dict[Column, str]:
@@ -124,13 +217,13 @@ def _why_unfit(column: Column) -> str | None:
         return f"it has more than {MAX_LEVELS} different texts, as identifiers and free text do"
     if rare := [level.spelling for level in column.levels.values() if level.rare]:
         return (
-            f"fewer than {COMMON} people have {', '.join(map(repr, rare))}, which the study file would reveal. "
+            f"fewer than {FEW_PEOPLE} people have {', '.join(map(repr, rare))}, which the study file would reveal. "
             "To use it, add it with levels that all sites know, and map rare codes to those under 'levels'"
         )
     return None
 
 
-def _why_uninformative(column: Column, cohort: _Cohort) -> str | None:
+def _why_uninformative(column: Column, cohort: _Cohort, given: list[Column]) -> str | None:
     """Why a readable column says nothing of the outcome, or says what is known only afterwards."""
     if cohort.events is not None and is_follow_up(column):
         return "it looks like follow-up time, which is known only afterwards. To model a time to the event, use --time"
@@ -138,8 +231,10 @@ def _why_uninformative(column: Column, cohort: _Cohort) -> str | None:
         return None
     if not (with_outcome := cohort.having(column.known)).any():
         return f"no row that has the outcome has a value for it. {SEPARATE_ROWS.rstrip('.')}"
-    if cohort.count(column.known) < min(COMMON, cohort.count(np.ones_like(with_outcome)) / 2):
-        return f"fewer than {COMMON} people have both it and the outcome"
+    if cohort.count(column.known) < min(FEW_PEOPLE, cohort.count(np.ones_like(with_outcome)) / 2):
+        return f"fewer than {FEW_PEOPLE} people have both it and the outcome"
+    if twin := next((each for each in given if restates(column, each)), None):
+        return f"it gives {twin.name!r} away, as if it were the same thing in other words"
     if cohort.events is not None and np.ptp(cohort.events[with_outcome]) == 0:
         alike = np.mean(cohort.events[~np.isnan(cohort.y)] == cohort.events[with_outcome][0])
         if alike ** cohort.count(column.known) < 1e-3:
@@ -166,7 +261,7 @@ def _beyond_the_rows(columns: list[Column], cohort: _Cohort) -> dict[Column, str
     return reasons
 
 
-def _linear(columns: list[Column], cohort: _Cohort) -> dict[str, dict[str, Any]]:
+def _linear(columns: list[Column], cohort: _Cohort) -> dict[Column, Readings]:
     keys: dict[Column, dict[str, Any]] = {c: {"levels": _levels(c)} if is_category(c) else {} for c in columns}
     numbers = {column.name: column for column in columns if not keys[column]}
     # Age seldom acts in a straight line, even where one site has too few rows to show it.
@@ -181,11 +276,18 @@ def _linear(columns: list[Column], cohort: _Cohort) -> dict[str, dict[str, Any]]
         if knots := round_knots(column.numbers[used], cohort.people[used], most=max(room, 1)):
             keys[column]["knots"] = knots
             room -= len(knots)
-    return {column.name: keys[column] | _own_codes(column) for column in columns}
+    return {column: _readings(column, keys[column]) for column in columns}
 
 
-def _own_codes(column: Column) -> dict[str, list[str]]:
-    return {"missing": column.codes} if column.codes else {}
+def _readings(column: Column, keys: dict[str, Any]) -> Readings:
+    found = {meaning: keys | codes for meaning, codes in column.readings.items()}
+    for each in found.values():
+        if "range" in each:
+            each.pop("levels", None)
+    if "levels" in keys and column.doubts and not any(level.rare for level in column.doubtful_levels.values()):
+        own = {"levels": [*keys["levels"], *column.doubts]} | ({"missing": column.codes} if column.codes else {})
+        found[f"{' and '.join(column.doubts)} is a level of its own"] = own
+    return found
 
 
 def _levels(column: Column) -> list[str]:
@@ -197,20 +299,12 @@ def _levels(column: Column) -> list[str]:
     return [reference, *(spelling for spelling in spellings if spelling != reference)]
 
 
-def _incomplete_share(table: Table, study: Study) -> float:
-    """Of the rows that have the outcome. Reading them all also shows now what would stop a fit."""
-    usable = incomplete = 0
-    for rows in read_rows(table, study):
-        gaps = {name: np.isnan(values) for name, values in rows.values.items()}
-        has_outcome = ~np.logical_or.reduce([gaps[name] for name in gaps.keys() - study.linear.keys()])
-        usable += int(has_outcome.sum())
-        incomplete += int((has_outcome & np.logical_or.reduce([gaps[name] for name in study.linear])).sum())
-    return incomplete / max(usable, 1)
-
-
-def _notes(outcome: dict[str, Any], person: Column | None, given: list[Column], kept: list[Column]) -> Iterator[str]:
+def _notes(readings: Readings, person: Column | None, given: list[Column], kept: list[Column]) -> Iterator[str]:
+    outcome = readings.get("", {})
     if pair := outcome.get("levels"):
-        yield f"The model will give the probability of {pair[1]!r}. For {pair[0]!r}, swap the outcome's levels."
+        yield f"The event is drafted as {pair[1]!r}. If it is {pair[0]!r}, draft again with --event."
+    if entry := outcome.get("entry"):
+        yield f"{entry!r} is drafted as the time at which each row's follow-up began."
     if person:
         yield f"{person.name!r} repeats, so it is drafted as the id of people with several rows."
     for column in (*given, *kept):
@@ -219,6 +313,11 @@ def _notes(outcome: dict[str, Any], person: Column | None, given: list[Column], 
                 f"{column.name!r} has {' and '.join(column.codes)}, which is drafted as a code for a missing value. "
                 "If it is real, replace 'missing' with a 'range' that covers it."
             )
+        elif column.mixed_units:
+            yield f"{column.name!r} {column.mixed_units}"
+        elif column is not given[0] and column in given:
+            if column.doubts:
+                yield f"{column.name!r} has {' and '.join(column.doubts)}. If that is no real time, fix those cells."
         elif code := _lone_code(column):
             yield f"{column.name!r} has the value {code:g}. If that means missing, add --missing={code:g}."
     coded = [column for column in kept if column.may_be_codes and len(column.levels) > 2]

@@ -99,14 +99,14 @@ def place_of(content: Mapping[str, Any], column: str) -> Any:
 def outcome_figures(study: Study, rows: Rows) -> Figures:
     """The outcome's part of `rough_figures`, which is empty where too few people have it."""
     outcome = study.outcome
-    known = ~np.isnan(sum(rows.values[name] for name in outcome.variables))
+    known = ~np.isnan(sum(rows.values[name] for name in outcome.variables if name in rows.values))
     rows = rows.take(known)
     people, y = _people(study, rows), rows.values[outcome.column]
     if _count(people) < FEW_PEOPLE:
         return {}
     if outcome.time:
-        entry = rows.values[name] if (name := getattr(outcome, "entry", None)) else np.zeros(len(y))
-        causes = {"risks": y == 1} | ({"competing_risks": y == 2} if getattr(outcome, "competing", None) else {})
+        entry = rows.values.get(outcome.entry or "", np.zeros(len(y)))
+        causes = {"risks": y == 1} | ({"competing_risks": y > 1} if len(outcome.hazards) > 1 else {})
         return _risks(entry, rows.values[outcome.time], causes, people)
     if outcome.binary:
         return {"mean": _shares(y, people, 2)[1]}

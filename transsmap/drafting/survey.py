@@ -1,35 +1,44 @@
 """A look at a table's columns before there is a study to read them by."""
 
+import math
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from transsmap_agent.disclosure import Rules
 from transsmap_shared.arrays import Flags, Floats
 from transsmap_shared.errors import TableError
 from transsmap_shared.progress import progress
-from transsmap_shared.study import Variable
+from transsmap_shared.study import Study, Variable
 from transsmap_shared.table import Table
-from transsmap_shared.table.cells import LIMITS, Missing, NumberRule
-from transsmap_shared.table.checks.missing_codes import CodeFinder, people_of, spelt
+from transsmap_shared.table.cells import LIMITS, Missing, NumberRule, as_text
+from transsmap_shared.table.checks.measures import before_the_end
+from transsmap_shared.table.checks.missing_codes import CodeFinder, people_of, says_missing, spelt
+from transsmap_shared.table.checks.problems import Problems
 from transsmap_shared.table.checks.shape import SECOND_HEADER, header_rows
+from transsmap_shared.table.checks.totals import Totals
+from transsmap_shared.table.checks.units import other_unit
 from transsmap_shared.table.columns import ColumnReader, read_labels
+from transsmap_shared.table.derived import Derivation
 from transsmap_shared.table.header import find_columns
 from transsmap_shared.table.marks import MarksOfTable
 from transsmap_shared.table.numbers import readings
-from transsmap_shared.table.sheet import Cells, Chunk
+from transsmap_shared.table.sheet import Cells, Chunk, Sheet
 from transsmap_shared.text import fold
+from transsmap_shared.thresholds import FEW_PEOPLE
 
 MAX_LEVELS = 25
-COMMON = Rules().min_cell
-"""A level that fewer people have is rare."""
+MAX_LABEL = 80
+"""A file's label that is longer is drafted as help."""
 
 _GLANCE_CELLS = 2000
 _MAX_NUMBERED_LEVELS = 14
+_FAR_CODE = 5  # times the largest other value
+_USUAL_GAPS = 0.2  # of the rows
 
 
 @dataclass
@@ -40,19 +49,23 @@ class Level:
 
     @property
     def rare(self) -> bool:
-        return len(self.people) < COMMON
+        return len(self.people) < FEW_PEOPLE
 
 
 class Column:
     """One column: its first chunk, to judge it by, and after `Survey.tally` its counts over all the rows."""
 
-    def __init__(self, name: str, cells: Cells, reader: ColumnReader) -> None:
+    def __init__(self, name: str, cells: Cells, reader: ColumnReader, label: str = "") -> None:
         self.name, self.place, self._cells, self._reader = name.strip(), reader.place, cells, reader
         self.levels: dict[str, Level] = {}
         self.filled = 0
         self.low, self.high = np.inf, -np.inf
         self.fault: str | None = None  # the first cell that is not a number
-        self.codes: list[str] = []  # what looks like a code for a missing value
+        self.codes: list[str] = []  # those that are surely codes for a missing value
+        self.doubts: list[str] = []  # those that may be codes, or may be real
+        self.doubtful_levels: dict[str, Level] = {}
+        self.mixed_units: str | None = None  # what to say if some rows seem to be in another unit
+        self._label = " ".join(label.split())
         self._finder = CodeFinder(reader.value_labels)
 
     @cached_property
@@ -109,13 +122,44 @@ class Column:
         halves = all(each[1:] == (5,) for each in several)
         return listed and not halves and len(alone) <= _MAX_NUMBERED_LEVELS
 
-    def count_numbers(self, chunk: Chunk, people: pl.Series) -> None:
+    @property
+    def wide_range(self) -> list[float]:
+        """Round limits with room for other sites' values, which tell no more than the size of this site's."""
+        sizes = (max(-self.low, 0), max(self.high, 0))
+        low, high = (size and 2 * 10 ** math.ceil(math.log10(min(size, 1e300))) for size in sizes)
+        return [-low, high]
+
+    @property
+    def readings(self) -> dict[str, dict[str, Any]]:
+        """The keys that settle its codes: one set, or where the values cannot tell, one for each answer in words."""
+        sure: dict[str, Any] = {"missing": self.codes} if self.codes else {}
+        doubts = " and ".join(self.doubts)
+        if doubts:
+            unknown = {"missing": [*self.codes, *self.doubts]}
+            return {f"{doubts} is a real value": {"range": self.wide_range} | sure, f"{doubts} means unknown": unknown}
+        return {"its values are all in one unit": {"range": self.wide_range} | sure} if self.mixed_units else {"": sure}
+
+    def labels(self, levels: Collection[str]) -> dict[str, Any]:
+        """What the file itself says of the column and its values, as the keys of a column with these levels."""
+        keys: dict[str, Any] = {}
+        if self._label and fold(self._label) != fold(self.name):
+            keys["label" if len(self._label) <= MAX_LABEL else "help"] = self._label[:1000]
+        named = {as_text(code): label.strip()[:200] for code, label in (self._reader.value_labels or {}).items()}
+        named = {code: label for code, label in named.items() if label and label != code}
+        if own := {level: named[level] for level in levels if level in named}:
+            keys["level_labels"] = own
+        if scale := [f"{code} is {label}" for code, label in named.items() if not levels and not says_missing(label)]:
+            keys["help"] = " ".join(filter(None, [keys.get("help"), "; ".join(scale)[:900]]))
+        return keys
+
+    def count_numbers(self, chunk: Chunk, people: pl.Series) -> Floats:
         values, faults = self._reader.read(chunk.cells[self.place])
-        self._finder.add(values, people_of(chunk.lines, people))
+        self._finder.add(values, people_of(chunk.lines, people), chunk.lines)
         self.filled += int((~np.isnan(values)).sum()) + len(faults)
         self.low, self.high = np.fmin.reduce(values, initial=self.low), np.fmax.reduce(values, initial=self.high)
         if self.fault is None and (bad := faults.keys() - chunk.ragged.keys()):
             self.fault = faults[min(bad)].describe(f"in row {chunk.lines[min(bad)]} it")
+        return values
 
     def count_levels(self, chunk: Chunk, people: pl.Series) -> None:
         if len(self.levels) > MAX_LEVELS:
@@ -123,7 +167,7 @@ class Column:
         cells = pl.DataFrame({"text": self._as_text(chunk.cells[self.place]), "who": people})
         whole = np.isin(np.arange(cells.height), list(chunk.ragged), invert=True)
         groups = cells.filter(whole).drop_nulls("text").group_by("text", maintain_order=True)
-        for text, rows, who in groups.agg(pl.len(), pl.col("who").drop_nulls().unique().head(COMMON)).iter_rows():
+        for text, rows, who in groups.agg(pl.len(), pl.col("who").drop_nulls().unique().head(FEW_PEOPLE)).iter_rows():
             level = self.levels.setdefault(fold(text), Level(unicodedata.normalize("NFC", text)))
             level.rows += rows
             self.filled += rows
@@ -132,14 +176,33 @@ class Column:
             if len(self.levels) > MAX_LEVELS:
                 break
 
-    def set_codes_aside(self) -> None:
-        """After the counting: a missing code, given or found, is neither a number nor a level."""
-        found = self._finder.found()
-        self.codes = [spelt(code) for code in found]
+    def set_codes_aside(self, *, status: bool) -> None:
+        """After the counting: a missing code, given or found, is neither a number nor a level.
+
+        A code is sure if it is labelled as one, or is in few rows and below zero or far above all else. In the
+        `status` of a time to an event, only words are sure: a 9 may be another cause.
+        """
+        found, values = self._finder.found(), self._finder.kept[0]
+        rest = values[~np.isin(values, found) & ~np.isnan(values)]
+        for code in found:
+            apart = len(rest) and (code < 0 < rest.min() or abs(code) >= _FAR_CODE * np.abs(rest).max())
+            usual = np.mean(self.numbers == code) <= _USUAL_GAPS
+            sure = code in self._finder.labelled or (apart and usual and not status)
+            (self.codes if sure else self.doubts).append(spelt(code))
+        if status:
+            self.codes += [self.levels.pop(key).spelling for key in [*self.levels] if says_missing(key)]
+        self.mixed_units = None if found else other_unit(*self._finder.kept)
         if found:
             self.numbers = np.where(np.isin(self.numbers, found), np.nan, self.numbers)
+        self.doubtful_levels = {code: self.levels[code] for code in self.doubts if code in self.levels}
         for code in (*found, *self._reader.rule.missing.numbers):
             self.levels.pop(spelt(code), None)
+
+    def as_time(self, status: Floats) -> None:
+        """Judge its codes again as a time to an event, where a day that many share may be the end of follow-up."""
+        self.numbers, finder = self._reader.read(self._cells)[0], CodeFinder(self._reader.value_labels)
+        finder.add(before_the_end(self.numbers, status), np.arange(len(status)))
+        self.codes, self.doubts, self.mixed_units = [], list(map(spelt, finder.found())), None
 
     def faults(self) -> Collection[int]:
         return self._reader.read(self._cells)[1]
@@ -160,7 +223,7 @@ class Survey:
     """The header is the row that has the names `known`."""
 
     def __init__(self, table: Table, known: Iterable[str], missing: Sequence[str] = ()) -> None:
-        self._sheet = sheet = table.open(known)
+        self._sheet = sheet = _with_derived(table, table.open(known), missing)
         places = range(len(sheet.header))
         first = next(sheet.chunks(places), None) if places else None
         if first is None:
@@ -170,8 +233,9 @@ class Survey:
         marks = MarksOfTable(table.layout.decimal, sheet, places, confirm_only=False)
         marks.notice(first)
         self.columns = [
-            Column(name, first.cells[at], ColumnReader(rule, at, marks, sheet.value_labels.get(at)))
+            Column(name, first.cells[at], reader, sheet.column_labels.get(at, ""))
             for at, name in enumerate(sheet.header)
+            for reader in [ColumnReader(rule, at, marks, sheet.value_labels.get(at))]
         ]
 
     def find(self, names: Sequence[str]) -> list[Column]:
@@ -180,20 +244,25 @@ class Survey:
             raise TableError(f"{self._name}: {problems[0]}")
         return [self.columns[places[name]] for name in names]
 
-    def tally(self, columns: Sequence[Column], person: Column | None) -> None:
-        """Count these columns over the whole table, by `person` if given."""
+    def tally(self, columns: Sequence[Column], person: Column | None, status: Column | None = None) -> None:
+        """Count these columns over the whole table, by `person` if given. `status` is a time to an event's."""
         self._refuse_unreadable(columns)
         levelled = {c for c in columns if not c.numeric or c.may_be_codes or c.glance.n_unique() <= 2}
-        for chunk in self._sheet.chunks(sorted({c.place for c in (*columns, person) if c})):
+        totals, problems = Totals(), Problems(self._name)
+        for chunk in self._sheet.chunks(sorted({0, *(c.place for c in (*columns, person) if c)})):
             progress(f"Looking at {self._name}, row {chunk.lines[0]:,}")
             people = person.people(chunk) if person else pl.Series(chunk.lines)
-            for column in columns:
-                if column.numeric:
-                    column.count_numbers(chunk, people)
-                if column in levelled:
-                    column.count_levels(chunk, people)
+            numbers = {column.name: column.count_numbers(chunk, people) for column in columns if column.numeric}
+            for column in levelled:
+                column.count_levels(chunk, people)
+            if self._sheet.hand_made:
+                totals.add(chunk.cells[0], numbers, chunk.lines)
+        for row, why in totals.found():
+            problems.add_row(row, why)
+        if problems:
+            raise problems.error()
         for column in columns:
-            column.set_codes_aside()
+            column.set_codes_aside(status=column is status)
 
     def _refuse_unreadable(self, columns: Sequence[Column]) -> None:
         for column in columns:
@@ -203,3 +272,14 @@ class Survey:
         faults = {column.name: bad for column in numeric if (bad := column.faults())}
         if header_rows({column.name: column.numbers for column in numeric}, faults):
             raise TableError(f"{self._name}, row {self._lines[0]}: {SECOND_HEADER}")
+
+
+def _with_derived(table: Table, sheet: Sheet, missing: Sequence[str]) -> Sheet:
+    """The rows within the table's `where`, and its derived columns after the stored ones, which they may replace."""
+    names = table.layout.derive
+    unwritten = Study.from_dict({"name": "s", "missing": missing, "outcome": {"column": "\0"}, "linear": {"\1": {}}})
+    derivation = Derivation(table.name, sheet, table.layout, unwritten, {name: [name] for name in names}, "fit")
+    if derivation.problems:
+        raise TableError(f"{table.name}: {derivation.problems[0]}")
+    stored = (name * (fold(name) not in map(fold, names)) for name in sheet.header)
+    return replace(derivation.sheet, header=(*stored, *names))

@@ -13,6 +13,7 @@ from transsmap_shared.data.gaps import usable
 from transsmap_shared.errors import ConfigError, TableError, TranssmapError, require_extra
 from transsmap_shared.study import Study
 from transsmap_shared.table import Layout, Table, as_table, read_rows
+from transsmap_shared.table.checks.left_out import LeftOut
 from transsmap_shared.table.formats.frames import is_dask
 from transsmap_shared.table.formats.parquet import open_parquet, parquet_files
 from transsmap_shared.table.rows import Rows
@@ -34,6 +35,7 @@ class _Part:
     rows: Rows | None = None
     read: int = 0
     failure: TranssmapError | None = None
+    left_out: LeftOut | None = None
 
 
 @dataclass(frozen=True)
@@ -80,11 +82,15 @@ def distribute(study: Study, table: Table, labels: Sequence[str]) -> tuple[Chunk
     if client:
         parts = client.persist(parts)
     counts = _ClusterStore(parts, client).apply([_count] * len(parts))
-    for number, (_, _, failure) in enumerate(counts, 1):
-        if failure:
+    left_out = LeftOut(study)
+    for number, (_, part) in enumerate(counts, 1):
+        if failure := part.failure:
             raise type(failure)(f"In part {number} of {len(parts)}, with rows counted from its start: {failure}")
-    starts = list(accumulate((total for _, total, _ in counts), initial=0))
-    used = [index for index, (size, _, _) in enumerate(counts) if size]
+        left_out.merge(part.left_out or LeftOut(study))
+    if problems := [f"{table.name}: {problem}" for problem in left_out.found()]:
+        raise TableError("\n".join(problems))
+    starts = list(accumulate((part.read for _, part in counts), initial=0))
+    used = [index for index, (size, _) in enumerate(counts) if size]
     store = _ClusterStore([parts[index] for index in used], client)
     if table.scheduler:
         weakref.finalize(store, client.close)
@@ -121,11 +127,16 @@ def _read(study: Study, layout: Layout, labels: Sequence[str], piece: Any) -> _P
         runs = list(read_rows(as_table(piece, layout), study, labels=labels, part=True))
     except TranssmapError as failure:
         return _Part(failure=failure)
-    return _Part(Rows.join([usable(study, run) for run in runs]), sum(map(len, runs))) if runs else _Part()
+    if not runs:
+        return _Part()
+    left_out = LeftOut(study)
+    for run in runs:
+        left_out.add(run)
+    return _Part(Rows.join([usable(study, run) for run in runs]), sum(map(len, runs)), left_out=left_out)
 
 
-def _count(part: _Part) -> tuple[int, int, TranssmapError | None]:
-    return len(part.rows or ()), part.read, part.failure
+def _count(part: _Part) -> tuple[int, _Part]:
+    return len(part.rows or ()), replace(part, rows=None)
 
 
 def _rows_from(start: int, part: _Part) -> Rows:

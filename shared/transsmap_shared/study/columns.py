@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import sqrt
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, StrictInt, model_validator
+from pydantic import BeforeValidator, Field, StrictInt, field_validator, model_validator
 
 from transsmap_shared.settings import Settings
 from transsmap_shared.text import did_you_mean, fold
@@ -92,6 +92,16 @@ class Levelled(Column):
     level_help: dict[Code, Help] = Field(default_factory=dict)
     shares: tuple[PositiveFigure, ...] | None = None
     """How common each level roughly is: any positive numbers, in proportion."""
+
+    @field_validator("levels", mode="before")
+    @classmethod
+    def _refuse_groups(cls, levels: object) -> object:
+        if isinstance(levels, list) and any(isinstance(level, list) for level in levels):
+            raise ValueError(
+                "each level is one value. A site maps several codes to one level under 'levels' in its own config, "
+                "and a time to an event lists its other causes under 'competing'."
+            )
+        return levels
 
     def _check_figures(self) -> None:
         if self.levels and self.mean is not None:

@@ -4,6 +4,7 @@ import math
 import re
 import sys
 from collections.abc import Callable, Iterable
+from datetime import timedelta
 from decimal import Decimal
 from functools import lru_cache
 from numbers import Real
@@ -12,6 +13,7 @@ import numpy as np
 
 from transsmap_shared.errors import ConfigError
 from transsmap_shared.study import Variable
+from transsmap_shared.table.dates import DAY, LIKE_A_DATE, as_days
 from transsmap_shared.table.layout import Mark
 from transsmap_shared.table.numbers import readings
 from transsmap_shared.text import did_you_mean, fold
@@ -19,10 +21,17 @@ from transsmap_shared.text import did_you_mean, fold
 _SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!")
 USUAL_MISSING = frozenset({"", "na", "n/a", "null", "?", "nan", "<na>", ".", "\\n", *_SPREADSHEET_ERRORS})
 LIMITS = "<>≤≥"
-THIRD_VALUE = (
-    "A further value either ends follow-up for another cause, and then the study lists it under 'competing', "
-    "or is this site's code for one of the study's values, and then 'levels' in its config maps it."
+NOT_A_DATE = (
+    "A time since entry is needed, such as the days of follow-up. Work it out from two dates in the site's config, "
+    """as in derive = { days = "last_seen - admitted" } (for init, --derive "days = last_seen - admitted")."""
 )
+_FIXES = {  # an outcome's value is never to be called missing: leaving its rows out would bias every prediction
+    "outcome": "Fix the cell.",
+    "time": "Fix the cell: each row needs its time, also where there was no event.",
+}
+_FIX_A_LEVEL = " Fix the cell, add the level, or map your code to one under 'levels'."
+_DURATION = re.compile(r"(?P<days>[0-9]+(?:\.[0-9]+)?) days?(?:,? (?P<h>[0-9]+):(?P<m>[0-9]{2}):(?P<s>[0-9.]{2,12}))?")
+_DAYS_IN = {"minute": 1 / 1440, "hour": 1 / 24, "day": 1.0, "week": 7.0, "month": 365.25 / 12, "year": 365.25}
 _TRUTH = {"true": 1.0, "false": 0.0}
 _WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:\.|,(?!000$))0+")
 _PADDED = re.compile(r"[-+]?0[0-9]")
@@ -98,6 +107,7 @@ class NumberRule:
         self, variable: Variable, missing: Missing, numbers: Iterable[tuple[str, float]] = (), *, yes_no: bool = True
     ) -> None:
         self.variable, self.missing, self.yes_no = variable, missing, yes_no
+        self._fix = _FIXES.get(variable.role, "Fix the cell, or list it under 'missing'.")
         self._numbers = {_squeezed(text): number for text, number in numbers}
         low, high = variable.range or (-sys.float_info.max, sys.float_info.max)
         low, self.high = min(low, in_four_bytes(low)), max(high, in_four_bytes(high))
@@ -106,6 +116,8 @@ class NumberRule:
     def read(self, cell: object, settle: Callable[[Mark], Mark | None]) -> float:
         if not self.yes_no and is_truth(cell):
             raise BadCell("but only a column of 0 and 1 may say true or false. Give the number.")
+        if isinstance(cell, timedelta):
+            cell = self._in_its_unit(cell / DAY)
         value = cell if type(cell) is float else as_number(cell)
         if value is None:
             value = math.nan if cell is None else self._parse(str(cell), settle)
@@ -124,12 +136,14 @@ class NumberRule:
                 return math.nan
             if folded in _TRUTH:
                 return _TRUTH[folded]
+            if self.variable.role == "time":
+                return self._time_since_entry(folded)
             if folded.startswith(tuple(LIMITS)):
                 raise BadCell(
                     "a limit and not a number. Agree with the other sites on a number for it, "
                     """and give that under 'numbers' in your config, as in numbers.crp = { "<5" = 2.5 }."""
                 )
-            raise BadCell("which is not a number. Fix the cell, or list it under 'missing'.")
+            raise BadCell(f"which is not a number. {self._fix}")
         if len(set(found.values())) == 1:
             return found.popitem()[1]
         if mark := settle("," if "," in text else "."):
@@ -139,8 +153,23 @@ class NumberRule:
             """Say which with decimal = "," or decimal = "." (on the command line, --decimal)."""
         )
 
+    def _time_since_entry(self, text: str) -> float:
+        """A duration as pandas and R write one into a text file: "33 days"."""
+        if found := _DURATION.fullmatch(text):
+            days, hours, minutes, seconds = (_number(part or "0") or 0.0 for part in found.groups())
+            return self._in_its_unit(days + (hours + (minutes + seconds / 60) / 60) / 24)
+        if LIKE_A_DATE.match(text) or as_days(text) is not None:
+            raise BadCell(f"a date. {NOT_A_DATE}")
+        raise BadCell(f"which is not a number. {self._fix}")
+
+    def _in_its_unit(self, days: float) -> float:
+        unit = fold(self.variable.unit or "days").removesuffix("s")
+        if unit not in _DAYS_IN:
+            raise BadCell(f"a duration, and the study's unit is not one of {'s, '.join(_DAYS_IN)}s. Give a number.")
+        return days / _DAYS_IN[unit]
+
     def _why_refused(self, value: float) -> str:
-        bounds, fix = self.variable.range, "Fix the cell, or list it under 'missing'."
+        bounds, fix = self.variable.range, self._fix
         if math.isinf(value):
             return f"which is not a finite number. {fix}"
         if value < 0 and self.variable.role == "time":
@@ -153,14 +182,13 @@ class NumberRule:
 
 
 class LevelRule:
-    """With `event`, the column says whether the time to an event ended in that event."""
+    """`codes` pairs each of the site's own codes with the level that it stands for."""
 
-    def __init__(
-        self, name: str, variable: Variable, codes: tuple[tuple[str, str], ...], missing: Missing, event: bool
-    ) -> None:
+    def __init__(self, name: str, variable: Variable, codes: tuple[tuple[str, str], ...], missing: Missing) -> None:
         levels = variable.levels or ()
         self.levels, self.missing = levels, missing
-        self._fix = THIRD_VALUE if event else "Fix the cell, add the level, or map your code to one under 'levels'."
+        # What to do about an outcome's value depends on the whole column: see `checks.status`.
+        self._fix = "" if variable.role == "outcome" else _FIX_A_LEVEL
         self._texts: dict[str, int] = {}
         for code, level in codes:
             if self._texts.setdefault(fold(as_text(code)), levels.index(level)) != levels.index(level):
@@ -169,7 +197,7 @@ class LevelRule:
                     "Give each level its own codes."
                 )
         # Where a site numbers the levels its own way, the study's numbers mean nothing there.
-        recoded = {level for _, level in codes if _code_value(level) is not None}
+        recoded = {level for code, level in codes if code and _code_value(level) is not None}
         for index, level in enumerate(levels):
             if level not in recoded:
                 self._texts.setdefault(fold(level), index)
@@ -198,14 +226,21 @@ class LevelRule:
             return self._numbers[value]
         if value in self._unpadded and not isinstance(cell, str):  # a stored number cannot keep 001's zeros
             return self._unpadded[value]
+        if not text and "" in self._texts:  # the site says what its empty cells stand for
+            return self._texts[""]
         if text in self.missing.texts or value in self.missing.numbers:
             return math.nan
         if label and fold(label) in self.missing.texts:
             return math.nan
+        if text in map(fold, self.levels):
+            raise BadCell(
+                f"""but this site's map under 'levels' leaves out "{text}". Where a site numbers the levels its own """
+                """way, the map lists each of its codes, as in { 0 = ["0", "1"], 1 = "2" }."""
+            )
         listed = ", ".join(self.levels[:_LISTED_LEVELS]) + ", …" * (len(self.levels) > _LISTED_LEVELS)
         raise BadCell(
             f"{f'labelled {label!r}, ' if label else ''}but the study lists {listed}."
-            f"{did_you_mean(label or text[:100], self.levels[:200])} {self._fix}"
+            f"{did_you_mean(label or text[:100], self.levels[:200])}{self._fix}"
         )
 
 
@@ -218,6 +253,6 @@ def number_rule(
 
 @lru_cache(maxsize=8192)
 def level_rule(
-    name: str, variable: Variable, codes: tuple[tuple[str, str], ...], missing: tuple[str, ...], event: bool
+    name: str, variable: Variable, codes: tuple[tuple[str, str], ...], missing: tuple[str, ...]
 ) -> LevelRule:
-    return LevelRule(name, variable, codes, Missing(missing), event)
+    return LevelRule(name, variable, codes, Missing(missing))

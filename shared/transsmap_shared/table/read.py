@@ -10,9 +10,11 @@ from transsmap_shared.errors import ConfigError, TableError
 from transsmap_shared.progress import progress
 from transsmap_shared.study import Study, Variable
 from transsmap_shared.table.cells import LevelRule, Missing, NumberRule, level_rule, number_rule
-from transsmap_shared.table.checks.missing_codes import CodeFinder, people_of, spelt
+from transsmap_shared.table.checks.left_out import LeftOut
+from transsmap_shared.table.checks.measures import Measures
 from transsmap_shared.table.checks.problems import Problems
 from transsmap_shared.table.checks.shape import SECOND_HEADER, SEPARATE_ROWS, Gaps, header_rows
+from transsmap_shared.table.checks.status import Status
 from transsmap_shared.table.checks.totals import Totals
 from transsmap_shared.table.columns import ColumnReader, Fault, read_labels
 from transsmap_shared.table.derived import Derivation, Purpose
@@ -74,8 +76,7 @@ class Reading:
         self.numeric = {n: self.places[n] for n, v in variables.items() if n in self.places and not v.levels}
         self._labels = [name for name in labels if name in self.places]
         self._missing = (*study.missing, *layout.missing)
-        self._yes_no = yes_no
-        self._timed = any(variable.role == "time" for variable in study.variables.values())
+        self._study, self._yes_no = study, yes_no
         if layout.columns:
             self._refuse_shared_columns()
 
@@ -97,9 +98,9 @@ class Reading:
 
     def _rule(self, name: str, *, measured: bool = False) -> NumberRule | LevelRule:
         variable, layout = self.variables[name], self.table.layout
-        missing = (*self._missing, *variable.missing)
+        missing = layout.missing_of(self._study, name)
         if variable.levels:
-            return level_rule(name, variable, layout.codes(name), missing, self._timed and variable.role == "outcome")
+            return level_rule(name, variable, layout.codes(name), missing)
         yes_no = self._yes_no is None or name in self._yes_no or variable.range == (0, 1)
         if name in self.derived:  # 99 days between two dates is no code
             missing = ()
@@ -164,35 +165,35 @@ def _strictly(reading: Reading, study: Study, part: bool) -> Iterator[Rows]:
         raise problems.error(_MAP_OR_OMIT if reading.lacks_columns else "")
     marks = MarksOfTable(reading.table.layout.decimal, sheet, reading.numeric.values(), confirm_only=False)
     totals, gaps, count = Totals(), Gaps(reading.places, study.outcome.column), 0
-    finders = {
-        name: CodeFinder(sheet.value_labels.get(place))
-        for name, place in reading.numeric.items()
-        if reading.variables[name].range is None and name not in reading.derived  # within a range, a value is real
-    }
+    measures = Measures(study, {name: sheet.value_labels.get(place) for name, place in reading.numeric.items()})
+    outcome, left_out = study.outcome.column, LeftOut(study)
+    status = Status(study, reading.table.layout, sheet.value_labels.get(reading.places.get(outcome, -1)))
     for chunk, rows, faults in reading.run(marks, [0] if sheet.hand_made else []):
         _list_faults(reading, chunk, faults, range(0) if count else header_rows(rows.values, faults))
         if sheet.hand_made:
             is_level = any(at == 0 and n in rows.values.keys() - reading.numeric for n, at in reading.places.items())
             numbers = {name: rows.values[name] for name in reading.numeric}
             totals.add(None if is_level else chunk.cells[0], numbers, rows.lines)
-        people = people_of(rows.lines, rows.labels.get(study.id or ""))
-        for name, finder in finders.items():
-            finder.add(rows.values[name], people)
+        if outcome in rows.values:
+            status.add(chunk.cells[reading.places[outcome]], rows.values[outcome], faults.get(outcome, {}))
+        measures.add(rows)
+        left_out.add(rows)
         gaps.add(rows, faults)
         count += len(rows) - len(chunk.ragged)
         if not problems:
             yield rows
     for row, why in totals.found():
         problems.add_row(row, why)
-    for name, finder in finders.items():
-        if codes := finder.found():
-            problems.add(_undeclared(reading, name, codes))
+    for problem in (*measures.found(reading.title, reading.derived), *status.found(reading.title(outcome))):
+        problems.add(problem)
     if count and not part:
         _list_gaps(reading, gaps, study)
+        for problem in () if problems else left_out.found(reading.title):  # a bad cell would count as a gap
+            problems.add(problem)
     elif not part and not problems:
         problems.add("there are no rows below the header. Export the table again.")
     if problems:
-        raise problems.error(_MAP_OR_OMIT if reading.lacks_columns else "")
+        raise problems.error(_MAP_OR_OMIT if reading.lacks_columns else status.advice())
 
 
 def _list_faults(reading: Reading, chunk: Chunk, faults: Mapping[str, dict[int, Fault]], headers: range) -> None:
@@ -214,16 +215,6 @@ def _list_gaps(reading: Reading, gaps: Gaps, study: Study) -> None:
         reading.problems.add(f"the column {reading.title(name)} is empty: every value is missing. {fix}")
     if apart := ", ".join(map(reading.title, gaps.apart)):
         reading.problems.add(f"no row that has {reading.title(outcome)} has a value for {apart}. {SEPARATE_ROWS}")
-
-
-def _undeclared(reading: Reading, name: str, codes: list[float]) -> str:
-    found, listed = " and ".join(map(spelt, codes)), ", ".join(f'"{spelt(code)}"' for code in codes)
-    where = "at the top of" if reading.variables[name].role in ("time", "exposure") else "to that column in"
-    return (
-        f"the column {reading.title(name)} has {found}, which looks like a code for a missing value. "
-        f"If it is one, add missing = [{listed}] {where} the study. "
-        "If it is a real value, give the column a 'range' that covers it."
-    )
 
 
 def _leniently(reading: Reading) -> Iterator[Rows]:

@@ -32,6 +32,7 @@ _MEANS_MISSING = re.compile(
 
 _PEOPLE_A_STRAY = 4
 _WALL_ROWS = 10
+_LONGEST_SCHEDULE = 12
 _KEPT_ROWS = 2048
 _END_ROWS = 64
 
@@ -41,32 +42,37 @@ class CodeFinder:
 
     def __init__(self, value_labels: Mapping[Any, str] | None = None) -> None:
         self._values: Floats = np.zeros(0)
-        self._people: Ints = np.zeros(0, int)
+        self._rows: Ints = np.zeros((2, 0), int)  # each value's person, and its row's number
         self._inner = (math.inf, -math.inf)  # a value between these says nothing new
         self._labelled = [
             value
             for code, label in (value_labels or {}).items()
-            if (value := as_number(code)) is not None
-            and (fold(label) in USUAL_MISSING - {""} or _MEANS_MISSING.search(fold(label)))
+            if (value := as_number(code)) is not None and says_missing(label)
         ]
-        self._seen_labelled: set[float] = set()
+        self.labelled: set[float] = set()
 
-    def add(self, values: Floats, people: Ints) -> None:
-        """Take a chunk, with a number for each row's person."""
-        self._seen_labelled.update(code for code in self._labelled if (values == code).any())
+    def add(self, values: Floats, people: Ints, lines: Ints | None = None) -> None:
+        """Take a chunk, with a number for each row's person, and the rows' own numbers if those differ."""
+        lines = people if lines is None else lines
+        self.labelled.update(code for code in self._labelled if (values == code).any())
         if not len(self._values):
-            self._values, self._people = values[:_KEPT_ROWS], people[:_KEPT_ROWS]
-            values, people = values[_KEPT_ROWS:], people[_KEPT_ROWS:]
+            self._values, self._rows = values[:_KEPT_ROWS], np.array([people[:_KEPT_ROWS], lines[:_KEPT_ROWS]])
+            values, people, lines = values[_KEPT_ROWS:], people[_KEPT_ROWS:], lines[_KEPT_ROWS:]
         if len(values):
             if len(self._values) >= (_KEPT_ROWS if math.isinf(self._inner[0]) else 4 * _KEPT_ROWS):
                 self._thin()
             outer = np.flatnonzero((values < self._inner[0]) | (values > self._inner[1]))
             self._values = np.concatenate([self._values, values[outer]])
-            self._people = np.concatenate([self._people, people[outer]])
+            self._rows = np.hstack([self._rows, [people[outer], lines[outer]]])
+
+    @property
+    def kept(self) -> tuple[Floats, Ints, Ints]:
+        """The values that it has kept, with their people and their rows' numbers."""
+        return self._values, self._rows[0], self._rows[1]
 
     def found(self) -> list[float]:
         """The values that are labelled as missing, or that look like codes and lie apart from the rest."""
-        ordered, codes = np.sort(self._values), set(self._seen_labelled)
+        ordered, codes = np.sort(self._values), set(self.labelled)
         if (ordered.searchsorted(_IN_ORDER, "right") - ordered.searchsorted(_IN_ORDER)).max() > 1:
             ordered = ordered[: ordered.searchsorted(math.inf)]
             starts = np.flatnonzero(ordered[1:] != ordered[:-1]) + 1
@@ -75,6 +81,7 @@ class CodeFinder:
             if len(values) > 2:
                 finest = float((values[1:] / 2 - values[:-1] / 2).min()) * 2
                 codes.update(self._apart(values[::-1], rows[::-1], finest, 1), self._apart(-values, rows, finest, -1))
+            codes -= {code for code in codes - self.labelled if _ends_like_the_rest(code, values)}
         return sorted(codes)
 
     def _apart(self, falling: Floats, rows: Ints, finest: float, sign: int) -> list[float]:
@@ -89,7 +96,7 @@ class CodeFinder:
             elif (strays := strays + count) > MAX_STRAYS:
                 break
             if codes and values[cut - 1] - values[cut] > 1.5 * finest:
-                people = max((len(set(self._people[self._values == code])) for code in _CODES & {*codes}), default=0)
+                people = max((len(set(self._rows[0, self._values == code])) for code in _CODES & {*codes}), default=0)
                 if people > _PEOPLE_A_STRAY * strays:
                     share, allowed = _odds(falling[:cut], falling[cut:end], rows[cut], sign)
                     if math.comb(people + strays, strays) * share**people < allowed:
@@ -100,7 +107,7 @@ class CodeFinder:
         """Keep the ends, some people with each code, and an even choice of the values in between."""
         order = np.argsort(self._values)
         order = order[~np.isnan(self._values[order])]
-        values, people = self._values[order], self._people[order]
+        values, people = self._values[order], self._rows[0, order]
         ordinary, kept = np.ones(len(values), bool), []
         spans = np.column_stack([values.searchsorted(_IN_ORDER), values.searchsorted(_IN_ORDER, "right")])
         for start, end in spans[spans[:, 0] < spans[:, 1]]:
@@ -113,7 +120,7 @@ class CodeFinder:
         distinct = at[np.diff(values[at], prepend=-math.inf) > 0]
         kept += [at[:_END_ROWS], at[-_END_ROWS:], distinct[:: 1 + 2 * len(distinct) // _KEPT_ROWS]]
         chosen = np.unique(np.concatenate(kept))
-        self._values, self._people = values[chosen], people[chosen]
+        self._values, self._rows = values[chosen], self._rows[:, order[chosen]]
 
 
 def _odds(beyond: Floats, rest: Floats, last_rows: int, sign: int) -> tuple[float, float]:
@@ -124,8 +131,10 @@ def _odds(beyond: Floats, rest: Floats, last_rows: int, sign: int) -> tuple[floa
     """
     gap, spread, steps = float(beyond[-1] - rest[0]), float(rest[0] - rest[-1]), -np.diff(rest)
     below_zero = sign < 0 and rest[0] <= 0 < beyond[-1] and -rest[-1] > 2 * beyond[0]
-    across = gap / float(steps.min() if below_zero else np.median(steps))
-    if across < (1.5 if below_zero else 2.5):
+    # A few values whose steps widen are a schedule, such as visits in months 0, 1, 2, 3, 6 and 9.
+    schedule = not below_zero and len(rest) <= _LONGEST_SCHEDULE and steps.max() > 1.5 * steps.min()
+    across = gap / float(steps.min() if below_zero else steps.max() if schedule else np.median(steps))
+    if across < (1.5 if below_zero else 3.5 if schedule else 2.5):
         return 1, 0
     share = (1 - 1 / across) ** (across - 1) / across
     far = across >= 8 and (gap >= spread or below_zero)
@@ -138,6 +147,22 @@ def _odds(beyond: Floats, rest: Floats, last_rows: int, sign: int) -> tuple[floa
     if below_zero:
         ends = rest[0] != 0 and (ends or steps.min() < 1 or beyond[-1] >= 7)
     return share, 0.1 if ends else 1e-3 if far else 1e-6
+
+
+def _ends_like_the_rest(code: float, values: Floats) -> bool:
+    """Whether most of the other values end in its last digit too, as prices such as 19.99 and 99.99 do."""
+    endings = [spelt(value)[-1] for value in values[:: 1 + len(values) // 50].tolist() if value not in _CODES]
+    return len(endings) >= 3 and endings.count(spelt(code)[-1]) > 0.6 * len(endings)
+
+
+def says_missing(text: str) -> bool:
+    """Whether a label says in words that a value is unknown."""
+    return fold(text) in USUAL_MISSING - {""} or bool(_MEANS_MISSING.search(fold(text)))
+
+
+def means_missing(text: str) -> bool:
+    """Whether a code or a label is a usual way to say that a value is unknown."""
+    return says_missing(text) or not any(map(str.isalnum, text)) or not Missing([text]).numbers.isdisjoint(_CODES)
 
 
 def is_long_code(value: float) -> bool:

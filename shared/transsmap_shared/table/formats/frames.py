@@ -104,7 +104,7 @@ def _cells(column: Any) -> Cells:
     if not isinstance(column, np.ndarray):
         return list(column)
     if column.dtype.kind in "mM":  # as a list, these would be counts of nanoseconds
-        return column.astype(str)
+        return column.astype(str) if column.dtype.kind == "M" else list(column.astype("m8[us]").tolist())
     plain = column.ndim == 1 and column.dtype.kind in "fiubU" and not np.ma.isMaskedArray(column)
     return column if plain else list(column.tolist())
 

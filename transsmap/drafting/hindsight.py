@@ -1,0 +1,68 @@
+"""Columns that belong to the outcome or to follow-up, told by their values. None of them is known beforehand."""
+
+import math
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import polars as pl
+
+from transsmap.drafting.identifiers import is_follow_up
+from transsmap.drafting.kinds import is_category
+from transsmap.drafting.outcome import MAX_STATUSES, Readings
+from transsmap.drafting.survey import Column
+from transsmap_shared.arrays import Flags, Floats, Ints
+from transsmap_shared.text import words
+
+_SAME = 0.995  # a rank correlation, or an area under the ROC curve
+_BY_CHANCE = 5  # rows on which a rule would fail if it held by chance
+_NAMES_AN_ENTRY = re.compile(r"\b(t?start|entry|enter(ed)?|begin|from|left|trunc\w*|t0|time ?[01]|age)\b|entry|start")
+_NAMES_AN_AGE = re.compile(r"\bage|age\b")
+
+
+def entry_readings(columns: Iterable[Column], time: Column, people: Ints) -> Readings:
+    """The columns that may say when each row's follow-up began. Such a column is below the time in every row."""
+    found: Readings = {}
+    for column in filter(lambda each: each.numeric and not each.constant, columns):
+        known = ~np.isnan(column.numbers + time.numbers)
+        begins, ends = column.numbers[known], time.numbers[known]
+        if known.mean() < 0.5 or begins.min() < 0 or (begins > ends).any() or np.mean(begins == ends) > 0.05:
+            continue
+        order = np.lexsort((ends, people[known]))
+        later = people[known][order][1:] == people[known][order][:-1]
+        chained = later.any() and np.mean((begins[order][1:] == ends[order][:-1])[later]) > 0.5
+        name, on_age = words(column.name), bool(_NAMES_AN_AGE.search(words(time.name)))
+        named = bool(_NAMES_AN_ENTRY.search(name)) and (on_age or not _NAMES_AN_AGE.search(name))
+        crossings = np.searchsorted(np.sort(ends), begins).mean()  # of the rows, were they paired at random
+        if chained or (named and crossings >= _BY_CHANCE):
+            return {"": {"entry": column.name}}
+        unexplained = crossings >= _BY_CHANCE and not (is_follow_up(column) or restates(column, time))
+        if unexplained or (named and not is_category(column)):
+            found[f"{column.name!r} is when follow-up began, on the scale of {time.name!r}"] = {"entry": column.name}
+    return found | {"everyone is followed from time 0" * bool(found): {}}
+
+
+def restates(column: Column, outcome: Column) -> bool:
+    """Whether a column is the outcome, or its time, in other words: a flag for censoring, or months beside days."""
+    known = column.known & outcome.known
+    if is_category(column) and len(column.levels) * _BY_CHANCE > known.sum():
+        return False
+    if outcome.numeric and not 0 < len(outcome.levels) <= MAX_STATUSES:
+        if not column.numeric or known.sum() < 2 * _BY_CHANCE:
+            return False
+        ranks = pl.DataFrame({"x": column.numbers[known], "y": outcome.numbers[known]})
+        return bool(abs(ranks.select(pl.corr("x", "y", method="spearman")).item()) >= _SAME)
+    rows = pl.DataFrame({"x": column.text, "y": outcome.text.str.to_lowercase()}).filter(known)
+    for level in rows["y"].unique():
+        rate = rows.select((pl.col("y") == level).mean().over("x")).to_series().to_numpy()
+        if _separates(rate if is_category(column) else column.numbers[known], (rows["y"] == level).to_numpy()):
+            return True
+    return False
+
+
+def _separates(score: Floats, events: Flags) -> bool:
+    count, others = int(events.sum()), int(len(events) - events.sum())
+    if math.comb(count + others, min(count, others, 20)) < 10_000:  # among so few, it may well be chance
+        return False
+    area = (pl.Series(score).rank().to_numpy()[events].sum() - count * (count + 1) / 2) / (count * others)
+    return bool(abs(area - 0.5) >= _SAME - 0.5)
