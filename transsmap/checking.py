@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
 
+from transsmap.sites import keys_of
 from transsmap_agent.config import SiteConfig, StudySettings
 from transsmap_agent.disclosure import Disclosure
 from transsmap_agent.disclosure.people import require_person
@@ -18,17 +17,15 @@ from transsmap_agent.publishing.plans import plan_release
 from transsmap_agent.publishing.state import FILE, State
 from transsmap_agent.publishing.summary import describe_columns, describe_cost, describe_kind
 from transsmap_coordinator.averaging.folds import fold_column
+from transsmap_coordinator.config import CoordinatorConfig
 from transsmap_shared.data.dataset import Dataset
+from transsmap_shared.data.figures import beside, compare
 from transsmap_shared.errors import ConfigError, StudyError
-from transsmap_shared.settings import load_settings
 from transsmap_shared.study import Study
 from transsmap_shared.table import Table, as_table, read_rows
 from transsmap_shared.table.people import repeating_identifier
 from transsmap_shared.table.rows import Rows
 from transsmap_shared.wording import plain
-
-if TYPE_CHECKING:
-    from transsmap_coordinator.config import FitOptions
 
 
 @dataclass(frozen=True)
@@ -37,22 +34,16 @@ class Job:
     table: Table
     budget: Budget | None = None
     site: tuple[SiteConfig, StudySettings] | None = None  # whose rules and history hold
-    target: "FitOptions | None" = None  # a target fits, and releases nothing
-
-
-class _AnyKeys(BaseModel):
-    model_config = ConfigDict(extra="allow")
+    target: CoordinatorConfig | None = None  # a target fits, and releases nothing
 
 
 def jobs_from(path: Path, data: Path | None) -> list[Job]:
     """The checks that a study file, a site.toml or a coordinator.toml asks for."""
-    keys = load_settings(_AnyKeys, path, StudyError).model_fields_set
+    keys = keys_of(path, StudyError)
     if "studies" in keys:
         site = SiteConfig.load(path)
         return [Job(study, each.table(data), each.budget(), (site, each)) for study, each in site.load_studies()]
     if "study" in keys and "outcome" not in keys:
-        from transsmap_coordinator.config import CoordinatorConfig
-
         config = CoordinatorConfig.load(path)
         return [Job(config.load_study(), config.table(data), target=config)]
     study = Study.load(path)
@@ -93,6 +84,15 @@ def read(job: Job) -> tuple[Dataset, list[str]]:
     if study.absent:
         lines.append(f"Never recorded here: {', '.join(study.absent)}.")
     return data, lines
+
+
+def against_figures(job: Job, data: Dataset) -> tuple[str, list[str]]:
+    """The columns beside the study's figures, and a warning of each that is far, unless a release will name it."""
+    found = compare(data.study, data.map)
+    settings = job.site[1] if job.site else job.target
+    far = [each for each in found if each.doubt and not (settings and each.column in settings.confirmed)]
+    warnings = [each.message(job.table.layout) for each in far if not (job.site and each.stops)]
+    return f"\n{beside(found)}" * any(each.in_study for each in found), warnings
 
 
 def undeclared_person(job: Job) -> str | None:

@@ -10,7 +10,7 @@ import typer
 
 from transsmap.commands.common import backups
 from transsmap.commands.common import tokens as token_commands
-from transsmap.commands.common.terminal import show, tell, working
+from transsmap.commands.common.terminal import next_command, next_release, show, tell, working
 
 if TYPE_CHECKING:
     from transsmap_agent.config import SiteConfig, StudySettings
@@ -62,6 +62,18 @@ def release(
             tell(f"Wrote {out}.")
         elif document:
             sys.stdout.buffer.write(document)
+    chosen = ("--study", only) if only else ()
+    if failed:
+        next_command("check", config, after="mend that")
+    elif dry_run:
+        next_release(config, site, *chosen)
+    elif any(settings.push for _, settings in studies):
+        next_command("agent push", config, *chosen)
+    elif site.model_fields_set & {"listen", "tls"}:
+        next_command("agent serve", config, after="see that the agent is not running yet")
+    else:
+        after = f"send {out or 'the release'} to the study's lead, wait for network.json,"
+        next_command("fit", config, *chosen, "--sources", "network.json", "--out", "model.json", after=after)
     raise typer.Exit(failed)
 
 
@@ -263,7 +275,6 @@ def _release(
         with working(f"Releasing {study.name}"):
             document = plan.carry_out(state)
     tell(f"{study.name}: {'signed and' if plan.prepared else 'the stored release is'} published.")
-    _remind_to_push([settings])
     return document
 
 

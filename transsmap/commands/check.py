@@ -8,7 +8,7 @@ import typer
 
 from transsmap.commands.common.outputs import refuse_overwriting
 from transsmap.commands.common.table_options import Decimal, Encoding, Sheet, with_options
-from transsmap.commands.common.terminal import show, tell, working
+from transsmap.commands.common.terminal import next_command, next_release, show, tell, working
 
 if TYPE_CHECKING:
     from transsmap.checking import Job
@@ -54,6 +54,14 @@ def check(
         except TranssmapError as error:  # the other studies still get their turn
             tell(f"Error: {error}")
             failed = True
+    if failed:
+        next_command("check", study, *filter(None, [data]), after="mend that")
+    elif site := jobs[0].site:
+        next_release(study, site[0])
+    elif jobs[0].target:
+        next_command("fit", study, "--out", "model.json")
+    else:
+        next_command("join", study, data, "--site", "NAME", "--out", "site.toml", after="choose a name for this site")
     raise typer.Exit(failed)
 
 
@@ -63,9 +71,10 @@ def _check(job: "Job", plot: Path | None) -> None:
     with working(f"Reading {job.table.name}"):
         data, account = checking.read(job)
         doubt = checking.undeclared_person(job)
-    show("\n".join(account))
-    if doubt:
-        tell(f"Warning: {doubt}")
+        figures, far = checking.against_figures(job, data)
+    show("\n".join([*account, *filter(None, [figures])]))
+    for warning in filter(None, [doubt, *far]):
+        tell(f"Warning: {warning}")
     if plot:
         from transsmap.plots import plot_columns
 

@@ -10,7 +10,13 @@ from transsmap.commands.common.terminal import show, tell, working
 
 
 def fit(
-    config: Annotated[Path, typer.Argument(metavar="CONFIG", help="The target's coordinator.toml.")],
+    config: Annotated[Path, typer.Argument(metavar="CONFIG", help="This site's site.toml, or a coordinator.toml.")],
+    sources: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A network.json, or a folder of releases, to borrow from.")
+    ] = None,
+    only: Annotated[
+        str | None, typer.Option("--study", metavar="NAME", help="One of a site's several studies.")
+    ] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the model here.")] = None,
     data: Annotated[Path | None, typer.Option(metavar="FILE", help="Rows in place of the config's.")] = None,
     method: Annotated[str | None, typer.Option(metavar="M", help="auto (default), refit or paper.")] = None,
@@ -21,8 +27,12 @@ def fit(
     report: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a confidential HTML report here.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
-    """Pull the sources' releases, and fit a model to the target's rows."""
-    from transsmap_coordinator.config import CoordinatorConfig, FitOptions
+    """Fit this site's own model, borrowing from the other sites' releases.
+
+    They come from --sources, from the hub that a site.toml pushes to, or from the sources in a coordinator.toml.
+    """
+    from transsmap.sites import Member
+    from transsmap_coordinator.config import FitOptions
     from transsmap_coordinator.report import render_report
     from transsmap_coordinator.report.summary import summarise
     from transsmap_coordinator.run import NO_SITE, Summary, run_fit
@@ -30,15 +40,18 @@ def fit(
     from transsmap_shared.files import write_atomically
     from transsmap_shared.settings import check_settings
 
-    settings = CoordinatorConfig.load(config)
+    member = Member.load(config, only)
+    settings = member.config
     count = int(folds) if folds and folds.removeprefix("-").isdecimal() else folds
     given = {"method": method, "folds": count, "seed": seed}
     options = check_settings(FitOptions, {k: v for k, v in given.items() if v is not None}, "fit")
-    _check_outputs(list(filter(None, [out, report])), [config, *filter(None, [data]), *settings.own_files()])
-    if settings.may_borrow_from_itself:
+    _check_outputs(list(filter(None, [out, report])), [config, *filter(None, [data, sources]), *member.own_files()])
+    if settings.may_borrow_from_itself or (sources and settings.site is None and not settings.is_hub):
         warn(NO_SITE)
+    if member.agent and not (sources or member.agent[1].push):
+        warn("The model is fitted to this site's rows alone. To borrow from the others, add --sources network.json.")
     with working("Fitting"):
-        model = run_fit(settings, options, data)
+        model = run_fit(settings, options, data, member.network(sources))
         result = json.dumps(Summary.of(model).model_dump(mode="json"), indent=2) if as_json else summarise(model)
         if out:
             model.save(out)

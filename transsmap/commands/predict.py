@@ -11,7 +11,7 @@ import typer
 
 from transsmap.commands.common.model_options import At, Impute, Kind, ModelPath, times_of
 from transsmap.commands.common.outputs import refuse_overwriting
-from transsmap.commands.common.table_options import Decimal, Encoding, Sheet, with_options
+from transsmap.commands.common.table_options import Decimal, Encoding, Sheet, SiteConfig, layout_for, with_options
 from transsmap.commands.common.terminal import show, tell, working
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ def predict(
     explain: Annotated[bool, typer.Option("--explain", help="Add each column's part in the prediction.")] = False,
     kind: Kind = "median",
     impute: Impute = False,
+    config: SiteConfig = None,
     sheet: Sheet = None,
     decimal: Decimal = None,
     encoding: Encoding = None,
@@ -47,7 +48,7 @@ def predict(
         refuse_overwriting(out, [model, data])
         write = writer_for(out)
     fitted = load_model(model)
-    table = as_table(data, with_options(fitted.layout, sheet, decimal, encoding))
+    table = as_table(data, with_options(layout_for(fitted, config), sheet, decimal, encoding))
     ask = partial(fitted.predict_batch, kind=kind, level=interval, impute=impute, at=times_of(at), explain=explain)
     try:
         with tempfile.TemporaryFile() as spool:

@@ -7,13 +7,14 @@ import typer
 
 from transsmap.commands.common.model_options import ModelPath
 from transsmap.commands.common.outputs import refuse_overwriting
-from transsmap.commands.common.table_options import Decimal, Encoding, Sheet, with_options
+from transsmap.commands.common.table_options import Decimal, Encoding, Sheet, SiteConfig, layout_for, with_options
 from transsmap.commands.common.terminal import show, working
 
 
 def validate(
     model: ModelPath,
     data: Annotated[Path, typer.Argument(metavar="DATA", help="New rows, with their outcomes.")],
+    config: SiteConfig = None,
     by: Annotated[str | None, typer.Option(metavar="COLUMN", help="Also score each subgroup of this column.")] = None,
     threshold: Annotated[
         float | None, typer.Option(metavar="RISK", help="Add sensitivity and the like, for acting at this risk: 0.2.")
@@ -36,10 +37,11 @@ def validate(
     from transsmap_shared.table import as_table
 
     if report:
-        refuse_overwriting(report, [model, data])
+        refuse_overwriting(report, [model, data, *filter(None, [config])])
     with working("Validating"):
         loaded = load_model(model)
-        table = as_table(data, with_options(loaded.layout, sheet, decimal, encoding))
+        layout = layout_for(loaded, config)
+        table = as_table(data, with_options(layout, sheet, decimal, encoding))
         found = loaded.validate(table, by=by, threshold=threshold, at=at, level=level)
     if report:
         write_atomically(report, render_validation(loaded, found, model.name).encode())

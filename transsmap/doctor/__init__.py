@@ -5,26 +5,20 @@ from importlib.metadata import version
 from pathlib import Path
 from platform import python_version
 
-from pydantic import BaseModel
-
 from transsmap.doctor.findings import Finding
 from transsmap.doctor.source import examine_source
 from transsmap.doctor.target import examine_target
+from transsmap.sites import keys_of
 from transsmap_agent.config import SiteConfig
 from transsmap_coordinator.config import CoordinatorConfig
 from transsmap_shared.release.wire import FORMAT
-from transsmap_shared.settings import load_settings
 
 __all__ = ["Finding", "examine"]
 
 
-class _Kind(BaseModel):
-    studies: object = None  # which only a site.toml has
-
-
 def examine(path: Path) -> Iterator[Finding]:
     """Raises ConfigError if the config itself cannot be read."""
-    if load_settings(_Kind, path).studies is None:
+    if "studies" not in keys_of(path):
         kind, findings = "target", examine_target(CoordinatorConfig.load(path))
     else:
         kind, findings = "source", examine_source(SiteConfig.load(path))

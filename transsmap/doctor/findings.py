@@ -11,10 +11,13 @@ from typing import Literal
 import httpx
 from cryptography import x509
 
+from transsmap_shared.data.dataset import Dataset
+from transsmap_shared.data.figures import compare, refusal
 from transsmap_shared.errors import ConfigError, TranssmapError
 from transsmap_shared.files import read_small
 from transsmap_shared.service.listener import listening
 from transsmap_shared.service.tls import ServerSettings
+from transsmap_shared.table import TableSettings
 
 NOTICE_DAYS = 30
 MAX_PEM_BYTES = 1 << 20
@@ -34,6 +37,24 @@ def attempt(subject: str, check: Callable[[], str | Finding]) -> Finding:
     except TranssmapError as error:
         return Finding("FAIL", subject, str(error))
     return Finding("ok", subject, seen) if isinstance(seen, str) else seen
+
+
+def against_figures(data: Dataset, settings: TableSettings, *, releases: bool) -> Iterator[Finding]:
+    found = [each for each in compare(data.study, data.map) if each.in_study]
+    far = [each for each in found if each.doubt and each.column not in settings.confirmed]
+    if stops := [each for each in far if each.stops and releases]:
+        yield Finding("FAIL", "figures", refusal(stops, settings))
+    yield from (Finding("warn", "figures", each.message(settings)) for each in far if each not in stops)
+    if found and not far:
+        yield Finding("ok", "figures", "No column lies far from the study's figures, unless it is confirmed.")
+
+
+def attempt_each(subject: str, checks: Iterator[Finding]) -> Iterator[Finding]:
+    """Like `attempt`, for checks that build on each other."""
+    try:
+        yield from checks
+    except TranssmapError as error:
+        yield Finding("FAIL", subject, str(error))
 
 
 def file_rights(state: Path, secrets: Iterable[Path | None]) -> Iterator[Finding]:

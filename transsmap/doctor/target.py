@@ -1,9 +1,8 @@
 """The checks of a coordinator.toml."""
 
 from collections.abc import Iterator
-from functools import partial
 
-from transsmap.doctor.findings import Finding, attempt, certificate, file_rights, serving
+from transsmap.doctor.findings import Finding, against_figures, attempt_each, certificate, file_rights, serving
 from transsmap.doctor.state import disk, examined
 from transsmap_coordinator.averaging.target import load_target
 from transsmap_coordinator.config import CoordinatorConfig
@@ -36,14 +35,15 @@ def _study(config: CoordinatorConfig) -> Iterator[Finding]:
         yield Finding("FAIL", "study", str(error))
         return
     yield Finding("ok", "study", f"{study.name}, with fingerprint {study.fingerprint}.")
-    yield attempt("data", partial(_data, config, study))
+    yield from attempt_each("data", _data(config, study))
     yield from _sources(config, study)
 
 
-def _data(config: CoordinatorConfig, study: Study) -> str:
+def _data(config: CoordinatorConfig, study: Study) -> Iterator[Finding]:
     data = load_target(study, config.table(), config.folds)
+    yield from against_figures(data, config, releases=False)
     fit_model(data, [], method=config.method, folds=config.folds)
-    return f"{config.table().name} has {data.n:,} usable rows, and the model fits them."
+    yield Finding("ok", "data", f"{config.table().name} has {data.n:,} usable rows, and the model fits them.")
 
 
 def _sources(config: CoordinatorConfig, study: Study) -> Iterator[Finding]:

@@ -7,8 +7,13 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from transsmap_shared.progress import LOGGER
+
+if TYPE_CHECKING:
+    from transsmap_agent.config import SiteConfig
 
 QUIET_SECONDS = 5.0
 
@@ -33,9 +38,11 @@ def next_command(command: str, *arguments: object, after: str = "") -> None:
     tell(f"\nNext, {after}{' and ' * bool(after)}run:\n  {line}")
 
 
-def release_file(site: str) -> str:
-    """A name to suggest for the file of a site's release."""
-    return ("-".join(re.findall(r"\w+", site.lower())) or "release") + ".json"
+def next_release(config: Path, site: "SiteConfig", *options: str) -> None:
+    """Name `agent release`, with a file named for the site unless the release leaves in another way."""
+    file = ("-".join(re.findall(r"\w+", site.site.lower())) or "release") + ".json"
+    by_file = len(site.studies) == 1 and not site.studies[0].push
+    next_command("agent release", config, *options, *("--out", file) * by_file)
 
 
 class _Steps(logging.Handler):

@@ -1,0 +1,157 @@
+"""One site.toml in both roles: the site that releases is also a target, which borrows from the network."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict
+
+from transsmap_agent.config import SiteConfig, StudySettings
+from transsmap_agent.publishing.state import FILE, State
+from transsmap_coordinator.config import CoordinatorConfig
+from transsmap_coordinator.consortium.members import sources_in, sources_of
+from transsmap_coordinator.model.fitted import FittedModel
+from transsmap_coordinator.sources.gathering import Source, SourceLike
+from transsmap_coordinator.sources.trust import same_site
+from transsmap_shared.errors import ConfigError, ReleaseError, SourceError, TranssmapError, warn
+from transsmap_shared.release.signing import verify
+from transsmap_shared.release.wire import Release
+from transsmap_shared.service.hub import fetch_network
+from transsmap_shared.settings import load_settings
+from transsmap_shared.study import Study
+from transsmap_shared.table import Layout, TableSettings
+
+
+class _AnyKeys(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+
+def keys_of(path: Path, error: type[TranssmapError] = ConfigError) -> set[str]:
+    """A settings file's top keys, which tell its kind: only a site.toml has `studies`."""
+    return load_settings(_AnyKeys, path, error).model_fields_set
+
+
+@dataclass(frozen=True)
+class Member:
+    """A site as a target, from either kind of config.
+
+    Attributes
+    ----------
+    config
+        What a fit needs. From a site.toml, it has the table of one study and no sources.
+    agent
+        The site.toml and that study's settings, or None for a coordinator.toml.
+
+    Examples
+    --------
+    >>> member = Member.load(Path("site.toml"))  # doctest: +SKIP
+    >>> run_fit(member.config, FitOptions(), more=member.network(Path("network.json")))  # doctest: +SKIP
+    """
+
+    config: CoordinatorConfig
+    agent: tuple[SiteConfig, StudySettings] | None = None
+
+    @classmethod
+    def load(cls, path: Path, only: str | None = None, *, study: str | None = None) -> Self:
+        """`only` names one of a site's studies. Without it, a site that has several takes the one named `study`."""
+        if "studies" not in keys_of(path):
+            config = CoordinatorConfig.load(path)
+            if only not in (None, name := only and config.load_study().name):
+                raise ConfigError(f"{path} is for the study {name!r}. Drop --study.")
+            return cls(config)
+        site = SiteConfig.load(path)
+        studies = site.load_studies(only or (study if len(site.studies) > 1 else None))
+        if len(studies) > 1:
+            names = ", ".join(each.name for each, _ in studies)
+            raise ConfigError(f"{path} has several studies. Choose one with --study: {names}.")
+        return cls.of(site, studies[0][1])
+
+    @classmethod
+    def of(cls, site: SiteConfig, settings: StudySettings) -> Self:
+        keys = {key: getattr(settings, key) for key in TableSettings.model_fields}
+        keys |= {key: getattr(site, key) for key in ("site", "state", "deadline", "retries")}
+        return cls(CoordinatorConfig(**keys), (site, settings))
+
+    def own_files(self) -> set[Path]:
+        """Every file that no output may take the place of."""
+        return self.config.own_files() | (
+            {*self.agent[0].own_files(), self.config.state / FILE} if self.agent else set()
+        )
+
+    def layout_for(self, study: Study) -> Layout:
+        """This site's spelling of a model's study. A column that the site never records is a gap in every row."""
+        ours, keys = self.config.load_study(), {key: getattr(self.config, key) for key in Layout.model_fields}
+        if ours.fingerprint != study.fingerprint:
+            raise ConfigError(f"The model is of another study than {self.config.study}: their fingerprints differ.")
+        for key in ("columns", "levels", "numbers", "missing_in"):
+            unused = ours.variables.keys() - study.variables.keys()
+            keys[key] = {name: value for name, value in keys[key].items() if name not in unused}
+        absent = [name for name in ours.absent if name in study.variables]
+        if (needed := [name for name in absent if name in study.fillable]) and not study.impute:
+            raise ConfigError(
+                f"The model needs {needed[0]!r}, which this site never records. Use the site's own model."
+            )
+        keys["derive"] = {name: "null" if name in study.fillable else "0" for name in absent} | keys["derive"]
+        return Layout(**keys)
+
+    def network(self, place: Path | None) -> list[SourceLike]:
+        """The sources in a network's file or a folder or, without one, at the site's hub. Its own release is checked."""
+        if place:
+            found, origin = list(sources_in(self.config.load_study(), place)), str(place)
+        elif self.agent and self.agent[1].push:
+            found, origin = self._fetched(*self.agent), "the hub's network"
+        else:
+            return []
+        key = self._check_own([each for each in found if isinstance(each, Release)], origin) if self.agent else None
+        # Without a name, a release is not mixed up with what is remembered of a source that the config lists.
+        return [
+            Source(given=each) if isinstance(each, Release) else each
+            for each in found
+            if not (key and isinstance(each, Release) and each.public_key == key and not self._is_named(each))
+        ]
+
+    def _is_named(self, release: Release) -> bool:
+        return same_site(release.site, self.config.site)
+
+    @staticmethod
+    def _fetched(site: SiteConfig, settings: StudySettings) -> list[SourceLike]:
+        problems = []
+        for hub in settings.push:
+            try:
+                content = fetch_network(hub.peer(), deadline=site.deadline, retries=site.retries)
+                return sources_of(FittedModel.from_json(content, "Its network"))
+            except TranssmapError as error:
+                problems.append(f"\n  {hub.url}: {error}")
+        raise SourceError(f"No network was fetched. Try again later, or give a file with --sources.{''.join(problems)}")
+
+    def _check_own(self, releases: list[Release], origin: str) -> str | None:
+        """Warn unless the network holds the very release that this site signed last. Returns the site's key."""
+        state = State(self.config.state, create=False) if (self.config.state / FILE).exists() else None
+        key, ours = (
+            (state.public_key(), state.published().get(self.config.load_study().name)) if state else (None, None)
+        )
+        theirs = [each for each in releases if self._is_named(each) or (key and each.public_key == key)]
+        if not theirs and ours and not ours.withdrawn:
+            warn(f"This site's release is not in {origin}. Ask the lead whether it arrived.")
+        for release in theirs:
+            if not _signed_with(release, key):
+                warn(
+                    f"The release under this site's name in {origin} is not the one that this site signed. It was "
+                    "altered, or made with another key. Tell the lead, and do not use that network's model."
+                )
+            elif ours and ours.withdrawn:
+                warn(f"This site has withdrawn its release, but {origin} still holds it. Send the lead the withdrawal.")
+            elif not ours or release != ours.release:
+                warn(
+                    f"The release in {origin}, of {release.date}, is not the one that this site signed last. "
+                    "Send the lead the current one, which `transsmap agent release` gives."
+                )
+        return key
+
+
+def _signed_with(release: Release, key: str | None) -> bool:
+    try:
+        verify(release, key)
+    except ReleaseError:
+        return False
+    return key is not None
