@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from transsmap_agent.disclosure import disclose
 from transsmap_agent.disclosure.people import require_person
 from transsmap_agent.release import new_release
-from transsmap_shared.data.dataset import load_dataset
+from transsmap_shared.data.dataset import Dataset, load_dataset
+from transsmap_shared.data.figures import stopping
 from transsmap_shared.data.digests import remembered
 from transsmap_shared.errors import ConfigError, warn
 from transsmap_shared.files import PathLike
@@ -45,10 +46,17 @@ def release(
     if epsilon is not None:
         return _private_release(local, table, site, epsilon, delta)
     data = load_dataset(local, table)
+    _warn_if_far(data)
     found = disclose(data, exact=exact, secret=secret.encode() if isinstance(secret, str) else secret)
     if data.incomplete:
         warn(f"{data.shortfall}, and are left out.{data.remedy}")
     return remembered(found.release(site), data)
+
+
+def _warn_if_far(data: Dataset) -> None:
+    """Where the agent would stop until the owner confirms the column."""
+    for far in stopping(data.study, data.map):
+        warn(far.message(data.layout))
 
 
 def _check_options(exact: object, secret: object, epsilon: float | None, delta: float | None) -> None:
@@ -67,6 +75,7 @@ def _private_release(study: Study, table: TableLike, site: str, epsilon: float, 
 
     budget = Budget.of(epsilon, DEFAULT_DELTA if delta is None else delta)
     prepared = prepare(study, table)
+    _warn_if_far(prepared.data)
     warn(
         "transsmap.release keeps no ledger: each call on the same rows spends the privacy budget again. "
         "Use `transsmap agent release` to have it counted and capped."

@@ -95,7 +95,7 @@ class Member:
         return Layout(**keys)
 
     def network(self, place: Path | None) -> list[SourceLike]:
-        """The sources in a network's file or a folder or, without one, at the site's hub. Its own release is checked."""
+        """The sources in a network's file or a folder or else at the site's hub. The site's own is checked."""
         if place:
             found, origin = list(sources_in(self.config.load_study(), place)), str(place)
         elif self.agent and self.agent[1].push:

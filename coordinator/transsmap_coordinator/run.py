@@ -1,6 +1,6 @@
 """One fit as a coordinator.toml describes it, for the command line and the service alike."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Self
 
@@ -14,7 +14,7 @@ from transsmap_coordinator.hub import with_members
 from transsmap_coordinator.model.fitted import FittedModel
 from transsmap_coordinator.sources.address import Source
 from transsmap_coordinator.sources.fetchers import Request, fetch
-from transsmap_coordinator.sources.gathering import gather
+from transsmap_coordinator.sources.gathering import SourceLike, gather
 from transsmap_coordinator.sources.published import Published
 from transsmap_coordinator.sources.store import SourceStore
 from transsmap_coordinator.sources.trust import Memory, NotPushingError, after_push, rule_on, same_site
@@ -113,14 +113,21 @@ def _passed(source: Source, release: Release | Published, pinned: str | None) ->
     return f"Passed: {', '.join(passed)}. Its release is of {release.date}. {key}"
 
 
-def run_fit(config: CoordinatorConfig, overrides: FitOptions, data: Path | None = None) -> FittedModel:
-    """The options that `overrides` sets outrank the config's. No source is asked until the rows are read."""
+def run_fit(
+    config: CoordinatorConfig, overrides: FitOptions, data: Path | None = None, more: Iterable[SourceLike] = ()
+) -> FittedModel:
+    """Fit with the config's sources and `more`. No source is asked until the rows are read.
+
+    The options that `overrides` sets outrank the config's.
+    """
     options = config.model_copy(update=overrides.model_dump(exclude_unset=True))
     study = config.load_study()
     rows = load_target(study, config.table(data), options.folds)
     sources = [config.source(name) for name in config.sources]
     store = Store(config.state).sources if sources else None
-    found = gather(study, sources, site=config.site, deadline=config.deadline, retries=config.retries, store=store)
+    found = gather(
+        study, [*sources, *more], site=config.site, deadline=config.deadline, retries=config.retries, store=store
+    )
     return fit_model(
         rows,
         found.sources,

@@ -113,7 +113,7 @@ def test_a_site_that_only_pushes_needs_no_port_or_reader_but_must_reach_its_coor
 def test_an_owner_is_told_that_only_the_first_release_can_be_exact(tmp_path):
     site = Site(tmp_path)
     site.set_config({"exact": True})
-    assert "an exact release" in doctor(site.config)[1]["data"]
+    assert "release is exact" in doctor(site.config)[1]["data"]
     site.release()
     code, found = doctor(site.config)
     assert code == 0 and "remove 'exact'" in found["release"]
