@@ -6,8 +6,8 @@ from transsmap_agent.disclosure import disclose
 from transsmap_agent.disclosure.people import require_person
 from transsmap_agent.release import new_release
 from transsmap_shared.data.dataset import Dataset, load_dataset
-from transsmap_shared.data.figures import stopping
 from transsmap_shared.data.digests import remembered
+from transsmap_shared.data.figures import stopping
 from transsmap_shared.errors import ConfigError, warn
 from transsmap_shared.files import PathLike
 from transsmap_shared.release.wire import Release
