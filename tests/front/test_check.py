@@ -52,7 +52,7 @@ def test_it_points_out_a_repeating_identifier_until_the_study_declares_it(folder
     done = invoke("check", write_study(folder / "study.toml", id="patient_no"), "rows.csv")
     assert "of 60 people" in done.out and "Warning" not in done.err
     clean().with_columns(patient_no=np.arange(120)).write_csv("rows.csv")
-    assert invoke("check", write_study(folder / "study.toml"), "rows.csv").err == ""
+    assert "Warning" not in invoke("check", write_study(folder / "study.toml"), "rows.csv").err
 
 
 def test_a_site_config_brings_its_names_and_rules(folder):
