@@ -99,6 +99,13 @@ def test_rare_events_are_expected_as_often_as_they_are_seen_at_every_horizon(spi
     assert seen[5] > 60 and (np.abs(expected - seen) < 2 + np.sqrt(seen) / 2).all()
 
 
+@pytest.mark.parametrize("n", [200, 2000])
+def test_a_predictor_that_almost_orders_the_times_gives_risks_that_follow_them(n):
+    table = rows(n, family="cox").with_columns(days=100 * (0.001 * pl.col("x2") - pl.col("x1")).exp(), y=1)
+    risks = transsmap.fit(study("cox", smooth={}), table).predict(table, at=100)
+    assert np.mean(np.abs(risks - (table["days"] <= 100).to_numpy())) < 0.05
+
+
 def test_refit_states_a_follow_up_that_is_nobodys_own():
     table = rows(300, family="cox")
     model = transsmap.fit(study("cox"), table, method="refit")

@@ -65,10 +65,10 @@ class Baseline(Settings):
         added = sets.hazard(eta)[:1] if events[0] else np.zeros(1)
         if end := _last_shared_time(sets, person):
             grid = _grid(sets, end)
-            counts, exposure = _running_totals(sets, weight, grid)
-            cuts = _cuts(counts, exposure)
-            exposed = np.diff(exposure[cuts])
-            times, seen = grid[cuts], np.maximum(np.diff(counts[cuts]), _LEAST_EVENTS) * (exposed > 0)
+            cells = _cells(sets, weight, grid)
+            cuts = _cuts(*cells)
+            counts, exposed = np.add.reduceat(cells, cuts[:-1], axis=1)
+            times, seen = grid[cuts], np.maximum(counts, _LEAST_EVENTS) * (exposed > 0)
             events, added = np.append(events, seen), np.append(added, seen * np.diff(times) / (exposed + 1e-300))
         if not (sets.entry > 0).any():
             added = _calibrated(sets, weight, times, added, events >= FEW_EVENTS)
@@ -162,8 +162,8 @@ def _grid(sets: RiskSets, end: float) -> Floats:
     return np.append(found[found < end], end)
 
 
-def _running_totals(sets: RiskSets, weight: Floats, grid: Floats) -> tuple[Floats, Floats]:
-    """By each time of the grid: the events after time 0, and Σ weight × time at risk.
+def _cells(sets: RiskSets, weight: Floats, grid: Floats) -> Floats:
+    """Between neighbouring times of the grid: the events after time 0, and Σ weight × time at risk.
 
     A row with the event is at risk for half of the last cell, as under Efron's rule.
     """
@@ -171,7 +171,7 @@ def _running_totals(sets: RiskSets, weight: Floats, grid: Floats) -> tuple[Float
     event = sets.event & (sets.time > 0) & (sets.time <= grid[-1])
     time = np.where(event, (sets.time + np.maximum(cell_start, sets.entry)) / 2, sets.time)
     events = replace(sets, event=event).exposure(grid[1:], weight)[0]
-    return np.append(0, events.cumsum()), np.append(0, replace(sets, time=time).exposure(grid[1:], weight)[1].cumsum())
+    return np.array([events, replace(sets, time=time).exposure(grid[1:], weight)[1]])
 
 
 def _cuts(events: Floats, exposure: Floats) -> list[int]:
@@ -179,15 +179,15 @@ def _cuts(events: Floats, exposure: Floats) -> list[int]:
 
     A stretch is cut where it is out the most, until none is out too far. Nobody is at risk before the first entry.
     """
-    first = int(np.searchsorted(exposure, 0, "right")) - 1
-    cuts, waiting = {0, first, len(events) - 1}, [(first, len(events) - 1)]
-    allowed = np.maximum(_MISFIT_ERRORS * np.sqrt(events), _MISFIT_EVENTS)
+    first = int(np.argmax(exposure > 0))
+    cuts, waiting = {0, first, len(events)}, [(first, len(events))]
+    allowed = np.maximum(_MISFIT_ERRORS * np.sqrt(events.cumsum()), _MISFIT_EVENTS)
     while waiting:
         start, stop = waiting.pop()
-        inner, count = slice(start + 1, stop), events[stop] - events[start]
-        share = (exposure[inner] - exposure[start]) / (exposure[stop] - exposure[start] + 1e-300)
-        misfit = np.abs(events[inner] - events[start] - share * count)
-        misfit /= np.minimum(allowed[inner], _UNLIKE_CONSTANT * max(count, 1) ** 0.5)
+        # Summed afresh in each stretch, since early exposures can dwarf later ones by more than a float holds.
+        seen, exposed = events[start:stop].cumsum(), exposure[start:stop].cumsum()
+        misfit = np.abs(seen - seen[-1] * (exposed / (exposed[-1] or 1)))[:-1]
+        misfit /= np.minimum(allowed[start : stop - 1], _UNLIKE_CONSTANT * max(seen[-1], 1) ** 0.5)
         if misfit.max(initial=0) > 1:
             cuts.add(cut := start + 1 + int(misfit.argmax()))
             waiting += [(start, cut), (cut, stop)]
