@@ -12,7 +12,7 @@ from transsmap.commands.common.terminal import show, tell
 from transsmap_shared.errors import ConfigError
 
 if TYPE_CHECKING:
-    from transsmap_coordinator.report.exports.formula import Formula
+    from transsmap_coordinator.exports.formula import Formula
 
 Form = Literal["markdown", "sql", "r", "python", "xlsx"]
 
@@ -28,8 +28,8 @@ def export(
 ) -> None:
     """Write the model down as an equation, or as a query, a script or a workbook that needs nothing else."""
     from transsmap.model import load_model
+    from transsmap_coordinator.exports.formula import Formula
     from transsmap_coordinator.report.edition import Edition
-    from transsmap_coordinator.report.exports.formula import Formula
     from transsmap_coordinator.report.markdown import as_markdown
     from transsmap_shared.files import write_atomically
 
@@ -55,8 +55,8 @@ def export(
 
 
 def _runnable(formula: "Formula", to: Form, table: str) -> bytes:
-    from transsmap_coordinator.report.exports.programs import as_python, as_r, as_sql
-    from transsmap_coordinator.report.exports.workbook import as_workbook
+    from transsmap_coordinator.exports.programs import as_python, as_r, as_sql
+    from transsmap_coordinator.exports.workbook import as_workbook
 
     if to == "xlsx":
         return as_workbook(formula)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from textwrap import wrap
 
-from transsmap_coordinator.report.exports.expressions import Expression, Language, literal, steps_in
-from transsmap_coordinator.report.exports.formula import TOLERANCE, Formula
+from transsmap_coordinator.exports.expressions import Expression, Language, literal, steps_in
+from transsmap_coordinator.exports.formula import TOLERANCE, Formula
 from transsmap_shared.errors import ConfigError
 
 MOST_SQL_STEPS = 1600

@@ -22,9 +22,9 @@ import transsmap
 from support.commands import invoke
 from support.postgres import PASSWORD, postgres
 from support.simulated import rows, study, with_cell
-from transsmap_coordinator.report.exports.formula import Formula
-from transsmap_coordinator.report.exports.programs import as_python, as_r, as_sql
-from transsmap_coordinator.report.exports.workbook import as_workbook
+from transsmap_coordinator.exports.formula import Formula
+from transsmap_coordinator.exports.programs import as_python, as_r, as_sql
+from transsmap_coordinator.exports.workbook import as_workbook
 
 NAME = "x\"; drop table t; --\n`{0}` \\ %s é'"
 LEVELS = ["=1+1", 'O\'Neil\n-- "É" \\', "<r>*</r>", "*", "never"]

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from transsmap_coordinator.exports.spellings import Spellings
 from transsmap_coordinator.model.fitted import At, FittedModel, Kind
-from transsmap_coordinator.report.exports.spellings import Spellings
 from transsmap_shared.rounding import roughly
 
 _WHOLE = 4

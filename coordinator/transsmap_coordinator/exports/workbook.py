@@ -7,8 +7,8 @@ from typing import Any
 import xlsxwriter
 from xlsxwriter.utility import xl_col_to_name
 
-from transsmap_coordinator.report.exports.expressions import Language
-from transsmap_coordinator.report.exports.formula import Formula
+from transsmap_coordinator.exports.expressions import Language
+from transsmap_coordinator.exports.formula import Formula
 from transsmap_shared.errors import ConfigError
 
 _MOST_COLUMNS, _MOST_FORMULAS = 16_384, 20_000

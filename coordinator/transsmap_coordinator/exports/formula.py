@@ -15,13 +15,13 @@ from typing import Self
 
 import numpy as np
 
+from transsmap_coordinator.exports.examples import Example, examples
+from transsmap_coordinator.exports.expressions import Cell, Expression, Lookup, Operand, Step, call
+from transsmap_coordinator.exports.spellings import Spellings
 from transsmap_coordinator.model.fitted import At, FittedModel, Kind, fewest_values
 from transsmap_coordinator.model.prediction import suffixes
 from transsmap_coordinator.model.predictor import Curve, gaps_of, linear_of
 from transsmap_coordinator.model.scope import beyond_range, unseen_level
-from transsmap_coordinator.report.exports.examples import Example, examples
-from transsmap_coordinator.report.exports.expressions import Cell, Expression, Lookup, Operand, Step, call
-from transsmap_coordinator.report.exports.spellings import Spellings
 from transsmap_shared.study import Coefficient
 from transsmap_shared.wording import plain
 
