@@ -6,7 +6,7 @@ from functools import partial
 from transsmap_coordinator.averaging.average import WeightedFit
 from transsmap_coordinator.averaging.methods import MethodName
 from transsmap_coordinator.averaging.panel import Panel
-from transsmap_coordinator.averaging.screening import unusable
+from transsmap_coordinator.averaging.screening import stands_apart, unusable
 from transsmap_coordinator.averaging.target import Target
 from transsmap_coordinator.evidence.examiner import Examiner
 from transsmap_coordinator.model.fitted import FittedModel
@@ -43,6 +43,8 @@ def fit_model(
     fit = WeightedFit.of(target.folded, panel, target.method)
     for name, reason in fit.shortlist.panel.left_out.items():
         warn(f"{name} is left out. {reason}")
+    for column in fit.shortlist.panel.apart:
+        warn(stands_apart(column))
     screened = [source for source in sources if source.site in panel.sites and source.site not in fit.site_weights]
     record = Record.of(
         target, fit, sources, screened, left_out, stale or {}, method=method, folds=folds, seed=seed, site=site

@@ -1,21 +1,18 @@
 """`auto` against a plain transcription of docs/method.md, for a continuous outcome and linear terms."""
 
-from itertools import product
-
 import numpy as np
 import polars as pl
 import pytest
-from scipy.linalg import block_diag
 from scipy.optimize import brentq, minimize
 from scipy.special import logsumexp, softmax
-from scipy.stats import chi2, multivariate_normal
+from scipy.stats import multivariate_normal
 
 import transsmap
 from support.simulated import study
 from transsmap_agent.release import new_release
+from transsmap_coordinator.averaging.consensus import Consensus, Likelihoods
 
 OMEGAS, KAPPAS = [0.1, 0.2, 0.4, 0.8, 1.6], [0.5, 1, 3]
-TAUS, RHOS = [0.01, 0.02, 0.04, 0.08, 0.16], [0.1, 0.3]
 P = 4
 UNIT = np.eye(P)
 inv = np.linalg.inv
@@ -40,29 +37,13 @@ def dispersion(x, y):
     return np.sum((y - x @ beta) ** 2) / (len(y) - 1 - df)
 
 
-def pool(b, errors, correlation, tau, rho, omega):
-    """The consensus, its variance, T, and the releases' log likelihood."""
-    centre, limit = np.median(b, axis=0), chi2.ppf(0.95, P)
-    between = np.diag(tau**2 + (rho * centre) ** 2)
-    variances = [np.outer(s, s) * correlation + between for s in errors]
-    for _ in range(3):
-        distances = [(each - centre) @ inv(v) @ (each - centre) for each, v in zip(b, variances, strict=True)]
-        weights = [inv(v) * limit / max(q, limit) for v, q in zip(variances, distances, strict=True)]
-        pull = sum(w @ each for w, each in zip(weights, b, strict=True))
-        centre = inv(sum(weights) + UNIT) @ pull
-    variance = inv(sum(weights) + UNIT / omega**2)
-    joint = block_diag(*map(inv, weights)) + omega**2 * np.tile(UNIT, (len(b), len(b)))
-    return variance @ pull, variance, between, multivariate_normal(cov=joint).logpdf(b.ravel())
-
-
 def transcription(x, y, fold, b, errors):
     """β, for centred x and y of variance 1, and releases in those units."""
     phi = dispersion(x, y)
     own = inv(x.T @ x + UNIT)
     correlation = own / np.sqrt(np.outer(own.diagonal(), own.diagonal()))
-    grid = list(product(TAUS, RHOS, OMEGAS))
-    logs = [pool(b, errors, correlation, *point)[3] - np.log(point[0] * point[1]) for point in grid]
-    mean, variance, between, _ = pool(b, errors, correlation, *geometric_mean(grid, logs))
+    pooled = Consensus.of([Likelihoods.of_estimates(b, errors, correlation)])
+    mean, variance, between = pooled.mean, pooled.covariance, pooled.between
 
     def weighed(centre, variance_at, values):
         marginals = (multivariate_normal(x @ centre, x @ variance_at(v) @ x.T + phi * np.eye(len(y))) for v in values)

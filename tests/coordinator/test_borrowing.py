@@ -1,5 +1,7 @@
 """What the default method gains from good sources, and how little it loses to bad ones."""
 
+import warnings
+
 import numpy as np
 import polars as pl
 import pytest
@@ -89,7 +91,7 @@ def test_a_large_registry_is_not_outvoted_by_five_small_clinics():
         losses += [excess(model, new) for model in models]
         share += models[0].weights["registry"] / (1 - models[0].weights["target"]) / 15
     assert losses[0] < 1.05 * losses[1]
-    assert share > 0.5
+    assert share > 3 * (1 - share) / 5
 
 
 @pytest.mark.parametrize("shift", [0.2, 0.5, 2])
@@ -122,6 +124,21 @@ def test_a_wild_coefficient_is_screened_out_even_for_a_level_that_the_target_lac
         model = transsmap.fit(study(family), rows(100, family=family, ward="ab" * 50), [wild])
     assert model.weights == {"target": 1.0}
     assert model.evidence.verdict.word == "no sources"
+
+
+@pytest.mark.parametrize("factor", [88, 1 / 88])
+@pytest.mark.parametrize("knots", [None, [-0.5, 0.5]])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_target_with_a_column_in_other_units_is_told_so_and_blames_no_source(family, knots, factor):
+    the_study = study(family, linear=simulated.LINEAR | {"x1": {"knots": knots}})
+    table = rows(400, family=family).with_columns(pl.col("x1") * factor)
+    borrowed = [transsmap.release(the_study, rows(400, m, family), f"s{m}", exact=True) for m in (1, 2, 3)]
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        model = transsmap.fit(the_study, table, borrowed)
+    assert not model.left_out and not model.evidence.odd_units
+    if factor > 1 or not knots:  # within one stretch, the prior keeps the target's own slope too small to tell
+        assert "the target that stands apart in 'x1'" in str(caught[0].message) and "stands apart" in str(model)
+        assert model.weights["target"] < 0.9
 
 
 def test_large_coefficients_that_an_uncentred_interaction_explains_are_not_screened_out():

@@ -29,20 +29,40 @@ def fitted(*arguments, **options):
         ("binomial", "z", 99.0),
     ],
 )
-def test_a_wild_value_costs_its_row_alone_and_is_named(family, column, value):
+def test_a_wild_value_costs_little_and_is_named(family, column, value):
     the_study, table = study(family), rows(100, family=family)
     borrowed = [new_release(the_study, "true", BETA)]
     model, said = fitted(the_study, with_cell(table, column, 99, value), borrowed)
-    assert f"Row 101 is left out: its {column!r}" in said
-    assert model.coefficients == pytest.approx(transsmap.fit(the_study, table[:99], borrowed).coefficients)
-    assert not model.left_out
+    assert f"Row 101 has a wild value: its {column!r}" in said
+    assert model.coefficients == pytest.approx(transsmap.fit(the_study, table, borrowed).coefficients, abs=0.15)
+    assert model.rows == 100 and not model.left_out
+
+
+def with_dialysis(seed):
+    """One patient's creatinine is ten times the others', and their outcome follows it."""
+    table = rows(60, seed)
+    return with_cell(with_cell(table, "x1", 0, 25.0), "y", 0, table["y"][0] + 25 - table["x1"][0])
+
+
+def test_a_range_confirms_a_lone_value():
+    model, said = fitted(study(linear=LINEAR | {"x1": {"range": [-10, 30]}}), with_dialysis(0))
+    assert not said and model.predict(with_dialysis(0)[:1]) == pytest.approx(with_dialysis(0)["y"][0], abs=1)
+
+
+def test_neither_a_typo_nor_an_honest_extreme_costs_a_tenth():
+    new, losses = rows(500, 999), np.zeros(4)
+    for seed in range(12):
+        table = rows(60, seed)
+        for at, each in enumerate([table, with_dialysis(seed), *(with_cell(table, c, 0, 99.0) for c in ("x1", "y"))]):
+            losses[at] += np.mean((fitted(study(), each)[0].predict(new) - new["y"].to_numpy()) ** 2)
+    assert losses.max() < 1.1 * losses[0]
 
 
 @pytest.mark.parametrize("factor", [10, 0.1])
 def test_a_slipped_decimal_in_a_log_outcome_is_found(factor):
     table = pl.read_csv(SAMPLES / "houses/rows.csv").filter(site="College_Creek")[:100].cast({"sale_price": float})
     slipped = with_cell(table, "sale_price", 5, table["sale_price"][5] * factor)
-    assert "Row 7 is left out: its 'sale_price'" in fitted(SAMPLES / "houses/study.toml", slipped)[1]
+    assert "Row 7 has a wild value: its 'sale_price'" in fitted(SAMPLES / "houses/study.toml", slipped)[1]
 
 
 @pytest.mark.parametrize("column", ["y", "x1"])
@@ -51,14 +71,14 @@ def test_a_long_tail_excuses_a_large_value_but_not_a_missing_code(column, value,
     skewed = np.random.default_rng(0).permutation(np.floor(150 / np.arange(1, 101) ** 0.9))
     table = rows(100, family="poisson").with_columns(pl.Series(column, skewed))
     said = fitted(study("poisson"), with_cell(table, column, 99, value))[1]
-    assert (f"Row 101 is left out: its {column!r}" in said) == named
+    assert (f"Row 101 has a wild value: its {column!r}" in said) == named
 
 
 def test_a_wild_value_is_found_in_any_chunk_of_a_large_table(monkeypatch):
     monkeypatch.setattr(dataset, "_CACHE_ROWS", 300)
     monkeypatch.setattr(wild, "SAMPLE_ROWS", 500)
     said = fitted(study(), with_cell(with_cell(rows(1000), "y", 700, 999.0), "x2", 350, -99.0))[1]
-    assert "Row 702 is left out: its 'y'" in said and "Row 352 is left out: its 'x2'" in said
+    assert "Row 702 has a wild value: its 'y'" in said and "Row 352 has a wild value: its 'x2'" in said
 
 
 @pytest.mark.parametrize(("family", "spread"), [("gaussian", 1), ("gaussian", 2), ("poisson", 1.2)])

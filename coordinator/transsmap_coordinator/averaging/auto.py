@@ -9,12 +9,12 @@ from transsmap_coordinator.averaging.candidates import Shortlist, borrowed, own,
 from transsmap_coordinator.averaging.crossval import Folded
 from transsmap_coordinator.averaging.panel import Panel
 from transsmap_coordinator.averaging.priors import Pilot
-from transsmap_coordinator.averaging.screening import ill_fitting, too_large
+from transsmap_coordinator.averaging.screening import ill_fitting, screened
 from transsmap_shared.arrays import Floats
 from transsmap_shared.regression.smoothness import SmoothFit
 from transsmap_shared.regression.solvers import Prior, maximise
 
-PULL = 10.0
+WEIGHT_PENALTY = 10.0
 """The price of moving the weights off the lead candidate, in rows' worth of error."""
 
 
@@ -23,21 +23,15 @@ def auto(target: Folded, panel: Panel) -> Shortlist:
     if target.learner.sparse:
         return _with_the_lasso(target, panel)
     pilot = Pilot.of(target.table)
-    panel = _screened(target, pilot, panel)
+    panel = screened(panel, target.basis, pilot.plain) if len(panel) else panel
     return _with_sources(target, pilot, panel) if len(panel) else _without_sources(target, pilot, panel)
-
-
-def _screened(target: Folded, pilot: Pilot, panel: Panel) -> Panel:
-    if too_large(target.basis, panel.beta):  # only then is the inflation worth its inverse
-        panel = panel.without(too_large(target.basis, panel.beta, pilot.inflation))
-    return panel.without(ill_fitting(pilot.fit.gram, pilot.fit.prior, panel.beta, panel.errors))
 
 
 def _without_sources(target: Folded, pilot: Pilot, panel: Panel) -> Shortlist:
     alone = _fit(target, pilot.near_zero().prior, pilot.fit)
     working = target.near(alone.theta)
     ours = own(working, np.hstack([_by_fold(working, alone), working.fit(pilot.unshrunk)]), panel)
-    return Shortlist(working, panel, ours, [], pull=PULL * pilot.fit.dispersion, posteriors=[(1.0, alone)])
+    return Shortlist(working, panel, ours, [], penalty=WEIGHT_PENALTY * pilot.fit.dispersion, posteriors=[(1.0, alone)])
 
 
 def _with_sources(target: Folded, pilot: Pilot, panel: Panel) -> Shortlist:
@@ -55,7 +49,7 @@ def _with_sources(target: Folded, pilot: Pilot, panel: Panel) -> Shortlist:
     filled = np.where(np.isnan(panel.beta), together.prior.centre[0, : target.basis.p], panel.beta)
     others = borrowed(working, working.refit(together.prior, filled), panel)
     posteriors = [(trust, together), (1 - trust, alone)]
-    return Shortlist(working, panel, ours, others, [lead], PULL * pilot.fit.dispersion, posteriors)
+    return Shortlist(working, panel, ours, others, [lead], WEIGHT_PENALTY * pilot.fit.dispersion, posteriors)
 
 
 def _by_fold(working: Folded, fit: SmoothFit) -> Floats:
@@ -83,7 +77,7 @@ def _with_the_lasso(target: Folded, panel: Panel) -> Shortlist:
     A source can be right about those, and have strong effects that the target lacks.
     """
     prior, ours = target.own_prior, target.own_thetas[..., : target.basis.p]
-    panel = panel.without(too_large(target.basis, panel.beta))
+    panel = screened(panel, target.basis)
     beta = np.where(np.isnan(panel.beta), ours[-1], panel.beta)
     whole, cut = (
         ill_fitting(target.design.gram(), prior, each, panel.errors) for each in (beta, beta * (ours[-1] != 0))
@@ -93,4 +87,4 @@ def _with_the_lasso(target: Folded, panel: Panel) -> Shortlist:
     cut_down = target.completed(np.where(np.isnan(panel.beta), ours, panel.beta) * (ours != 0))
     more = target.candidates(cut_down, panel.credit(np.arange(len(panel))))
     one_row = float(np.sum((target.design.y - plain.own.held_out) ** 2)) / target.design.n
-    return replace(plain, borrowed=[*plain.borrowed, more], pull=one_row)
+    return replace(plain, borrowed=[*plain.borrowed, more], penalty=one_row)

@@ -33,7 +33,9 @@ class WeightedFit:
 
     @classmethod
     def _among(cls, shortlist: Shortlist, candidates: Candidates) -> Self:
-        return cls(shortlist, candidates, solve_weights(shortlist.target.design, candidates.held_out, shortlist.pull))
+        return cls(
+            shortlist, candidates, solve_weights(shortlist.target.design, candidates.held_out, shortlist.penalty)
+        )
 
     @property
     def target(self) -> Folded:

@@ -21,8 +21,8 @@ class Shortlist:
     own: Candidates
     borrowed: list[Candidates]
     lead: list[Candidates] = field(default_factory=list)
-    pull: float = 0.0
-    """Towards the first candidate: the lead if there is one, and else the first of `own`."""
+    penalty: float = 0.0
+    """On moving the weights off the first candidate: the lead if there is one, and else the first of `own`."""
     posteriors: list[tuple[float, SmoothFit]] = field(default_factory=list)
     """The fits that the first candidate mixes, with their shares. The last uses no source."""
 

@@ -1,116 +1,184 @@
-"""What the sources agree on, with each counted by its precision: a random-effects meta-analysis.
+"""What the sources agree on: a random-effects meta-analysis with heavy tails, which needs no target.
 
-Source m gives bₘ ~ N(μ, Cₘ + T). Cₘ is its sampling covariance, T = diag(τ² + ρ²μⱼ²) is how far sites truly differ,
-and μ ~ N(0, ω²I). All are in effects per standard deviation. T bounds any one source's precision, whatever it claims.
+Source m gives θₘ ~ N(Kₘβₘ, Vₘ), and its true effects are βₘ ~ N(μ, T). All are in effects per standard deviation, and
+any baseline comes after the slopes. docs/method.md gives every step as a formula.
 """
 
-from dataclasses import dataclass
-from itertools import product
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from scipy.linalg import block_diag
-from scipy.special import chdtri, softmax
+from scipy.special import chdtri
 
-from transsmap_shared.arrays import Floats
+from transsmap_shared.arrays import Flags, Floats
 
-TAUS = (0.01, 0.02, 0.04, 0.08, 0.16)
-RHOS = (0.1, 0.3)
+BLOCK = 100
+"""The coefficients that are taken together, so that the cost grows with their number and not with its cube."""
+
+SPREADS = np.array([0.02, 0.14, 0.3, 0.15])
+"""The prior medians of τ and ρ, by which slopes differ between sites, and of σ and ς, by which baselines do."""
+_WIDEST = np.array([0.16, 0.3, 1.5, 1.0])
+_DOUBT = np.array([1.8, 1.0, 1.4, 1.2])  # the prior standard deviation of each log variance
 OMEGAS = (0.1, 0.2, 0.4, 0.8, 1.6)
-_BLOCK = 60  # coefficients that are taken together, so that the cost grows with their number and not its cube
-_ROUNDS = 3
+_LEVEL_SD, _PIECE_SD = 1.0, 0.5  # how far the network's baseline may lie from the study's figures
+_STEPS, _ROUNDS = 5, 2
+_FALSE_ALARMS = 1e-4
+_CROWD = 10
+
+
+@dataclass(frozen=True)
+class Likelihoods:
+    """θₘ ~ N(Kₘβₘ, Vₘ), for a stack of sources. What a source lacks has a row of zeros in K, and θ = 0."""
+
+    theta: Floats
+    response: Floats
+    variance: Floats
+
+    @classmethod
+    def of_estimates(cls, beta: Floats, errors: Floats, correlation: Floats) -> Self:
+        """Unbiased estimates, with NaN where withheld: K = I and V = diag(s) `correlation` diag(s)."""
+        given, unit = ~np.isnan(beta), np.eye(len(correlation))
+        errors = np.where(given, errors, 0.0)
+        variance = errors[:, :, None] * correlation * errors[:, None, :] + ~given[:, :, None] * unit
+        return cls(np.nan_to_num(beta), given[:, :, None] * unit, variance)
+
+    def take(self, which: Flags) -> Self:
+        return type(self)(self.theta[which], self.response[which], self.variance[which])
+
+    @property
+    def ranks(self) -> Floats:
+        return np.asarray(self.response.any(axis=2).sum(axis=1), float)
 
 
 @dataclass(frozen=True)
 class Consensus:
     mean: Floats
-    covariances: list[Floats]
-    """Of that mean, a block at a time."""
+    covariance: Floats
+    """Of that mean."""
     between: Floats
-    """The diagonal of T."""
+    """T."""
     votes: Floats
     """Each source's share in each coefficient. A column sums to 1, or to 0 where none released it."""
+    standing: Floats
+    """What each source's precision is multiplied by. It is 0 for one that lies too far from the others to be right."""
 
     @classmethod
-    def of(cls, beta: Floats, errors: Floats, correlation: Floats) -> Self:
-        """A row for each source, with NaN in `beta` where it is withheld. Cₘ = diag(sₘ) `correlation` diag(sₘ)."""
-        blocks = np.array_split(np.arange(len(correlation)), -(-len(correlation) // _BLOCK))
-        parts = [cls._of_block(beta[:, at], errors[:, at], correlation[np.ix_(at, at)]) for at in blocks]
-        mean, between, votes = (np.hstack([getattr(p, name) for p in parts]) for name in ("mean", "between", "votes"))
-        return cls(mean, [part.covariances[0] for part in parts], between, votes)
-
-    def precision(self, kappa: float) -> Floats:
-        """(Var μ̂ + κ (T + r² μ̂μ̂ᵀ))⁻¹, with r the largest ρ. The last part lets all effects differ by one factor."""
-        blocks = zip(self.covariances, np.array_split(self.between, len(self.covariances)), strict=True)
-        plain = block_diag(*(np.linalg.inv(covariance + np.diag(kappa * between)) for covariance, between in blocks))
-        along, variance = plain @ self.mean, kappa * max(RHOS) ** 2
-        return np.asarray(plain - np.outer(along, along / (1 / variance + along @ self.mean)))
+    def of(cls, blocks: Sequence[Likelihoods], levels: int = 0) -> Self:
+        """From the blocks of coefficients in their order. The last `levels` coefficients are a baseline."""
+        parts = [cls._of_block(block, levels * (block is blocks[-1])) for block in blocks]
+        return cls(
+            np.hstack([part.mean for part in parts]),
+            block_diag(*(part.covariance for part in parts)),
+            block_diag(*(part.between for part in parts)),
+            np.hstack([part.votes for part in parts]),
+            np.min([part.standing for part in parts], axis=0),
+        )
 
     @classmethod
-    def _of_block(cls, beta: Floats, errors: Floats, correlation: Floats) -> Self:
-        """τ, ρ and ω are the geometric means of their grids, weighted by the releases' marginal likelihood.
+    def _of_block(cls, sources: Likelihoods, levels: int) -> Self:
+        """Pool all the sources, and then again without those whose distance from the others is beyond belief."""
+        found, distances = cls._pooled(sources, levels)
+        ranks = np.maximum(sources.ranks, 1)
+        kept = distances < np.maximum(chdtri(ranks, _FALSE_ALARMS), 2 * chdtri(ranks, 0.05))
+        if kept.all():
+            return found
+        found, votes, standing = cls._pooled(sources.take(kept), levels)[0], 0 * found.votes, 0 * found.standing
+        votes[kept], standing[kept] = found.votes, found.standing
+        return replace(found, votes=votes, standing=standing)
 
-        The prior 1/τρ leans to like sites where the releases cannot tell, as a single one cannot.
+    @classmethod
+    def _pooled(cls, sources: Likelihoods, levels: int) -> tuple[Self, Floats]:
+        """The consensus, and each source's χ² distance from the others.
+
+        A fixed number of steps defines it. Each weighs the sources for a given T, and then moves T.
         """
-        sources = _Sources.of(beta, errors, correlation)
-        grid = np.array(list(product(TAUS, RHOS)))
-        likelihood = sources.pool(grid, np.array(OMEGAS)).log_likelihood
-        weights = softmax(likelihood - np.log(grid).sum(axis=1, keepdims=True))
-        chosen = np.exp(weights.sum(axis=1) @ np.log(grid))[None]
-        pooled = sources.pool(chosen, np.exp(weights.sum(axis=0) @ np.log(OMEGAS))[None])
-        votes = np.diagonal(pooled.precisions[0], axis1=1, axis2=2)
-        votes = votes / np.maximum(votes.sum(axis=0), 1e-300)
-        return cls(pooled.mean[0, 0], [pooled.covariance[0, 0]], sources.between(chosen)[0], votes)
+        count, size = sources.theta.shape
+        p, limit = size - levels, chdtri(np.maximum(sources.ranks, 1), 0.05)
+        logs, mean = 2 * np.log(SPREADS), np.zeros(size)
+        weighed = _Weighed.of(sources, np.eye(size), np.zeros((count, size)))
+        standing = limit / np.maximum(weighed.distances(mean), limit)
+        for step in range(_STEPS + 1):
+            for _ in range(_ROUNDS):
+                precisions = standing[:, None, None] * weighed.precisions
+                information, score = precisions.sum(axis=0), standing @ weighed.scores
+                prior = _prior(information, score, p) if step else np.eye(size)
+                covariance = np.linalg.inv(information + prior)
+                mean, used = covariance @ score, standing
+                slopes = weighed.scores - weighed.precisions @ mean
+                others = np.linalg.solve(information + prior - precisions, slopes[..., None])[..., 0]
+                distances = weighed.distances(mean) + standing * np.vecdot(slopes, others)
+                standing = limit / np.maximum(distances, limit)
+            shapes = _shapes(mean, p)
+            if step:
+                logs, doubt = _scored(logs, shapes, precisions, used[:, None] * slopes, covariance, standing)
+            votes = np.diagonal(precisions, axis1=1, axis2=2)
+            if step < _STEPS:
+                weighed = _Weighed.of(sources, np.tensordot(np.exp(logs), shapes, 1), _crowding(votes) * (step > 0))
+        between = np.tensordot(np.exp(logs + doubt / 2), shapes, 1)
+        return cls(mean, covariance, between, votes / np.maximum(votes.sum(axis=0), 1e-300), used), distances
 
 
 @dataclass(frozen=True)
-class _Pooled:
-    """By (τ, ρ), and then by ω or by source."""
+class _Weighed:
+    """The sources for a given T, where θₘ ~ N(Kₘμ, Cₘ) with Cₘ = Vₘ + KₘTKₘᵀ."""
 
-    mean: Floats
-    covariance: Floats
-    log_likelihood: Floats
+    sources: Likelihoods
+    inverses: Floats
     precisions: Floats
-
-
-@dataclass(frozen=True)
-class _Sources:
-    beta: Floats
-    given: Floats
-    sampling: Floats
-    median: Floats
+    """Wₘ = KₘᵀCₘ⁻¹Kₘ."""
+    scores: Floats
+    """KₘᵀCₘ⁻¹θₘ."""
 
     @classmethod
-    def of(cls, beta: Floats, errors: Floats, correlation: Floats) -> Self:
-        given = ~np.isnan(beta)
-        errors = np.where(given, errors, 0.0)
-        median = np.nanmedian(np.where(given.any(axis=0), beta, 0.0), axis=0)
-        sampling = errors[:, :, None] * correlation * errors[:, None, :]
-        return cls(np.nan_to_num(beta), given.astype(float), sampling, median)
+    def of(cls, sources: Likelihoods, between: Floats, crowding: Floats) -> Self:
+        response, across = sources.response, np.swapaxes(sources.response, 1, 2)
+        inverses = np.linalg.inv(sources.variance + (response @ between + response * crowding[:, None, :]) @ across)
+        weighted = across @ inverses
+        return cls(sources, inverses, weighted @ response, _times(weighted, sources.theta))
 
-    def between(self, grid: Floats) -> Floats:
-        return grid[:, :1] ** 2 + (grid[:, 1:] * self.median) ** 2
+    def distances(self, mean: Floats) -> Floats:
+        away = self.sources.theta - self.sources.response @ mean
+        return np.asarray(np.vecdot(away, _times(self.inverses, away)))
 
-    def pool(self, grid: Floats, omegas: Floats) -> _Pooled:
-        """A source whose χ² from the mean, q, exceeds the 95th percentile k has its precision cut by k/q."""
-        unit, counts = np.eye(len(self.median)), self.given.sum(axis=1)
-        diagonal = np.where(self.given > 0, self.between(grid)[:, None, :], 1.0)
-        covariances = self.sampling + diagonal[..., None] * unit
-        precisions = np.linalg.inv(covariances) * self.given[:, :, None] * self.given[:, None, :]
-        pulls, limit = _times(precisions, self.beta), chdtri(np.maximum(counts, 1), 0.05)
-        centre = np.broadcast_to(self.median, (len(grid), len(unit)))
-        for _ in range(_ROUNDS):
-            away = self.beta - centre[:, None, :]
-            standing = limit / np.maximum(np.vecdot(_times(precisions, away), away), limit)
-            total, pull = np.einsum("gm,gmij->gij", standing, precisions), np.einsum("gm,gmi->gi", standing, pulls)
-            centre = np.linalg.solve(total + unit, pull[..., None])[..., 0]
-        posterior = total[:, None] + unit / omegas[:, None, None] ** 2
-        covariance = np.linalg.inv(posterior)
-        mean = _times(covariance, pull[:, None])
-        spread = np.linalg.slogdet(covariances)[1] - counts * np.log(standing) + standing * np.vecdot(pulls, self.beta)
-        misfit = spread.sum(axis=1)[:, None] - np.vecdot(mean, pull[:, None])
-        misfit += np.linalg.slogdet(posterior)[1] + 2 * len(unit) * np.log(omegas)
-        return _Pooled(mean, covariance, -misfit / 2, standing[..., None, None] * precisions)
+
+def _shapes(mean: Floats, p: int) -> Floats:
+    """The matrices of which T is the sum, each times its variance: τ², ρ², σ² and ς²."""
+    slopes = np.arange(len(mean)) < p
+    pieces = ~slopes * (len(mean) - p > 1)
+    return np.array([np.diag(slopes), np.diag(slopes * mean**2), np.outer(~slopes, ~slopes), np.diag(pieces)], float)
+
+
+def _prior(information: Floats, score: Floats, p: int) -> Floats:
+    """The prior precision of μ. Each slope has the variance ω², at the geometric mean of OMEGAS by their evidence."""
+    levels, omegas = len(score) - p, np.array(OMEGAS)
+    baseline = np.linalg.inv(_LEVEL_SD**2 + _PIECE_SD**2 * (levels > 1) * np.eye(levels))
+    priors = np.array([block_diag(np.eye(p) / omega**2, baseline) for omega in omegas])
+    logs = np.linalg.solve(information + priors, score) @ score - np.linalg.slogdet(information + priors)[1]
+    weights = np.exp((logs := logs / 2 - p * np.log(omegas)) - logs.max())
+    return np.asarray(block_diag(np.eye(p) / np.exp(2 * weights @ np.log(omegas) / weights.sum()), baseline))
+
+
+def _scored(
+    logs: Floats, shapes: Floats, precisions: Floats, slopes: Floats, covariance: Floats, standing: Floats
+) -> tuple[Floats, Floats]:
+    """One step of Fisher scoring for the log variances, by REML under their priors, and the variance of each."""
+    parts = np.exp(logs)[:, None, None] * shapes
+    left = precisions - precisions @ covariance @ precisions
+    excess = (slopes.T * standing) @ slopes - np.tensordot(standing, left, 1)
+    gradient = np.tensordot(parts, excess) / 2 - (logs - 2 * np.log(SPREADS)) / _DOUBT**2
+    products = left @ parts[:, None]
+    curvature = np.tensordot(products * standing[:, None, None], products, ([1, 2, 3], [1, 3, 2])) / 2
+    doubt = np.linalg.inv(curvature + np.diag(1 / _DOUBT**2))
+    return np.minimum(logs + np.clip(doubt @ gradient, -1.5, 1.5), 2 * np.log(_WIDEST)), doubt.diagonal()
+
+
+def _crowding(votes: Floats) -> Floats:
+    """What is added to each source's variances, so that beside nine others none outweighs them all together."""
+    voters = np.count_nonzero(votes, axis=0)
+    others = np.maximum(votes.sum(axis=0) - votes, 1e-6)
+    return np.asarray(np.clip((voters - 2) / (_CROWD - 2), 0, 1) ** 4 / others)
 
 
 def _times(matrices: Floats, vectors: Floats) -> Floats:

@@ -21,8 +21,8 @@ class Method:
     shortlist: Callable[[Folded, Panel], Shortlist]
     shape: Shape = field(default_factory=Shape)
     grid: Grid | None = None
-    exact: bool = True
-    """If not, it shields a target's few people, and may take a large table's loss as a quadratic."""
+    textbook: bool = True
+    """If not, it bounds wild values, smooths a baseline hazard, and may take a large table's loss as a quadratic."""
     least_squares_only: bool = False
 
     def learner(self, study: Study) -> Learner:
@@ -31,7 +31,7 @@ class Method:
 
 
 METHODS: dict[str, Method] = {
-    "auto": Method(auto, Shape(departures=True, round_knots=True), exact=False),
+    "auto": Method(auto, Shape(departures=True, round_knots=True), textbook=False),
     "refit": Method(refit),
     "paper": Method(paper, Shape(df=3), paper_grid, least_squares_only=True),
 }

@@ -1,39 +1,51 @@
 """The sources' coefficients, lined up with the target's columns."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from transsmap_coordinator.sources.borrowed import Borrowed
-from transsmap_shared.arrays import Floats, Ints
+from transsmap_shared.arrays import Flags, Floats, Ints
 from transsmap_shared.regression.basis import Basis
 
 
 @dataclass(frozen=True)
 class Panel:
-    sites: tuple[str, ...]
+    sources: tuple[Borrowed, ...]
     beta: Floats
     """One row a site, on the basis's scale, with NaN where withheld."""
     errors: Floats
     """The same for their standard errors, with NaN where there is none."""
     left_out: Mapping[str, str] = field(default_factory=dict)
+    apart: tuple[str, ...] = ()
+    """The columns in which the target differs so far from all the sources that it borrows nothing for them."""
 
     @classmethod
     def of(cls, sources: Sequence[Borrowed], basis: Basis) -> Self:
         """In order of name, so that where several weightings tie, the order of the list does not choose."""
-        ordered = sorted(sources, key=lambda source: source.site)
+        ordered = tuple(sorted(sources, key=lambda source: source.site))
         beta = basis.standardised([source.coefficients for source in ordered])
-        return cls(tuple(s.site for s in ordered), beta, basis.standardised([s.errors or {} for s in ordered]))
+        return cls(ordered, beta, basis.standardised([source.errors or {} for source in ordered]))
 
     def __len__(self) -> int:
-        return len(self.sites)
+        return len(self.sources)
+
+    @cached_property
+    def sites(self) -> tuple[str, ...]:
+        return tuple(source.site for source in self.sources)
 
     def without(self, reasons: Mapping[int, str]) -> Self:
         kept = [index for index in range(len(self)) if index not in reasons]
         left_out = {**self.left_out, **{self.sites[index]: reason for index, reason in reasons.items()}}
-        return type(self)(tuple(self.sites[index] for index in kept), self.beta[kept], self.errors[kept], left_out)
+        sources = tuple(self.sources[index] for index in kept)
+        return replace(self, sources=sources, beta=self.beta[kept], errors=self.errors[kept], left_out=left_out)
+
+    def withholding(self, flagged: Flags) -> Self:
+        """As if the sources had withheld these coefficients."""
+        return replace(self, beta=np.where(flagged, np.nan, self.beta), errors=np.where(flagged, np.nan, self.errors))
 
     def credit(self, which: Ints) -> Floats:
         """A row of `Candidates.credit` for each of these sources, where −1 is the target."""

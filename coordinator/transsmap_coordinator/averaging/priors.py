@@ -10,17 +10,19 @@ import numpy as np
 from scipy.linalg import cho_solve, cholesky
 from scipy.special import logsumexp, softmax
 
-from transsmap_coordinator.averaging.consensus import OMEGAS, Consensus
+from transsmap_coordinator.averaging.consensus import BLOCK, OMEGAS, Consensus, Likelihoods
 from transsmap_coordinator.averaging.panel import Panel
 from transsmap_shared.arrays import Floats
 from transsmap_shared.regression.basis import Basis
 from transsmap_shared.regression.blocks import Blocked
 from transsmap_shared.regression.smoothness import Penalties, SmoothFit, fit_smooth
-from transsmap_shared.regression.solvers import WEAK_PRIOR_SD, Prior, invert, squared_error
+from transsmap_shared.regression.solvers import WEAK_PRIOR_SD, Prior, invert, positive_inverse, squared_error
 
 CAUTION = 1.4
 KAPPAS = (0.5, 1.0, 3.0)
 """How far the target may lie from the consensus, as multiples of the variance between sources."""
+COMMON_FACTOR = 0.3
+"""The standard deviation of one factor by which all the target's effects may differ from the consensus."""
 DEPARTURES = (0.02, 0.1, 0.4)
 """The size of the target's own spline on a shared curve."""
 DEFAULT_ROWS = 200
@@ -79,10 +81,9 @@ class Pilot:
         return self.prior(penalty + (not basis.outcome.quadratic) * basis.effects[:p, :p] / WEAK_PRIOR_SD**2)
 
     @property
-    def inflation(self) -> Floats:
-        """The root of each shared column's variance inflation."""
-        products = self.fit.gram.diagonal()[:-1] * invert(self.fit.gram, self.unshrunk).matrix.diagonal()
-        return np.asarray(np.sqrt(np.maximum(products[: self.basis.p], 1)))
+    def plain(self) -> SmoothFit:
+        """The `unshrunk` fit, by one Newton step from the pilot."""
+        return SmoothFit.at(None, self.unshrunk, self.fit.gram, self.fit.rows)
 
     def consensus(self, panel: Panel) -> Consensus:
         """The correlations are those of the target's own β, kept finite by one row's worth of information."""
@@ -91,7 +92,11 @@ class Pilot:
         errors = np.sqrt(own.diagonal())
         correlation = own / np.outer(errors, errors)
         errors = np.where(np.isnan(panel.errors), errors * np.sqrt(self.fit.rows / DEFAULT_ROWS), panel.errors)
-        return Consensus.of(panel.beta / self.unit, np.minimum(errors / self.unit, 1e3), correlation)
+        beta, errors = panel.beta / self.unit, np.minimum(errors / self.unit, 1e3)
+        blocks = np.array_split(np.arange(self.basis.p), -(-self.basis.p // BLOCK))
+        return Consensus.of(
+            [Likelihoods.of_estimates(beta[:, at], errors[:, at], correlation[np.ix_(at, at)]) for at in blocks]
+        )
 
     def near_zero(self) -> Weighed:
         """Each effect has the standard deviation ω."""
@@ -103,7 +108,9 @@ class Pilot:
         """β ~ N(μ̂, about Var μ̂ + κT)."""
 
         def penalty(kappa: float) -> Floats:
-            return self.fit.dispersion * consensus.precision(kappa) / np.outer(self.unit, self.unit)
+            between = consensus.between + COMMON_FACTOR**2 * np.outer(consensus.mean, consensus.mean)
+            variance = (consensus.covariance + kappa * between) * np.outer(self.unit, self.unit)
+            return self.fit.dispersion * positive_inverse(variance)
 
         return self._weigh(consensus.mean * self.unit, penalty, KAPPAS)
 

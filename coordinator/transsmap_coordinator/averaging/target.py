@@ -9,7 +9,7 @@ import numpy as np
 from transsmap_coordinator.averaging.crossval import Folded
 from transsmap_coordinator.averaging.folds import assign_blocks, fold_column
 from transsmap_coordinator.averaging.methods import METHODS, Method, MethodName
-from transsmap_coordinator.averaging.wild import Wild, wild_outcome, wild_predictors
+from transsmap_coordinator.averaging.wild import bound_wild_values
 from transsmap_shared.arrays import Ints
 from transsmap_shared.data.dataset import SAMPLE_ROWS, Dataset, load_dataset
 from transsmap_shared.errors import ConfigError, FitError, warn
@@ -19,8 +19,8 @@ from transsmap_shared.regression.learners import LocalFit
 from transsmap_shared.study import Study
 from transsmap_shared.table import TableLike
 from transsmap_shared.table.rows import Rows
+from transsmap_shared.thresholds import ROWS_FOR_FOLDS
 
-MIN_ROWS = 20
 MIN_PEOPLE = 10
 _EVENTS_A_COEFFICIENT = 10
 
@@ -37,22 +37,23 @@ class Target:
     block: Ints
     folds: int
     wild: tuple[str, ...]
-    """The column of each wild value whose row is left out of `data`."""
+    """The column of each wild value that is moved in, in `data`."""
 
     @classmethod
     def of(cls, data: Dataset, name: MethodName, folds: int | str, seed: int) -> Self:
         method = _method(name, data.study)
         _check(data)
-        learner, wild = method.learner(data.study), [] if method.exact else wild_predictors(data)
-        basis = Basis.of(data := _without(data, wild), learner.shape)
-        if not method.exact and (more := wild_outcome(data, basis)):
-            basis, wild = Basis.of(data := _without(data, more), learner.shape), wild + more
+        learner = method.learner(data.study)
+        if method.textbook:
+            basis, wild = Basis.of(data, learner.shape), tuple[str, ...]()
+        else:
+            data, basis, wild = bound_wild_values(data, learner.shape)
         block, count = assign_blocks(data, folds, seed)
         if _worth_a_quadratic(data, basis, block, method):
             table = Blocked.summarised(data, basis, block, LocalFit.of(data, learner, basis).fit.theta)
         else:
             table = Blocked.of(data, basis, block)
-        return cls(data, method, Folded.of(table, count, learner), block, count, tuple(each.column for each in wild))
+        return cls(data, method, Folded.of(table, count, learner), block, count, wild)
 
     @cached_property
     def sample(self) -> Rows:
@@ -64,25 +65,13 @@ class Target:
         return np.arange(len(self.sample)) if self.data.person is None else self.data.person[self.data.sampled]
 
 
-def _without(data: Dataset, wild: list[Wild]) -> Dataset:
-    keep = np.ones(data.n, bool)
-    for each in wild:
-        (line,) = data.collect(np.arange(data.n) == each.position).lines
-        keep[each.position] = False
-        warn(
-            f"Row {line} is left out: its {each.column!r} lies wildly far from what the other rows suggest. "
-            "Correct the cell. If it is real, take the column's log, or keep the row with the method 'refit'."
-        )
-    return data.where(keep)
-
-
 def _worth_a_quadratic(data: Dataset, basis: Basis, block: Ints, method: Method) -> bool:
     """Whether the loss near the target's own fit can stand for the loss. It can where events are plenty."""
     if data.events is None or data.n > SAMPLE_ROWS:
         return data.events is not None
     events = int(np.count_nonzero(data.events))
     plenty = (min(events, data.n - events) if basis.outcome.binary else events) >= _EVENTS_A_COEFFICIENT * basis.size
-    return not method.exact and plenty and worth_summarising(data.n, basis, block)
+    return not method.textbook and plenty and worth_summarising(data.n, basis, block)
 
 
 def _method(name: str, study: Study) -> Method:
@@ -97,9 +86,9 @@ def _method(name: str, study: Study) -> Method:
 
 def _check(data: Dataset) -> None:
     study, events = data.study, data.events
-    if data.n < MIN_ROWS:
+    if data.n < ROWS_FOR_FOLDS:
         cause = f" {data.shortfall}.{data.remedy}" if data.incomplete else ""
-        raise FitError(f"The target needs at least {MIN_ROWS} usable rows, and has {data.n}.{cause}")
+        raise FitError(f"The target needs at least {ROWS_FOR_FOLDS} usable rows, and has {data.n}.{cause}")
     if data.people < MIN_PEOPLE:
         raise FitError(f"The target needs at least {MIN_PEOPLE} people by {study.id!r}, and has {data.people}.")
     if events is not None and (not events.any() or (study.outcome.binary and events.all())):

@@ -4,15 +4,16 @@ import numpy as np
 
 from transsmap_coordinator.averaging.simplex import solve_simplex
 from transsmap_shared.arrays import Floats
+from transsmap_shared.errors import warn
 from transsmap_shared.regression.design import Design
 
 _STEPS = 50
 
 
-def solve_weights(design: Design, held_out: Floats, pull: float = 0.0) -> Floats:
+def solve_weights(design: Design, held_out: Floats, penalty: float = 0.0) -> Floats:
     """The w, one for each row of `held_out`, with the least loss.
 
-    With a `pull`, two prices are added against chasing noise: pull × ‖w − (1, 0, …, 0)‖², and Σ wₖ² Δₖ, where
+    With a `penalty`, two prices are added against chasing noise: penalty × ‖w − (1, 0, …, 0)‖², and Σ wₖ² Δₖ, where
     Δₖ is how far candidate k's own loss is above the best one's.
 
     Squared error is one QP. A deviance is a short sequence of them, each the squared error that matches
@@ -22,11 +23,11 @@ def solve_weights(design: Design, held_out: Floats, pull: float = 0.0) -> Floats
     if count == 1:
         return np.ones(1)
     losses, away = outcome.deviance(y, held_out).sum(axis=1), np.zeros((0, count))
-    if pull:
+    if penalty:
         # As the weights sum to 1, both prices are more rows of errors: one for each candidate.
-        prices = pull + losses - losses.min()
+        prices = penalty + losses - losses.min()
         away = np.diag(np.sqrt(prices))
-        away[0] -= pull / np.sqrt(prices[0])
+        away[0] -= penalty / np.sqrt(prices[0])
     if outcome.quadratic:
         return solve_simplex(np.vstack([(y - held_out).T, away]))
 
@@ -42,6 +43,7 @@ def solve_weights(design: Design, held_out: Floats, pull: float = 0.0) -> Floats
             return weights + step
         fraction = next((0.5**halvings for halvings in range(30) if cost(weights + 0.5**halvings * step) < before), 0)
         if not fraction:
-            break
+            return weights  # no step lowers the loss, to the precision of the arithmetic
         weights = weights + fraction * step
+    warn(f"The weights had not settled after {_STEPS} steps. They are the best found, so validate the model.")
     return weights

@@ -45,7 +45,7 @@ class Examiner:
     """A fit and what it was made from, kept in memory until its evidence is asked for."""
 
     given: Dataset
-    """The target's rows, before any was left out as wild."""
+    """The target's rows, before any wild value was bounded."""
     target: Target
     panel: Panel
     """The sources before the method screened them."""
@@ -127,7 +127,8 @@ class Examiner:
 
     def _odd_units(self) -> dict[str, tuple[str, ...]]:
         names = [each.name for each in self.target.data.study.coefficients]
-        odd = zip(self.panel.sites, odd_units(self.target.folded, self.panel), strict=True)
+        panel = self.panel.withholding(np.isnan(self.fit.shortlist.panel.beta).all(axis=0) & self._borrows)
+        odd = zip(panel.sites, odd_units(self.target.folded, panel), strict=True)
         return {site: tuple(compress(names, flags)) for site, flags in odd if flags.any()}
 
     def _survival(self, scored: Scored, small: dict[str, str]) -> TimeToEvent:

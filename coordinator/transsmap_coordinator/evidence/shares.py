@@ -19,7 +19,9 @@ def stability(fit: WeightedFit) -> dict[str, tuple[float, float]]:
         count, zeros = int(block.max()) + 1, np.zeros(len(block))
         design = Design(SQUARED_ERROR, zeros[:, None], zeros, zeros, zeros + 1)
         times = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _DRAWS)
-        draws = np.array([solve_weights(design, errors * np.sqrt(each)[block], fit.shortlist.pull) for each in times])
+        draws = np.array(
+            [solve_weights(design, errors * np.sqrt(each)[block], fit.shortlist.penalty) for each in times]
+        )
     ends = np.clip(np.quantile(draws @ fit.candidates.credit, [0.1, 0.9], axis=0), 0, 1).T.tolist()
     return {site: (low, high) for site, (low, high) in zip(fit.site_weights, ends, strict=True)}
 

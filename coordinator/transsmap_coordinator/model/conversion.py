@@ -92,4 +92,4 @@ class Conversion:
         eta = np.concatenate(data.map(partial(predictor.eta, data.study)))
         time, event = np.concatenate(data.map(lambda rows: outcome.response(rows.values))).T
         rows = FollowUp.of(time, event > 0, eta, data.person)
-        return Baseline.exact(rows) if self.target.method.exact else Baseline.coarse(rows)
+        return Baseline.exact(rows) if self.target.method.textbook else Baseline.coarse(rows)

@@ -45,7 +45,9 @@ class Record(Settings):
     incomplete: int
     """Rows left out for a missing value."""
     wild: tuple[str, ...] = ()
-    """The columns in which a wild value cost a row."""
+    """The columns in which a wild value was bounded."""
+    apart: tuple[str, ...] = ()
+    """The columns in which the target stands so far from the sources that it borrowed nothing for them."""
     weights: dict[str, float]
     releases: tuple[Release, ...]
     """Those that were weighted."""
@@ -85,6 +87,7 @@ class Record(Settings):
             people=data.people,
             incomplete=data.incomplete,
             wild=tuple(dict.fromkeys(target.wild)),
+            apart=fit.shortlist.panel.apart,
             weights={site: weights[site] for site in [TARGET, *(source.site for source in used)]},
             releases=[source.provenance for source in used if isinstance(source.provenance, Release)],
             screened=[source.provenance for source in screened if isinstance(source.provenance, Release)],

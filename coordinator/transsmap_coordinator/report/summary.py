@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from math import exp, floor, log10
 
+from transsmap_coordinator.averaging.screening import stands_apart
 from transsmap_coordinator.model.fitted import FittedModel
 from transsmap_coordinator.report.edition import BLURRED, Edition
 from transsmap_coordinator.report.provenance import Lender, lenders_of
@@ -187,7 +188,8 @@ def _coefficients(model: FittedModel) -> Listing:
     if curves := model.record.predictor.curves:
         notes.append(f"Curves: {', '.join(map(plain, curves))}.")
     if wild := model.record.wild:
-        notes.append(f"A row was left out for a wild value in: {', '.join(map(plain, wild))}.")
+        notes.append(f"A row's influence was bounded, for a wild value in: {', '.join(map(plain, wild))}.")
+    notes += map(stands_apart, model.record.apart)
     if small := [name for name in listed if name in model.evidence.small]:
         notes.append(f"The target has too few people or events to judge: {', '.join(map(plain, small))}.")
     if filled := model.evidence.counts.filled:

@@ -12,12 +12,12 @@ from transsmap.studies.evaluating.splits import Run
 from transsmap.studies.evaluating.summary import summarise
 from transsmap.studies.methods.catalogue import ALONE, LASSOS, METHODS, OURS, pick
 from transsmap.studies.saving import save_frame, save_rows
-from transsmap_coordinator.averaging.target import MIN_ROWS
 from transsmap_shared.data.rules import DEFAULT_RULES, Rules
 from transsmap_shared.errors import ConfigError, FitError
 from transsmap_shared.files import PathLike, write_atomically
 from transsmap_shared.study import Study
 from transsmap_shared.table import TableLike
+from transsmap_shared.thresholds import ROWS_FOR_FOLDS
 
 MAX_SPLITS = 10_000
 
@@ -89,8 +89,8 @@ def evaluate(
 def _checked(protocol: Protocol, study: Study) -> Protocol:
     if not 1 <= protocol.splits <= MAX_SPLITS:
         raise ConfigError(f"The number of splits must be from 1 to {MAX_SPLITS:,}, not {protocol.splits}.")
-    if protocol.train_rows is not None and protocol.train_rows < MIN_ROWS:
-        raise ConfigError(f"A target needs at least {MIN_ROWS} rows to train on, not {protocol.train_rows}.")
+    if protocol.train_rows is not None and protocol.train_rows < ROWS_FOR_FOLDS:
+        raise ConfigError(f"A target needs at least {ROWS_FOR_FOLDS} rows to train on, not {protocol.train_rows}.")
     if protocol.seed < 0:
         raise ConfigError(f"'seed' must be a whole number from 0 up, not {protocol.seed}.")
     if protocol.at is not None and not study.outcome.time:
