@@ -19,6 +19,7 @@ from transsmap.commands import (
     fit,
     init,
     predict,
+    publish,
     simulate,
     validate,
 )
@@ -41,6 +42,7 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     predict.predict,
     validate.validate,
     export.export,
+    publish.publish,
     doctor.doctor,
     certs.certs,
     evaluate.evaluate,

@@ -15,6 +15,7 @@ from transsmap_shared.service.backup import GARBLED, Remains, Row, add_missing, 
 FORGOTTEN = """\
 - Revocations. Look at `tokens`, and repeat any. Newer tokens must be issued again.
 - Models, approvals and deletions. Check which model is current.
+- Publications. `transsmap publish` no longer knows who was in the later ones.
 - Sources' newer releases, withdrawals and keys. Ask each source that pushes to push again.\
 """
 
@@ -30,6 +31,7 @@ _NEVER_DELETED: dict[str, Callable[[Row], Hashable]] = {
     "tokens": itemgetter("id"),
     "sources": _source,
     "record": _entry,
+    "publications": itemgetter("key"),
 }
 
 
@@ -66,6 +68,7 @@ class CoordinatorKeeping:
         backup.execute("UPDATE tokens SET role = 'analyst' WHERE role IS NULL")  # they are from format 1
         _keep_sources(backup, remains)
         add_missing(backup, "validations", remains.rows("validations"), itemgetter("study", "site", "network"))
+        add_missing(backup, "publications", remains.rows("publications"), itemgetter("key"))
         add_missing(backup, "record", record, _entry)
         add_missing(backup, "models", [row | {"status": "new"} for row in models], _model)
         if not older:

@@ -1,4 +1,4 @@
-"""What the coordinator remembers: its clients' tokens, its sources, its models, and who did what."""
+"""What the coordinator remembers: its clients' tokens, its sources, its models and publications, and who did what."""
 
 import sqlite3
 from functools import partial
@@ -28,6 +28,12 @@ SCHEMA: Schema = (
         2,
         """CREATE TABLE record (
             time TEXT NOT NULL, holder TEXT, token TEXT, action TEXT NOT NULL, model TEXT, detail TEXT)""",
+    ),
+    Since(
+        3,
+        """CREATE TABLE publications (
+            key BLOB PRIMARY KEY, time TEXT NOT NULL, study TEXT NOT NULL, outcome TEXT NOT NULL,
+            people BLOB NOT NULL, ids BLOB NOT NULL, content BLOB NOT NULL, outcomes BLOB NOT NULL)""",
     ),
 )
 
@@ -72,6 +78,22 @@ class Store:
     def note(self, by: Token, action: str, model: str | None = None, detail: str | None = None) -> None:
         with self.database.write() as db:
             _note(db, by, action, model, detail)
+
+    def publications(self) -> list[sqlite3.Row]:
+        """What `Cohort.entry` kept of the people behind each, the newest first."""
+        return self._all("SELECT * FROM publications ORDER BY rowid DESC")
+
+    def add_publication(
+        self, entries: list[dict[str, object]], known: int, by: Token | None, model: str | None, detail: str
+    ) -> bool:
+        """Unless there are more by now than the `known` ones that it was checked against."""
+        values = ":key, :time, :study, :outcome, :people, :ids, :content, :outcomes"
+        with self.database.write() as db:
+            if db.execute("SELECT count(*) FROM publications").fetchone()[0] != known:
+                return False
+            db.executemany(f"INSERT INTO publications VALUES ({values})", [e | {"time": now()} for e in entries])
+            _note(db, by, "published", model, detail)
+            return True
 
     async def standing(self, id: str) -> tuple[str, Status] | None:
         """The model's own id and its status. `id` may be CURRENT."""

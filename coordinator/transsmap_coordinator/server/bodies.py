@@ -53,6 +53,7 @@ class Checks(BaseModel):
     by: Annotated[str | None, Field(max_length=200, description="A column whose groups are scored apart.")] = None
     threshold: Annotated[float | None, Field(gt=0, lt=1, description="The risk that counts as positive.")] = None
     at: Annotated[FiniteFloat | None, Field(description="For a time to an event: the horizon.")] = None
+    level: Annotated[float, Field(gt=0, lt=1, description="Of every interval.")] = 0.9
 
 
 class Trial(Checks, Rows):

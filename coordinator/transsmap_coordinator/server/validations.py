@@ -1,6 +1,8 @@
-"""Validating a stored model on new rows. They are read in a worker, and nothing of them is kept."""
+"""Validating and publishing a stored model. New rows are read in a worker, and nothing of them is kept."""
 
+import io
 import re
+import zipfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -10,6 +12,7 @@ from fastapi import HTTPException
 
 from transsmap_coordinator.config import CoordinatorConfig
 from transsmap_coordinator.model.fitted import FittedModel
+from transsmap_coordinator.publishing.publication import Publication
 from transsmap_coordinator.report import render_validation
 from transsmap_coordinator.server.bodies import Checks, Trial, parse_rows
 from transsmap_coordinator.server.models import Models
@@ -33,26 +36,54 @@ _BAD_ROWS = (
 
 class Validator:
     def __init__(self, config: CoordinatorConfig, store: Store, models: Models) -> None:
-        self._limits, self._store, self._models = config.limits, store, models
+        self._config, self._store, self._models = config, store, models
         self._worker = Worker(config.limits.fit_seconds)
 
     async def on_body(self, id: str, by: Token, body: bytes) -> str:
         """The figures, in JSON."""
-        trial = await to_thread.run_sync(parse_rows, Trial, body, self._limits.rows)
+        trial = await to_thread.run_sync(parse_rows, Trial, body, self._config.limits.rows)
         return await self._run(id, by, partial(_on_rows, trial))
 
     async def on_file(self, id: str, by: Token, name: str, content: bytes, checks: Checks) -> str:
         """The report, in HTML."""
         with scratch_folder() as folder:  # made here, so that it goes even if the worker is ended
-            path = folder / (re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)[-100:].lstrip(".") or "rows")
-            await to_thread.run_sync(path.write_bytes, content)
-            return await self._run(id, by, partial(_on_file, path, checks))
+            path, id = await _kept(folder, name, content), (await self._models.find(id, by)).id
+            return await self._run(id, by, partial(_on_file, path, checks, id))
+
+    async def publish(self, id: str, by: Token, upload: tuple[str, bytes] | None, at: float | None, why: str) -> bytes:
+        """A zip of what `transsmap publish` writes. `why` is the reason for an override, if any."""
+        model = await self._models.load(id := (await self._models.find(id, by)).id)
+        with scratch_folder() as folder:
+            path = await _kept(folder, *upload) if upload else None
+            return await self._worker.run(partial(_published, self._config, model, path, at, why, by, id))
 
     async def _run(self, id: str, by: Token, job: Callable[[FittedModel], Found]) -> str:
         id = (await self._models.find(id, by)).id
         reply, words = await self._worker.run(partial(job, await self._models.load(id)))
         await to_thread.run_sync(self._store.note, by, "validated", id, words)
         return reply
+
+
+async def _kept(folder: Path, name: str, content: bytes) -> Path:
+    path = folder / (re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)[-100:].lstrip(".") or "rows")
+    await to_thread.run_sync(path.write_bytes, content)
+    return path
+
+
+def _published(
+    config: CoordinatorConfig, model: FittedModel, new: Path | None, at: float | None, why: str, by: Token, id: str
+) -> bytes:
+    try:
+        publication = Publication.of(config, model, new=new, at=None if at is None else [at])
+        publication.record(Store(config.state), why, by, id)
+    except TranssmapError as error:
+        if isinstance(error, TableError) and not (new and str(new) in str(error)):
+            raise  # it may quote one of the site's own cells
+        raise HTTPException(422, str(error).replace(str(new), new.name) if new else str(error)) from None
+    with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, page in publication.pages.items():
+            archive.writestr(name, page)
+    return content.getvalue()
 
 
 def _on_rows(trial: Trial, model: FittedModel) -> Found:
@@ -68,12 +99,12 @@ def _on_rows(trial: Trial, model: FittedModel) -> Found:
     return found.model_dump_json(), _in_short(found)
 
 
-def _on_file(path: Path, checks: Checks, model: FittedModel) -> Found:
+def _on_file(path: Path, checks: Checks, id: str, model: FittedModel) -> Found:
     try:
         found = validate(model, path, **checks.model_dump())
     except TranssmapError as error:  # it may quote a cell, on a page for the analyst who sent that cell
         raise HTTPException(422, str(error).replace(str(path), path.name)) from None
-    return render_validation(model, found), _in_short(found)
+    return render_validation(model, found, id, f"../{id}"), _in_short(found)
 
 
 def _in_short(found: Validation) -> str:

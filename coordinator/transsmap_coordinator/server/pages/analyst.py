@@ -9,6 +9,8 @@ from starlette.datastructures import UploadFile
 
 from transsmap_coordinator.averaging.methods import MethodName
 from transsmap_coordinator.config import FitOptions
+from transsmap_coordinator.publishing.publication import GIVES_AWAY, RISK, refusal
+from transsmap_coordinator.report.edition import Edition
 from transsmap_coordinator.server.bodies import Checks, invalid
 from transsmap_coordinator.server.models import report_reply
 from transsmap_coordinator.server.pages.result import is_risk
@@ -126,13 +128,34 @@ async def delete(id: str, visit: AnalystVisit) -> Response:
 
 @router.post("/models/{id}/validate")
 async def validate(id: str, visit: AnalystVisit) -> Response:
-    table = visit.form.get("table")
-    if not (isinstance(table, UploadFile) and table.filename):
+    if not (upload := await _upload(visit)):
         raise invalid("Choose a file of new rows, with their outcomes.")
+    return report_reply(await visit.service.validator.on_file(id, visit.token, *upload, _checks(visit)))
+
+
+@router.get("/models/{id}/publish")
+async def ask_to_publish(id: str, visit: AnalystVisit) -> Response:
+    listed = await visit.service.models.describe(id, visit.token)
+    edition = Edition(await visit.service.models.load(listed.id), public=True)
+    words = {"refusal": refusal(edition.model), "gives_away": GIVES_AWAY, "risk": RISK}
+    return visit.page("publish.html", 200, listed=listed, edition=edition, **words)
+
+
+@router.post("/models/{id}/publish")
+async def publish(id: str, visit: AnalystVisit) -> Response:
+    at, override = _checks(visit).at, visit.field("override")[:500]
+    archive = await visit.service.validator.publish(id, visit.token, await _upload(visit), at, override)
+    saving = {"Content-Disposition": 'attachment; filename="publication.zip"'}
+    return Response(archive, headers=saving, media_type="application/zip")
+
+
+async def _upload(visit: AnalystVisit) -> tuple[str, bytes] | None:
+    table = visit.form.get("table")
+    return (table.filename, await table.read()) if isinstance(table, UploadFile) and table.filename else None
+
+
+def _checks(visit: AnalystVisit) -> Checks:
     try:
-        checks = Checks.model_validate({key: text for key in Checks.model_fields if (text := visit.field(key))})
+        return Checks.model_validate({key: text for key in Checks.model_fields if (text := visit.field(key))})
     except ValidationError:
         raise invalid("Give numbers for the threshold and the time, or leave them empty.") from None
-    return report_reply(
-        await visit.service.validator.on_file(id, visit.token, table.filename, await table.read(), checks)
-    )
