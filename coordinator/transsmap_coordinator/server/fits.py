@@ -1,6 +1,7 @@
 """Fits for the service: one at a time, within a time limit, and stored before they are acknowledged."""
 
 import asyncio
+import re
 import secrets
 from dataclasses import dataclass
 from functools import partial
@@ -19,14 +20,13 @@ from transsmap_shared.errors import SourceError, StorageError, TableError, Trans
 from transsmap_shared.service.app import failure, refusal
 from transsmap_shared.service.logs import log, log_failure
 from transsmap_shared.service.tokens import Token
+from transsmap_shared.text import fold
 
 MAX_FITS = 16  # running or waiting
 REMEMBERED_FITS = 50
 
-_BAD_TABLE = (
-    "The target's rows cannot be read as the study and the config describe them. "
-    "Its operator should run `transsmap doctor`, which says where."
-)
+_PLAIN_CAUSES = ("there are no rows", "every value is missing", "no row meets where", "a code for a missing value")
+_DOCTOR = "The service's operator can run `transsmap doctor`, which gives the details."
 
 
 @dataclass
@@ -108,9 +108,29 @@ def _fitted(config: CoordinatorConfig, options: FitOptions, id: str) -> tuple[st
         raise
     except TranssmapError as error:
         log("fit failed", kind=type(error).__name__)
-        detail = _BAD_TABLE if isinstance(error, TableError) else str(error)  # that one quotes cells
+        detail = _without_cells(config, error) if isinstance(error, TableError) else str(error)
         raise HTTPException(424 if isinstance(error, SourceError) else 409, detail) from None
     for event, causes in {"source left out": model.left_out, "source stale": model.stale}.items():
         for site, cause in causes.items():
             log(event, model=id, site=site, cause=cause)
     return summary.model_dump_json(), model.to_json()
+
+
+def _without_cells(config: CoordinatorConfig, error: TableError) -> str:
+    """The message may quote a cell, so the cause is found anew and told in the study's and the config's own words."""
+    study, table = config.load_study(), config.table()
+    columns = list(
+        dict.fromkeys(each for name in filter(None, [*study.variables, study.id]) for each in config.behind(name))
+    )
+    try:
+        header = list(map(fold, table.open(columns).header))
+    except TableError as unopened:  # no cell has been read yet, except by a database
+        return f"The query failed. {_DOCTOR}" if config.query else str(unopened)
+    if lacking := [repr(name) for name in columns if header.count(fold(name)) != 1]:
+        return f"{table.name} lacks these columns, or has them twice: {', '.join(lacking)}. {_DOCTOR}"
+    named = ", ".join(repr(name) for name in dict.fromkeys([*study.variables, *columns]) if repr(name) in str(error))
+    row = re.match(rf"{re.escape(table.name)}, (row \d+)", str(error))
+    causes = [cause for cause in _PLAIN_CAUSES if cause in str(error)] or [
+        "a cell cannot be read as the study describes"
+    ]
+    return f"{row[0] if row else table.name}: {causes[0]}. {f'Look at {named}. ' * bool(named)}{_DOCTOR}"

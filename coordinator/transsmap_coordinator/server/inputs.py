@@ -1,11 +1,16 @@
-"""What a model asks for, as a client may see it. Figures of the target's rows are rounded."""
+"""What a model asks for, as a client may see it and must spell it. Figures of the target's rows are rounded."""
 
+from contextlib import suppress
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
 from transsmap_coordinator.model.fitted import FittedModel
-from transsmap_shared.rounding import round_range, round_step, rounded
+from transsmap_shared.rounding import round_step, rounded
+from transsmap_shared.study import Study
+from transsmap_shared.table import Layout
+from transsmap_shared.table.cells import BadCell, level_rule
+from transsmap_shared.text import fold
 
 Span = tuple[float, float]
 
@@ -13,68 +18,121 @@ _STEPS_IN_A_RANGE = 50
 
 
 class Input(BaseModel):
-    name: str
+    name: Annotated[str, Field(description="The key to send.")]
+    column: Annotated[str, Field(description="The study's name for it, which `effects` and `reasons` use.")]
+    label: str
+    help: str | None
     unit: str | None
-    levels: Annotated[tuple[str, ...] | None, Field(description="Null for a number.")]
+    levels: Annotated[tuple[str, ...] | None, Field(description="The values to send. Null for a number.")]
+    level_labels: Annotated[dict[str, str], Field(description="What each of those means, or what 0 and 1 mean.")]
+    level_help: dict[str, str]
     range: Annotated[Span | None, Field(description="The study's. A value outside it gets no prediction.")]
     fitted_range: Annotated[Span | None, Field(description="Roughly that of the training rows.")]
-    required: Annotated[bool, Field(description="If not, a typical value stands in for a missing one.")]
+    required: Annotated[bool, Field(description="If not, a typical value stands in, or time zero for an entry.")]
 
 
 class Inputs(BaseModel):
     model: str
     study: str
     predicts: str
+    label: Annotated[str, Field(description="The outcome's.")]
+    help: str | None
     inputs: list[Input]
+    notes: Annotated[list[str], Field(description="How the site derives a column, and which rows the model is for.")]
     follow_up: Annotated[float | None, Field(description="For a time to an event, the largest `at`.")]
     example: Annotated[dict[str, Any], Field(description="A body for `predictions`, with a made-up patient.")]
 
 
 def inputs_of(id: str, model: FittedModel) -> Inputs:
-    study, inputs = model.study, [_input(model, name) for name in model.study.predictors]
-    example: dict[str, Any] = {"rows": [{each.name: _typical(model, each) for each in inputs}]}
+    """As the API reads them, which is through the site's own names and codes."""
+    study, layout = model.study, model.layout
+    inputs = [input_of(model, name, layout) for name in asked_of(study)]
+    patient = {each.name: _typical(model, each) for each in inputs if each.column in study.predictors}
+    example: dict[str, Any] = {"rows": [patient]}
     if model.follow_up is not None:
         example["at"] = round_step(model.follow_up / 2)
     return Inputs(
         model=id,
         study=study.name,
         predicts=study.outcome.predicted,
+        label=study.label(study.outcome.column),
+        help=study.outcome.help,
         inputs=inputs,
+        notes=layout.expects(study),
         follow_up=model.follow_up,
         example=example,
     )
 
 
-def _input(model: FittedModel, name: str) -> Input:
-    variable = model.study.predictors[name]
+def asked_of(study: Study) -> list[str]:
+    """The columns that a prediction reads: the predictors and, with late entry, the time at which the risk begins."""
+    return [*study.predictors, *(name for name in study.variables if name == study.outcome.entry)]
+
+
+def input_of(model: FittedModel, column: str, layout: Layout) -> Input:
+    study, variable, declared = model.study, model.study.variables[column], model.study.declared.get(column)
+    spellings = spellings_of(study, column, layout)
+    codes = {"0": "0", "1": "1"} if _is_yes_no(model, column) else spellings
+    helps = getattr(declared, "level_help", {})
     return Input(
-        name=name,
+        name=_key(study, column, layout),
+        column=column,
+        label=study.label(column),
+        help=declared and declared.help,
         unit=variable.unit,
-        levels=variable.levels,
+        levels=tuple(spellings.values()) if variable.levels else None,
+        level_labels={code: study.label(column, level) for level, code in codes.items()},
+        level_help={code: helps[level] for level, code in codes.items() if level in helps},
         range=variable.range,
-        fitted_range=_fitted_range(model, name),
-        required=not (model.study.impute and name in model.record.typical),
+        fitted_range=_fitted_range(model, column),
+        required=column in study.predictors and not (study.impute and column in model.record.typical),
     )
 
 
+def spellings_of(study: Study, column: str, layout: Layout) -> dict[str, str]:
+    """For each level, a value that is read as that level: its own name, unless the site's codes give it another use."""
+    variable, codes = study.variables[column], layout.codes(column)
+    rule, levels = level_rule(column, variable, codes, ()), variable.levels or ()
+
+    def means(text: str, level: str) -> bool:
+        with suppress(BadCell):
+            return rule.read(text) == levels.index(level)
+        return False
+
+    own = {level: level for level in levels if means(level, level)}
+    chosen = own if len(own) == len(levels) else own | {level: code for code, level in reversed(codes)}
+    return {level: chosen[level] for level in levels if level in chosen}
+
+
+def _key(study: Study, column: str, layout: Layout) -> str:
+    """The study's name, unless the site derives the column, or uses that name for another."""
+    others = (each for name in study.variables if name != column for each in layout.behind(name))
+    return layout.prepared(column) if layout.formula(column) or fold(column) in map(fold, others) else column
+
+
+def _is_yes_no(model: FittedModel, name: str) -> bool:
+    """A ward whose patients all score 0 has a column of 0 and 1 too, so the study has the last word."""
+    declared = model.study.declared.get(name)
+    return name in model.yes_no and not (declared and (declared.sd or declared.range not in (None, (0, 1))))
+
+
 def _fitted_range(model: FittedModel, name: str) -> Span | None:
-    """`paper`, `refit` and undated models of format 1 hold the exact extremes, and each is one patient's value."""
-    if name in model.yes_no:
+    if _is_yes_no(model, name):
         return 0, 1
-    variable, span = model.study.predictors[name], model.record.ranges.get(name)
-    if span is None:
+    if name not in model.record.ranges:
         return None
-    low, high = span if model.method == "auto" and model.date else round_range(*span, log=variable.log)
+    variable, (low, high) = model.study.variables[name], model.record.scope.limits(model.study, name)
     return (max(low, variable.range[0]), min(high, variable.range[1])) if variable.range else (low, high)
 
 
 def _typical(model: FittedModel, input: Input) -> str | float:
-    typical = model.record.typical.get(input.name, 1.0)  # an exposure has none
-    if input.levels:
-        return input.levels[int(typical)]
-    if input.name in model.yes_no:
+    typical = model.record.typical.get(input.column, 1.0)  # an exposure has none
+    if levels := model.study.variables[input.column].levels:
+        spellings = spellings_of(model.study, input.column, model.layout)
+        return spellings.get(levels[int(typical)]) or next(iter(spellings.values()))
+    if _is_yes_no(model, input.column):
         return round(typical)
-    low, high = model.record.ranges.get(input.name, (typical, typical))
+    low, high = input.fitted_range or (typical, typical)
     if low == high:
         return typical
     step = round_step((high - low) / _STEPS_IN_A_RANGE)

@@ -12,21 +12,23 @@ import numpy as np
 from transsmap_coordinator.model.fitted import FittedModel
 from transsmap_coordinator.model.prediction import Prediction
 from transsmap_coordinator.server.bodies import Answer, Question, Row, invalid
+from transsmap_coordinator.server.inputs import asked_of, spellings_of
 from transsmap_shared.arrays import Floats
 from transsmap_shared.errors import ConfigError
-from transsmap_shared.study import Study, Variable
+from transsmap_shared.study import Study
 from transsmap_shared.table import Layout, as_table, read_to_predict
 from transsmap_shared.table.rows import Rows
 from transsmap_shared.text import fold
 
 _EFFECT = "effect_"
+_OUTSIDE = "the model is only for"
 
 
 def answer(id: str, model: FittedModel, question: Question, layout: Layout) -> Answer:
     """`layout` says how the rows spell the study."""
     try:
         found = _predict(model, question, layout)
-    except ConfigError as error:  # a time or an interval that this model cannot give
+    except ConfigError as error:  # a time or an interval that this model cannot give, or rows of two kinds
         raise invalid(str(error)) from None
     arrays = {"predictions": found.values, "lower": found.lower, "upper": found.upper}
     numbers = {key: _numbers(values) for key, values in arrays.items() if values is not None}
@@ -55,37 +57,58 @@ def _predict(model: FittedModel, question: Question, layout: Layout) -> Predicti
         at=question.at,
         explain=question.explain,
     )
-    columns, parts, start = columns_of(question.rows, model.study.predictors, layout), [], 0
-    cells = dict(zip(model.study.predictors, columns.values(), strict=True))
-    for batch in read_to_predict(as_table(columns, layout), model.study, yes_no=model.yes_no):
-        faults = {at: _fault(model.study, batch.rows, at, cells, start + at) for at in batch.faults}
+    study, parts, start = model.study, [], 0
+    columns = columns_of(question.rows, asked_of(study), layout)
+    for batch in read_to_predict(as_table(columns, layout), study, yes_no=model.yes_no):
+        faults = {
+            at: why if why.startswith(_OUTSIDE) else _fault(study, layout, batch.rows, at, columns, start + at)
+            for at, why in batch.faults.items()
+        }
         parts.append(predict(replace(batch, faults=faults)))
         start += len(batch.rows)
     return Prediction.join(parts or [predict(model.no_rows)])
 
 
 def columns_of(rows: list[Row], wanted: Collection[str], layout: Layout) -> dict[str, list[object]]:
-    """Each wanted column's cells, under the site's name for it. A row may use the study's, or lack it."""
-    own = {name: layout.columns.get(name, name) for name in wanted}
-    needed = set(own.values())
-    if not all(needed <= row.keys() for row in rows):
+    """Each wanted column's cells, under the site's name for it. A row may use the study's, or lack it.
+
+    A column that only an expression reads is there if some row has it. Without it, the derived column itself is read.
+    """
+    own = {name: layout.prepared(name) for name in wanted}
+    raw = [column for name in wanted for column in layout.behind(name)]
+    raw += [column for condition in layout.conditions() for column in condition.columns]
+    needed = dict.fromkeys([*own.values(), *raw])
+    if not all(needed.keys() <= row.keys() for row in rows):
         names = {fold(name): local for name, local in own.items()} | {fold(local): local for local in needed}
         rows = [{names.get(fold(key), key): cell for key, cell in row.items()} | row for row in rows]
-    return {local: [row.get(local) for row in rows] for local in own.values()}
+    given = [local for local in needed if local in own.values() or any(local in row for row in rows)]
+    for name in filter(layout.formula, wanted):
+        behind = set(layout.behind(name))
+        if behind <= {*given} and any(row.get(own[name]) is not None and not behind <= row.keys() for row in rows):
+            raise ConfigError(f"Some rows give {own[name]!r}, and others what it is derived from. Send one kind.")
+    return {local: [row.get(local) for row in rows] for local in given}
 
 
-def _fault(study: Study, rows: Rows, at: int, cells: dict[str, list[object]], position: int) -> str:
+def _fault(study: Study, layout: Layout, rows: Rows, at: int, columns: dict[str, list[object]], position: int) -> str:
     """The reader's reason quotes the bad cell, so say instead what it should have been."""
-    return "; ".join(
-        f"{name!r} must be {_expected(variable)}"
-        for name, variable in study.predictors.items()
-        if math.isnan(rows.values[name][at]) and cells[name][position] is not None
-    )
+    faults = [
+        f"{name!r} must be {_expected(study, name, layout)}"
+        for name in rows.values
+        if math.isnan(rows.values[name][at])
+        and any(
+            columns[each][position] is not None
+            for each in (layout.prepared(name), *layout.behind(name))
+            if each in columns
+        )
+    ]
+    return "; ".join(faults) or "a value that the site's 'derive' or 'where' needs is not a number or a date"
 
 
-def _expected(variable: Variable) -> str:
+def _expected(study: Study, name: str, layout: Layout) -> str:
+    variable = study.variables[name]
     if variable.levels:
-        return f"one of the study's levels ({shorten(', '.join(variable.levels), 200, placeholder=' …')})"
+        levels = ", ".join(spellings_of(study, name, layout).values())
+        return f"one of the study's levels ({shorten(levels, 200, placeholder=' …')})"
     span = " from {:g} to {:g}".format(*variable.range) if variable.range else ""
     return f"a {'positive ' if variable.log else ''}number{span}"
 

@@ -14,6 +14,8 @@ MOST_FOR_A_TOKEN = 200  # a ward's devices may share one
 class Session:
     token: Token
     ends: datetime
+    origin: str | None = None
+    """Where the browser was when it signed in, which a proxy may keep from this service."""
     cookie: str = field(default_factory=secrets.token_urlsafe, repr=False)
     csrf: str = field(default_factory=secrets.token_urlsafe, repr=False)
     """Each form carries it. Another site can make a browser send the cookie, but cannot read this."""
@@ -27,12 +29,12 @@ class Sessions:
     def __init__(self) -> None:
         self._open: dict[str, Session] = {}
 
-    def open(self, token: Token) -> Session:
+    def open(self, token: Token, origin: str | None = None) -> Session:
         same = [each for each in self._open.values() if each.token.id == token.id]
         for ended in [each for each in self._open.values() if each.seconds_left < 0] + same[:-MOST_FOR_A_TOKEN]:
             self.close(ended.cookie)
         latest = datetime.now(UTC) + LONGEST
-        session = Session(token, min(token.expires or latest, latest))
+        session = Session(token, min(token.expires or latest, latest), origin)
         self._open[session.cookie] = session
         return session
 

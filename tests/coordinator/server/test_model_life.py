@@ -149,6 +149,7 @@ def test_a_source_writes_its_own_release_and_nothing_else(up):
     assert kept() == [newer.id, None]
     assert [push("MN", sign(Withdrawal.of(newer), key_of("MN"))), push("MN", newer)] == [200, 409]
     assert kept() == [None, None]
-    assert up.analyst.get("/v1/record").json()["entries"][0]["action"] == "withdrew a release"
+    refused, withdrawn, *_ = up.analyst.get("/v1/record").json()["entries"]
+    assert withdrawn["action"] == "withdrew a release" and newer.id in refused["detail"]
     pulled = up.client(up.store.tokens.issue("MS", role="source"))
     assert pulled.put("/v1/sources/MS/release", content=signed("MS").to_json()).status_code == 403

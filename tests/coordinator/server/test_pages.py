@@ -15,7 +15,7 @@ from support.network import Target, signed
 from support.peer import hangs, peer, sends
 from support.processes import free_port
 from support.service import cox_model, served
-from support.small_network import MARKUP, hostile_model, model_of, rows_of
+from support.small_network import MARKUP, hostile_model, model_of, rows_of, saved_fit, study_of
 from transsmap_shared.service.tls import client_context
 
 PHONE = {"width": 340, "height": 700}
@@ -31,7 +31,7 @@ http {{
     server {{
         listen 127.0.0.1:{port} ssl;
         ssl_certificate {certs}/localhost.crt; ssl_certificate_key {certs}/localhost.key;
-        location /studies/trial/ {{ proxy_pass {behind}/; }}
+        location /studies/trial/ {{ proxy_pass {behind}/; {more} }}
     }}
 }}
 """
@@ -74,9 +74,9 @@ def page(browser):
 
 
 @contextmanager
-def nginx(folder, certs, behind):
+def nginx(folder, certs, behind, more=""):
     port, config = free_port(), folder / "nginx.conf"
-    config.write_text(NGINX.format(folder=folder, port=port, certs=certs, behind=behind))
+    config.write_text(NGINX.format(folder=folder, port=port, certs=certs, behind=behind, more=more))
     program = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin") or pytest.skip("needs nginx")
     with subprocess.Popen([program, "-c", config, "-e", "stderr"]) as process:
         try:
@@ -125,12 +125,96 @@ def test_a_clinician_gets_a_risk_in_words_by_keyboard_and_no_value_is_kept(page,
     expect(page.locator(".result")).to_be_focused()
     assert page.evaluate(OVERFLOW) == 0
     press(page, "Next patient", "link")
-    assert re.search("Warning: .*'dose'", predict_by_keyboard(page, "4321.75"))
+    assert re.search("Warning: .*'dose'", predict_by_keyboard(page, "191.75"))
     assert page.url == f"{up.url}/ward"
-    assert not re.search(r"123\.25|4321\.75", up.service.log + up.analyst.get("/metrics").text)
+    assert not re.search(r"123\.25|191\.75", up.service.log + up.analyst.get("/metrics").text)
     assert page.goto(f"{up.url}/analyst").status == 403
     press(page, "Sign out")
     assert page.goto(f"{up.url}/ward").status == 401
+
+
+def labelled_model(unit="mg/dL"):
+    linear = {
+        "dose": {"unit": unit, "label": "Bilirubin", "help": "The latest value."},
+        "ward": {"levels": ["a", "b", "c"], "label": "Unit", "level_labels": {"b": "burns"}},
+    }
+    outcome = {"column": "y", "family": "binomial", "levels": ["well", "ill"], "label": "the state"}
+    rows = rows_of("binomial")
+    return saved_fit(study_of(outcome=outcome, linear=linear), rows.assign(dose=rows.dose / 80))
+
+
+def retype(page, label, text, submit=True):
+    page.locator("main").get_by_label(label).click(click_count=3)
+    page.keyboard.type(text)
+    if submit:
+        with page.expect_navigation():
+            page.keyboard.press("Enter")
+
+
+def test_the_form_scores_what_was_typed_and_never_shows_a_figure_for_other_values(page, up):
+    up.keep(model := labelled_model(), "labelled")
+    sign_in(page, up.url, up.tokens["predict"])
+    expect(page.get_by_label("Bilirubin")).to_have_accessible_description(re.compile("The latest value"))
+    page.get_by_label("Unit").select_option(label="burns")
+    retype(page, "age", "61", submit=False)
+    retype(page, "Bilirubin", "1,2", submit=False)
+    page.mouse.wheel(0, 120)
+    page.keyboard.press("ArrowDown")
+    press(page, "Predict")
+    (risk,), figure = model.predict({"dose": [1.2], "ward": ["b"], "age": [61]}), page.locator(".figure")
+    expect(figure).to_have_text(f"{risk:.0%}")
+    expect(page.locator(".result")).to_contain_text("Risk that the state is ill")
+    expect(page.locator(".result")).to_contain_text("Bilirubin 1.2 mg/dL; Unit burns; age 61")
+    assert "dose" not in page.locator("body").inner_text()
+
+    retype(page, "age", "6", submit=False)
+    expect(figure).to_be_hidden()
+    expect(page.get_by_role("status")).to_contain_text("The values have changed")
+    page.keyboard.type("1")
+    expect(figure).to_be_visible()
+    page.locator("select").select_option("c")
+    expect(figure).to_be_hidden()
+
+    retype(page, "Bilirubin", "21")
+    expect(page.get_by_label("Bilirubin")).to_have_accessible_description(re.compile(r"Is it in mg/dL\?"))
+    expect(page.locator("[aria-invalid]")).to_have_count(1)
+    expect(page.locator(".result")).to_have_count(0)
+    page.get_by_label("I have checked").check()
+    press(page, "Predict")
+    expect(page.locator(".result")).to_contain_text("This is a guess")
+    assert not figure.count()
+    retype(page, "age", "580")
+    expect(page.get_by_role("alert")).to_contain_text("Check Bilirubin, age")
+
+    retype(page, "age", "61", submit=False)
+    retype(page, "Bilirubin", "1.2", submit=False)
+    up.keep(labelled_model("µmol/L"), "other units")
+    press(page, "Predict")
+    expect(page.get_by_role("alert")).to_contain_text("Another model was approved")
+    assert [page.locator("main").get_by_label(each).input_value() for each in ("Bilirubin", "age")] == ["", "61"]
+    assert not page.locator(".result").count()
+    up.store.approve("risk", up.store.tokens.all()[0])
+
+
+def test_an_old_browser_behind_nginx_signs_in_and_comes_to_the_page_that_it_asked_for(page, up, certs, tmp_path):
+    with nginx(tmp_path, certs, up.url, 'proxy_set_header Sec-Fetch-Site "";') as url:
+        page.goto(f"{url}/analyst/models/risk/")
+        for token in ("tsm_mistyped", up.tokens["analyst"]):
+            page.get_by_label("Token").fill(token)
+            press(page, "Sign in")
+        assert page.url == f"{url}/analyst/models/risk"
+        page.goto(f"{url}/ward/?model=risk")
+        assert "in 100" in predict_by_keyboard(page)
+        page.context.clear_cookies()
+        press(page, "Predict")
+        page.get_by_label("Token").fill(up.tokens["predict"])
+        press(page, "Sign in")
+        assert page.url == f"{url}/ward?model=risk"
+        assert page.goto(f"{url}/ward/nothing").status == 404
+        expect(page.get_by_role("alert")).to_contain_text("no page")
+    form = {"token": up.tokens["analyst"], "next": "//elsewhere.example"}
+    assert up.client().post("/sign-in", data=form).headers["Location"] == "./analyst"
+    assert up.client().post("/sign-in", data=form, headers={"Origin": "https://elsewhere.example"}).status_code == 403
 
 
 def test_an_analyst_fits_compares_approves_validates_and_goes_back_behind_nginx(page, up, certs, tmp_path):
@@ -184,7 +268,7 @@ def test_an_analyst_fits_compares_approves_validates_and_goes_back_behind_nginx(
         press(page, "Predict", "link")
         assert "in 100" in predict_by_keyboard(page)
         press(page, "Sign out")
-        assert not page.context.cookies()
+        assert cookie["name"] not in [each["name"] for each in page.context.cookies()]
     assert all("/studies/trial/" in line.split('"')[1] for line in (tmp_path / "access.log").read_text().splitlines())
 
 
@@ -246,11 +330,11 @@ def test_names_stay_text(page, up):
         assert page.goto(f"{up.url}/{path}").ok and page.evaluate(OVERFLOW) == 0
         assert MARKUP in page.locator("body").inner_text() and not page.locator("script, img").count()
     page.locator("select").select_option(MARKUP)
-    for field in page.locator("[type=number]").all():
+    for field in page.locator("[inputmode]").all():
         field.fill("60")
     press(page, "Predict")
     expect(page.locator("main")).to_contain_text(re.compile("not approved.*What drove it", re.DOTALL))
-    assert not page.locator("script, img").count()
+    assert not page.locator("script:not([nonce]), img").count()
 
 
 def test_a_stranger_learns_nothing_and_a_source_cannot_sign_in(up):
@@ -262,7 +346,7 @@ def test_a_stranger_learns_nothing_and_a_source_cannot_sign_in(up):
     tokens = ["tsm_guess", up.store.tokens.issue("MN", role="source"), "x" * 2000]
     replies += [up.stranger.post("/sign-in", data={"token": token}) for token in tokens]
     assert [reply.status_code for reply in replies[-3:]] == [401, 403, 413]
-    assert not up.stranger.cookies
+    assert all(name.endswith("_form") for name in up.stranger.cookies)
     assert all(
         'name="token"' in reply.text and not re.search("trial|dose|MN|tsm_guess", reply.text) for reply in replies
     )
@@ -283,7 +367,7 @@ def test_a_form_from_another_site_or_session_does_nothing(up):
     assert client.post("/v1/models/risk/retire").status_code == 401
     assert up.ward.get("/v1/models/risk/inputs").status_code == 200
     bad = client.post("/ward?model=risk", data=own | {"dose": "nan", "ward": "z", "age": "61"})
-    assert bad.status_code == 422 and "must be one of the study" in bad.text
+    assert bad.status_code == 422 and "Choose one from the list" in bad.text
     cookies = dict(client.cookies)
     client.post("/sign-out", data=own)
     client.cookies.update(cookies)

@@ -143,13 +143,17 @@ def test_every_route_needs_a_live_token_of_its_role(running):
         return {route for route, reply in replies.items() if reply.status_code == status and "token" in reply.text}
 
     everything = set(routes)
-    assert len(routes) == 18
+    assert len(routes) == 20
     assert refused(401, {}) == refused(401, revoked) == everything
     assert everything - refused(403, usual) == {
         ("post", "/v1/models/{id}/predictions"),
         ("get", "/v1/models/{id}/inputs"),
     }
-    assert everything - refused(403, pusher) == {("put", "/v1/sources/{site}/release")}
+    assert everything - refused(403, pusher) == {
+        ("put", "/v1/sources/{site}/release"),
+        ("get", "/v1/sources/-"),
+        ("get", "/v1/network"),
+    }
 
 
 def test_a_fold_column_is_refused_alike_whether_or_not_it_exists(running):
@@ -204,9 +208,21 @@ def test_a_bad_cell_at_the_target_reaches_no_reply_or_log(running):
     reply = running.client.post("/v1/fits")
     rows.write_text(good)
     assert (reply.status_code, "transsmap doctor" in reply.text) == (409, True)
-    assert CANARY not in reply.text + running.service.log
+    assert CANARY not in reply.text + running.service.log and "row 82" in reply.text and "'x'" in reply.text
     events = [json.loads(line) for line in running.service.log.splitlines()]
     assert any(each["event"] == "source left out" and each["site"] == "KY" for each in events)
+
+
+def test_a_failed_fit_names_a_missing_file_or_column_but_no_cell_that_stands_in_the_header(running):
+    rows = running.folder / "rows.csv"
+    good = rows.read_text()
+    rows.write_text(good.replace(",ward", f",{CANARY}", 1))
+    lacking = running.client.post("/v1/fits").text
+    rows.unlink()
+    missing = running.client.post("/v1/fits").text
+    rows.write_text(good)
+    assert "'ward'" in lacking and CANARY not in lacking
+    assert "rows.csv: No such file" in missing
 
 
 def test_the_report_and_an_unknown_model(running):

@@ -1,5 +1,6 @@
 """One patient's prediction in words."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import exp
@@ -7,7 +8,9 @@ from typing import Literal
 
 from transsmap_coordinator.model.fitted import FittedModel
 from transsmap_coordinator.server.bodies import Answer
-from transsmap_shared.study import Outcome
+from transsmap_coordinator.server.pages.fields import TIME
+from transsmap_shared.study import Study
+from transsmap_shared.text import fold
 from transsmap_shared.wording import number, plain
 
 LEVEL = 0.9
@@ -17,7 +20,7 @@ _NEGLIGIBLE = 0.02  # of the largest effect
 
 @dataclass(frozen=True)
 class Driver:
-    column: str
+    label: str
     value: str
     direction: Literal["raises", "lowers"]
     size: str
@@ -40,9 +43,23 @@ def is_risk(model: FittedModel) -> bool:
     return model.study.outcome.binary or model.follow_up is not None
 
 
-def result_of(model: FittedModel, found: Answer, entered: Mapping[str, str], by: str | None) -> Result:
-    """`entered` has the columns that were given, as they are to be shown. `by` is the time that a risk is for."""
-    outcome, risk = model.study.outcome, is_risk(model)
+def predicted(model: FittedModel) -> str:
+    """What the model predicts, in the study's labels."""
+    outcome = model.study.outcome
+    if is_risk(model):
+        return f"the risk {_event(model.study)}" + " by a given time" * (model.follow_up is not None)
+    return plain(outcome.label) if outcome.label else outcome.predicted
+
+
+def in_labels(study: Study, message: str) -> str:
+    """A message that quotes the names of columns, with their labels in their place."""
+    labels = {repr(name): plain(each.label) for name, each in study.declared.items() if each.label}
+    return re.sub("|".join(map(re.escape, labels)), lambda name: labels[name[0]], message) if labels else message
+
+
+def result_of(model: FittedModel, found: Answer, entered: Mapping[str, str]) -> Result:
+    """`entered` has the fields that were filled in, as they are to be shown."""
+    study, outcome, risk = model.study, model.study.outcome, is_risk(model)
     value, low, high = (_only(each) for each in (found.predictions, found.lower, found.upper))
     assert value is not None
     written, sentences = _percent if risk else number, [_in_a_hundred(value)] if risk else []
@@ -53,26 +70,30 @@ def result_of(model: FittedModel, found: Answer, entered: Mapping[str, str], by:
             if risk
             else f"About 9 in 10 such patients have a value from {between}: the {LEVEL:.0%} interval."
         )
-    warnings = [_sentence(each) for each in found.warnings.values()]
+    if causes := [plain(study.label(outcome.column, cause)) for cause in outcome.codes[2:]]:
+        sentences.append(f"This allows for the patients in whom {' or '.join(causes)} comes first.")
+    warnings = [_sentence(in_labels(study, each)) for each in found.warnings.values()]
     if found.imputed:
-        unknown = [plain(name) for name in model.study.predictors if name not in entered]
-        warnings.append(f"It was predicted without {', '.join(unknown) or 'a value that is a code for missing'}.")
-    measure = (outcome.ratio or "difference").lower()
+        unknown = [plain(study.label(name)) for name in study.predictors if name not in entered]
+        warnings.append(f"It was predicted without {', '.join(unknown)}.")
+    measure = "effect on the cumulative hazard of the risk," if causes else (outcome.ratio or "difference").lower()
+    times = {"from": entered.get(outcome.entry or ""), "by": entered.get(TIME)}
+    span = "".join(f" {word} {time}" for word, time in times.items() if time)
     return Result(
-        what=_risk_of(outcome, by) if risk else f"Predicted: {outcome.predicted}",
+        what=f"Risk {_event(study)}{span}" if risk else f"Predicted: {predicted(model)}",
         figure=written(value),
         unit=None if risk else outcome.unit,
         sentences=sentences,
         warnings=warnings,
-        drivers=_drivers(outcome, found, entered),
+        drivers=_drivers(study, found, entered),
         scale=f"Each figure is the {measure} against a typical patient.",
     )
 
 
-def _risk_of(outcome: Outcome, by: str | None) -> str:
-    column = plain(outcome.column)
-    event = f"that {column} is {plain(outcome.levels[1])}" if outcome.levels else f"of {column}"
-    return f"Risk {event}" + (f" by {by}" if by else "")
+def _event(study: Study) -> str:
+    column, level = study.outcome.column, study.outcome.codes[1]
+    label, event = plain(study.label(column)), plain(study.label(column, level))
+    return f"of {label}" if fold(event) in ("1", "yes", "true") else f"that {label} is {event}"
 
 
 def _only(numbers: list[float | None] | list[list[float | None]] | None) -> float | None:
@@ -97,16 +118,16 @@ def _sentence(text: str) -> str:
     return f"{text[0].upper()}{text[1:].rstrip('.')}."
 
 
-def _drivers(outcome: Outcome, found: Answer, entered: Mapping[str, str]) -> list[Driver]:
+def _drivers(study: Study, found: Answer, entered: Mapping[str, str]) -> list[Driver]:
     effects = {column: each[0] for column, each in (found.effects or {}).items() if each[0]}
     largest = max(map(abs, effects.values()), default=0.0)
     return [
         Driver(
-            column,
+            study.label(column),
             entered.get(column, "not known"),
             "raises" if effect > 0 else "lowers",
             f"× {number(exp(min(effect, 700)))}"
-            if outcome.ratio
+            if study.outcome.ratio
             else f"{'+' if effect > 0 else '−'}{number(abs(effect))}",
             effect / largest,
         )

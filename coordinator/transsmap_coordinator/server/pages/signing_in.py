@@ -7,9 +7,10 @@ from transsmap_coordinator.server.pages.visits import (
     PageRoute,
     cookie_name,
     go_to,
-    page,
+    page_to_return_to,
     refuse_other_sites,
     session_of,
+    sign_in_page,
 )
 from transsmap_coordinator.server.roles import ANALYSTS, PREDICTORS, require
 from transsmap_coordinator.server.service import service_of
@@ -29,20 +30,23 @@ async def first_page(request: Request) -> Response:
     try:
         return _home(request, (await session_of(request)).token)
     except HTTPException:
-        return page(request, "sign_in.html", problem=None)
+        return sign_in_page(request)
 
 
 @router.post("/sign-in")
 async def sign_in(request: Request) -> Response:
-    refuse_other_sites(request)
-    service, form = service_of(request), await request.form(max_files=0)
+    service, form, proof = service_of(request), await request.form(max_files=0), f"{cookie_name(request)}_form"
+    request.state.next = page_to_return_to(str(form.get("next", "")))
+    refuse_other_sites(request, trusted=proof in request.cookies and form.get("_csrf") == request.cookies[proof])
     token = await service.store.tokens.identify(str(form.get("token", "")).strip())
     if token is None or token.status != "valid":
         reason = f"{token.status if token else 'unknown'} token"
         status = await service.failed_sign_ins.refuse(Refusal(reason, client_of(request.scope), token))
         raise refusal(status, token.why_ended if token else _UNKNOWN if status == 401 else None)
     admit(request.scope, token)
-    session, reply = service.sessions.open(require(token, PREDICTORS)), _home(request, token)
+    session = service.sessions.open(require(token, PREDICTORS), request.headers.get("origin"))
+    reply = _home(request, token, request.state.next)
+    reply.delete_cookie(proof)
     encrypted = bool(service.config.tls) or service.config.behind_tls_proxy
     reply.set_cookie(
         cookie_name(request),
@@ -64,5 +68,7 @@ async def sign_out(visit: AnyVisit) -> Response:
     return reply
 
 
-def _home(request: Request, token: Token) -> Response:
-    return go_to(request, "analyst" if token.role in ANALYSTS else "ward")
+def _home(request: Request, token: Token, asked: str = "") -> Response:
+    if token.role in ANALYSTS:
+        return go_to(request, asked or "analyst")
+    return go_to(request, asked if asked.startswith("ward") else "ward")

@@ -1,10 +1,12 @@
 """What every page shares: the check of the session and of a form's origin, and how a page or an error is shown."""
 
 import hmac
+import re
 import secrets
 from collections.abc import Callable, Collection, Coroutine
 from dataclasses import dataclass
 from typing import Annotated, Any
+from urllib.parse import quote
 
 from fastapi import Depends, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -28,6 +30,7 @@ _POLICY = (
     "default-src 'none'; style-src 'unsafe-inline'; img-src data:; script-src 'nonce-{}'; connect-src 'self'; "
     "form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
 )
+_OWN_PAGE = re.compile(r"(ward|analyst)(/[\w-]{1,32}){0,3}(\?[\w=&%+.-]{0,150})?", re.ASCII)
 _FOREIGN_FORM = "That form is out of date, or came from another site. Open the page again, and repeat the step."
 
 
@@ -73,15 +76,38 @@ async def session_of(request: Request) -> Session:
     return session
 
 
-def refuse_other_sites(request: Request) -> None:
-    """By what the browser says of where a form came from. A program says nothing, and has no victim's cookie."""
+def refuse_other_sites(request: Request, *, trusted: bool) -> None:
+    """By what the browser says of where a form came from. A program says nothing, and has no victim's cookie.
+
+    An old browser gives only its origin, which behind a proxy need not be the host that this service is told of.
+    `trusted` says that the origin is known in another way to be ours.
+    """
     relation, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
     if relation:
         is_ours = relation in ("same-origin", "none")
     else:
-        is_ours = origin is None or origin.partition("://")[2] == request.headers.get("host")
+        is_ours = trusted or origin is None or origin.partition("://")[2] == request.headers.get("host")
     if not is_ours:
         raise refusal(403, _FOREIGN_FORM)
+
+
+def sign_in_page(request: Request, status: int = 200, problem: str | None = None) -> Response:
+    """Its form repeats a cookie, which another site cannot read, and remembers the page that was asked for."""
+    name, path = f"{cookie_name(request)}_form", request.scope["path"]
+    if request.method != "GET" and path.startswith("/analyst/"):
+        path = path.rpartition("/")[0]  # the page that holds the button
+    asked = quote(path[1:]) + f"?{request.url.query}" * bool(request.url.query)
+    proof = request.cookies.get(name, "")
+    proof = proof if re.fullmatch(r"[\w-]{22}", proof, re.ASCII) else secrets.token_urlsafe(16)
+    next = page_to_return_to(getattr(request.state, "next", asked))
+    reply = page(request, "sign_in.html", status, problem=problem, proof=proof, next=next)
+    reply.set_cookie(name, proof, httponly=True, samesite="lax")
+    return reply
+
+
+def page_to_return_to(given: str) -> str:
+    """One of this service's own pages, or nothing."""
+    return given if _OWN_PAGE.fullmatch(given) else ""
 
 
 @dataclass(frozen=True)
@@ -111,7 +137,7 @@ def _visit_by(roles: Collection[str]) -> Any:
         token = require(session.token, roles)
         if request.method == "GET":
             return Visit(request, token, FormData())
-        refuse_other_sites(request)
+        refuse_other_sites(request, trusted=request.headers.get("origin") == session.origin)
         sent = Visit(request, token, await request.form(max_files=1, max_fields=MAX_FIELDS))
         if not hmac.compare_digest(sent.field("_csrf").encode(errors="replace"), session.csrf.encode()):
             raise refusal(403, _FOREIGN_FORM)
@@ -142,9 +168,8 @@ class PageRoute(APIRoute):
                 refused = failure(error)
             finally:
                 await request.close()
-            signed_in = hasattr(request.state, "session")
-            return page(
-                request, "problem.html" if signed_in else "sign_in.html", refused.status_code, problem=refused.detail
-            )
+            if hasattr(request.state, "session"):
+                return page(request, "problem.html", refused.status_code, problem=refused.detail)
+            return sign_in_page(request, refused.status_code, refused.detail)
 
         return handle

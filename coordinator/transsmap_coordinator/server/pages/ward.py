@@ -1,46 +1,19 @@
 """The clinician's page: a form built from the model's study. A patient's values travel only in a request's body."""
 
+import hashlib
 from contextlib import suppress
-from dataclasses import dataclass
-from math import isfinite
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, HTTPException, Response
 
 from transsmap_coordinator.model.fitted import FittedModel
 from transsmap_coordinator.server.bodies import Question, Row
-from transsmap_coordinator.server.inputs import Input, Inputs, Span, inputs_of
-from transsmap_coordinator.server.pages.result import LEVEL, Result, result_of
+from transsmap_coordinator.server.pages.fields import TIME, Entry, Field, fields_of
+from transsmap_coordinator.server.pages.result import LEVEL, Result, in_labels, predicted, result_of
 from transsmap_coordinator.server.pages.visits import AnyVisit, PageRoute, Visit
 from transsmap_coordinator.server.predictions import answer
 from transsmap_coordinator.store import CURRENT
-from transsmap_shared.table.layout import PLAIN
-
-_TIME = "_at"
-_YES_NO = {"0": "no (0)", "1": "yes (1)"}
 
 router = APIRouter(route_class=PageRoute)
-
-
-@dataclass(frozen=True)
-class Field:
-    name: str
-    label: str
-    unit: str | None = None
-    choices: dict[str, str] | None = None
-    """What is sent, and how it is shown."""
-    range: Span | None = None
-    hint: str = ""
-    required: bool = True
-
-    @classmethod
-    def of(cls, input: Input, model: FittedModel) -> "Field":
-        choices = _YES_NO if input.name in model.yes_no else {level: level for level in input.levels or ()}
-        spans = {"Allowed": input.range, "Fitted on": input.fitted_range != input.range and input.fitted_range}
-        hint = " ".join("{} {:,.10g} to {:,.10g}.".format(what, *span) for what, span in spans.items() if span)
-        return cls(input.name, input.name, input.unit, choices, input.range, hint, input.required)
-
-    def shown(self, text: str) -> str:
-        return self.choices.get(text, text) if self.choices else f"{text} {self.unit or ''}".strip()
 
 
 @router.api_route("/ward", methods=["GET", "POST"])
@@ -50,16 +23,26 @@ async def ward(visit: AnyVisit, model: str = CURRENT) -> Response:
         return visit.page("no_model.html")
     listed = await models.describe(model, visit.token)
     fitted = await models.load(listed.id)
-    inputs = inputs_of(listed.id, fitted)
-    fields = _fields(inputs, fitted)
-    values = {field.name: visit.field(field.name) for field in fields} if visit.form else {}
-    found = _ask(visit, listed.id, fitted, fields) if values else None
+    fields, replaced = fields_of(fitted), visit.field("_model") not in ("", listed.id)
+    if replaced:
+        entries = await _carried_over(visit, fields)
+    else:
+        entries = {field.name: field.read(visit.field(field.name)) if visit.form else Entry() for field in fields}
+    doubtful = repr([(name, entry.value) for name, entry in entries.items() if entry.doubt])
+    doubts = hashlib.sha256(doubtful.encode()).hexdigest()  # so that a confirmation holds for these values only
+    confirmed = visit.field("_confirmed") == doubts
+    marked = [each for each in fields if entries[each.name].problem or (entries[each.name].doubt and not confirmed)]
+    found = _ask(visit, listed.id, fitted, fields, entries) if visit.form and not (replaced or marked) else None
     return visit.page(
         "ward.html",
-        422 if isinstance(found, str) else 200,
-        inputs=inputs,
+        409 if replaced else 422 if marked or isinstance(found, str) else 200,
+        model=fitted,
+        predicts=predicted(fitted),
         fields=fields,
-        values=values,
+        entries=entries,
+        replaced=replaced,
+        marked=marked,
+        doubts=doubts,
         result=isinstance(found, Result) and found,
         problem=isinstance(found, str) and found,
         listed=listed,
@@ -67,30 +50,26 @@ async def ward(visit: AnyVisit, model: str = CURRENT) -> Response:
     )
 
 
-def _fields(inputs: Inputs, model: FittedModel) -> list[Field]:
-    fields = [Field.of(each, model) for each in inputs.inputs]
-    if (longest := inputs.follow_up) is None:
-        return fields
-    unit = model.study.outcome.unit or model.study.outcome.time
-    return [*fields, Field(_TIME, "Risk by", unit, range=(0, longest), hint=f"Up to {longest:,.10g}.")]
+async def _carried_over(visit: Visit, fields: list[Field]) -> dict[str, Entry]:
+    """The form was another model's. Only a value whose field means the same in both is kept, and nothing is scored."""
+    before = []
+    with suppress(HTTPException):
+        before = [each.meaning for each in fields_of(await visit.service.models.load(visit.field("_model")))]
+    changed = Entry(problem="This field is new, or its unit or choices may have changed. Fill it in again.")
+    return {each.name: Entry(visit.field(each.name)) if each.meaning in before else changed for each in fields}
 
 
-def _ask(visit: Visit, id: str, model: FittedModel, fields: list[Field]) -> Result | str:
+def _ask(visit: Visit, id: str, model: FittedModel, fields: list[Field], entries: dict[str, Entry]) -> Result | str:
     """The result in words, or why there is none."""
-    entered = [(field, text) for field in fields if (text := visit.field(field.name))]
-    row: Row = {field.name: text if field.choices else _number(text) for field, text in entered}
-    shown, at = {field.name: field.shown(text) for field, text in entered}, row.pop(_TIME, None)
-    if model.follow_up is not None and not (isinstance(at, float) and 0 <= at <= model.follow_up):
-        return f"give the time that the risk is for, up to {model.follow_up:,.10g}."
+    row: Row = {name: entry.value for name, entry in entries.items()}
+    at, entry = row.pop(TIME, None), row.get(model.study.outcome.entry or "")
+    if isinstance(at, float) and isinstance(entry, float) and at <= entry:
+        return "“Risk by” is a time on the same scale as “Risk from”, and must be later."
     level = LEVEL if model.appendix.covariance or model.evidence.intervals else None  # an old model may have none
-    found = answer(id, model, Question(rows=[row], explain=True, interval=level, at=at), PLAIN)
+    question = Question(rows=[row], explain=True, interval=level, at=at)
+    found = answer(id, model, question, model.layout.in_study_terms(model.study))
     visit.service.monitor.count_rows(1, failed=len(found.reasons))
-    return f"{found.reasons[0]}." if found.reasons else result_of(model, found, shown, shown.get(_TIME))
-
-
-def _number(text: str) -> float | str:
-    """A browser sends a number with a point, whatever its language. Anything else is left for the reader to refuse."""
-    with suppress(ValueError):
-        if isfinite(value := float(text)):
-            return value
-    return text
+    if found.reasons:
+        return f"{in_labels(model.study, found.reasons[0]).rstrip('.')}."
+    shown = {each.name: each.shown(entries[each.name]) for each in fields if entries[each.name].value is not None}
+    return result_of(model, found, shown)
