@@ -18,6 +18,7 @@ from transsmap.commands import (
     export,
     fit,
     init,
+    join,
     predict,
     publish,
     simulate,
@@ -37,6 +38,7 @@ app = typer.Typer(
 COMMANDS: tuple[Callable[..., None], ...] = (
     demo.demo,
     init.init,
+    join.join,
     check.check,
     fit.fit,
     predict.predict,

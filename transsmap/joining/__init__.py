@@ -1,0 +1,1 @@
+"""`transsmap join`: from a study and a site's own table to that site's config."""
