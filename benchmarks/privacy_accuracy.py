@@ -19,10 +19,11 @@ from threadpoolctl import threadpool_limits
 
 import transsmap
 from transsmap.studies import additive
-from transsmap_agent.privacy import Budget, draw, prepare
-from transsmap_agent.privacy.outlook import USEFUL_ROWS, rows_worth
+from transsmap_agent.privacy import Budget, draw, load, rows_worth
 from transsmap_shared.arrays import Floats
 from transsmap_shared.study import Study
+
+USEFUL_ROWS = 150  # as many as a small target has of its own
 
 # By rows, then ε: the errors of one noisy Gram matrix and three Newton steps on the ranges' own scale.
 GOALS = {
@@ -106,15 +107,15 @@ def measure(name: str, make: Maker, rows: int, goals: Mapping[int, float], draws
     exact, private = np.empty(draws), np.empty((len(budgets), draws))
     for seed in range(draws):
         sample = make(rows, seed)
-        prepared = prepare(sample.study, sample.table)
+        data = load(sample.study, sample.table, budgets[0])
         exact[seed] = sample.error(
             transsmap.release(sample.study, within_range(sample), "exact", exact=True).coefficients
         )
-        private[:, seed] = [sample.error(draw(prepared, budget)) for budget in budgets]
+        private[:, seed] = [sample.error(draw(data, budget, "private").coefficients) for budget in budgets]
     passed = True
     for budget, goal, errors in zip(budgets, goals.values(), private, strict=True):
         margin = errors.std(ddof=1) / sqrt(draws)
-        worth, expected = rows * exact.mean() / errors.mean(), rows_worth(prepared.columns, rows, budget)
+        worth, expected = rows * exact.mean() / errors.mean(), rows_worth(sample.study, rows, budget)
         foreseen = max(worth, expected) < USEFUL_ROWS or 1 / 3 < sqrt(worth / expected) < 3
         met = errors.mean() - 2 * margin <= goal and foreseen
         passed &= met

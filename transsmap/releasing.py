@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from transsmap_agent.disclosure import disclose
 from transsmap_agent.disclosure.people import require_person
-from transsmap_agent.release import new_release
+from transsmap_agent.kinds import Protection
+from transsmap_agent.privacy import DEFAULT_DELTA, Budget
 from transsmap_shared.data.dataset import Dataset, load_dataset
 from transsmap_shared.data.digests import remembered
 from transsmap_shared.data.figures import stopping
@@ -43,8 +44,9 @@ def release(
     _check_options(exact, secret, epsilon, delta)
     if one_row_per_person is not True:
         require_person(local, as_table(table), "pass one_row_per_person=True")
-    if epsilon is not None:
-        return _private_release(local, table, site, epsilon, delta)
+    budget = None if epsilon is None else Budget.of(epsilon, DEFAULT_DELTA if delta is None else delta)
+    if (protection := Protection(exact, budget)).kind(local) == "private":
+        return _private_release(protection, local, table, site, secret.encode() if isinstance(secret, str) else secret)
     data = load_dataset(local, table)
     _warn_if_far(data)
     found = disclose(data, exact=exact, secret=secret.encode() if isinstance(secret, str) else secret)
@@ -70,14 +72,14 @@ def _check_options(exact: object, secret: object, epsilon: float | None, delta: 
         raise ConfigError("A differentially private release cannot be exact. Remove 'exact' or 'epsilon'.")
 
 
-def _private_release(study: Study, table: TableLike, site: str, epsilon: float, delta: float | None) -> Release:
-    from transsmap_agent.privacy import DEFAULT_DELTA, Budget, draw, prepare
-
-    budget = Budget.of(epsilon, DEFAULT_DELTA if delta is None else delta)
-    prepared = prepare(study, table)
-    _warn_if_far(prepared.data)
-    warn(
-        "transsmap.release keeps no ledger: each call on the same rows spends the privacy budget again. "
-        "Use `transsmap agent release` to have it counted and capped."
-    )
-    return remembered(new_release(study, site, draw(prepared, budget), budget.guarantee), prepared.data)
+def _private_release(protection: Protection, study: Study, table: TableLike, site: str, secret: bytes) -> Release:
+    prepared = protection.prepare(data := protection.load(study, table))
+    _warn_if_far(data)
+    if protection.budget:
+        warn(
+            "transsmap.release keeps no ledger: each call on the same rows spends the privacy budget again. "
+            "Use `transsmap agent release` to have it counted and capped."
+        )
+    elif data.incomplete:
+        warn(f"{data.shortfall}, and are left out.{data.remedy}")
+    return remembered(prepared.release(site, secret), data)

@@ -6,7 +6,6 @@ from typing import Literal
 from transsmap_agent import privacy
 from transsmap_agent.disclosure import Disclosure, disclose
 from transsmap_agent.privacy import DEFAULT_BUDGET, Budget
-from transsmap_agent.release import new_release
 from transsmap_shared.data.cell_counts import counted
 from transsmap_shared.data.dataset import Dataset, load_dataset
 from transsmap_shared.data.rules import DEFAULT_RULES, Rules
@@ -34,14 +33,14 @@ class Prepared:
     @property
     def worth(self) -> float:
         """About how many people would give an exact release of the same precision."""
-        return self.data.people
+        people = self.data.people
+        return people if self.found else privacy.rows_worth(self.data.study, people, self.budget)
 
     def release(self, site: str, secret: bytes = b"") -> Release:
         """Draw the noise. It is fresh on every call, unless a simulation keys it with a `secret`."""
         if self.found:
             return self.found.release(site)
-        drawn = privacy.draw(privacy.Prepared.of(self.data), self.budget)
-        return new_release(self.data.study, site, drawn, self.budget.guarantee)
+        return privacy.draw(self.data, self.budget, site, secret)
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,8 @@ class Protection:
     rules: Rules = DEFAULT_RULES
 
     def kind(self, study: Study) -> Kind:
-        return "exact" if self.exact else "private" if self.budget else "blurred"
+        proven = self.budget or not (study.lacks_figures or study.penalty)
+        return "exact" if self.exact else "private" if proven else "blurred"
 
     @property
     def rho(self) -> float:
@@ -79,7 +79,9 @@ class Protection:
         return [asked, "shared"] if shared else asked
 
     def load(self, study: Study, table: TableLike) -> Dataset:
-        return privacy.prepare(study, table).data if self.budget else load_dataset(study, table)
+        if self.kind(study) == "private":
+            return privacy.load(study, table, self.budget or DEFAULT_BUDGET)
+        return load_dataset(study, table)
 
     def require_size(self, data: Dataset, kind: Kind) -> None:
         if data.people < (least := self.rules.least_people(proven=kind == "private")):

@@ -24,7 +24,7 @@ def new_release(
 
     `more` holds any other fields of `Release`, such as `people`.
     """
-    values = {each.name: coefficients.get(each.name) for each in study.shared_coefficients}
+    values = {name: coefficients.get(name) for name in study.released_names}
     fields = {
         "format": FORMAT,
         "id": secrets.token_hex(16),

@@ -51,9 +51,10 @@ class Study(Settings):
         names = [absent] if isinstance(absent, str) else list(absent)
         if not names:
             return self
-        return self._with(absent=[*self.absent, *names])
+        return self.with_keys(absent=[*self.absent, *names])
 
-    def _with(self, **changes: object) -> Self:
+    def with_keys(self, **changes: object) -> Self:
+        """A checked copy, with those top-level keys replaced."""
         content = {name: getattr(self, name) for name in type(self).model_fields} | changes
         return check_settings(type(self), content, f"study {self.name!r}", ConfigError)
 
@@ -70,7 +71,7 @@ class Study(Settings):
     @cached_property
     def _views(self) -> dict[str, Self]:
         outcomes = self.outcome.hazards
-        return {prefix: self._with(outcome=each) for prefix, each in outcomes.items() if len(outcomes) > 1}
+        return {prefix: self.with_keys(outcome=each) for prefix, each in outcomes.items() if len(outcomes) > 1}
 
     @cached_property
     def released_names(self) -> tuple[str, ...]:

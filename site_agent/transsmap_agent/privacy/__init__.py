@@ -1,10 +1,22 @@
-"""A release with a formal guarantee. docs/differential-privacy.md gives the argument.
+"""A release with a formal guarantee. docs/privacy.md gives the proof, and docs/method.md the fit.
 
 Importing this package does not import OpenDP.
 """
 
 from transsmap_agent.privacy.budget import DEFAULT_BUDGET, DEFAULT_DELTA, Budget, epsilon_of
-from transsmap_agent.privacy.outlook import forecast
-from transsmap_agent.privacy.release import Prepared, draw, prepare
+from transsmap_agent.privacy.curator import Curator
+from transsmap_agent.privacy.noise import Noise
+from transsmap_agent.privacy.outlook import rows_worth
+from transsmap_agent.privacy.release import draw, load
 
-__all__ = ["DEFAULT_BUDGET", "DEFAULT_DELTA", "Budget", "Prepared", "draw", "epsilon_of", "forecast", "prepare"]
+__all__ = [
+    "DEFAULT_BUDGET",
+    "DEFAULT_DELTA",
+    "Budget",
+    "Curator",
+    "Noise",
+    "draw",
+    "epsilon_of",
+    "load",
+    "rows_worth",
+]

@@ -2,10 +2,10 @@
 
 For every order α > 1, ρ-zCDP implies (αρ + slack(α, δ), δ)-differential privacy. Each α gives a
 valid bound, so searching a grid of them can only overstate ε. The tests compare this with OpenDP's
-conversion, which is not used here because a ledger must be readable without the extra.
+conversion, which is not used here because it is slow to import.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Self
 
@@ -30,6 +30,8 @@ class Budget:
     epsilon: float
     delta: float
     rho: float
+    thrifty: bool = False
+    """Whether a large site spends less, once its noise would hardly matter. An owner's own ε is spent in full."""
 
     @classmethod
     def of(cls, epsilon: float, delta: float = DEFAULT_DELTA) -> Self:
@@ -60,5 +62,5 @@ def _require(name: str, value: object, limits: tuple[float, float], advice: str)
         raise ConfigError(f"{name} must be a number from {low:g} to {high:g}, not {value!r}. {advice}")
 
 
-DEFAULT_BUDGET = Budget.of(3)
+DEFAULT_BUDGET = replace(Budget.of(3), thrifty=True)
 """The most that a release spends, unless its owner sets `epsilon`: ρ = 0.185."""

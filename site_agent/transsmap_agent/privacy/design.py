@@ -1,70 +1,94 @@
-"""The design of the private fit, built from the study and from noisy centres and scales."""
+"""The columns of the private fit: the constant, and the shared, local and smooth terms on their standard scale."""
 
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Self
 
 import numpy as np
 from scipy.interpolate import BSpline
 from scipy.special import ndtr, ndtri
 
-from transsmap_agent.privacy.columns import Columns
 from transsmap_shared.arrays import Floats
+from transsmap_shared.regression.standard import StandardScale
+from transsmap_shared.study import Coefficient, Study
+from transsmap_shared.table.rows import Rows
 
 _QUANTILES = (np.arange(1000) + 0.5) / 1000
+_WIDEST = 4.0  # standard deviations, beyond which a spline is flat unless its column has a range
+_BITS, _FRACTION_BITS = 24, 14  # a standard column is held to ±1,024, in steps of 2⁻¹⁴
+
+
+def number(name: str) -> Coefficient:
+    return Coefficient(((name, None),), (name,))
+
+
+def scale_of(study: Study) -> StandardScale:
+    """The standard scale of all that a site fits, with each smooth column as a plain number."""
+    smooth = [number(name) for name in study.smooth if name in study.variables]
+    return StandardScale.of(study, [*study.local_coefficients, *smooth])
+
+
+def size_of(study: Study, automatic_df: int) -> int:
+    smooth = sum(term.df or automatic_df for name, term in study.smooth.items() if name in study.variables)
+    return 1 + len(study.coefficients) + len(study.local_coefficients) + smooth
 
 
 @dataclass(frozen=True)
 class Design:
-    """An intercept, the linear terms and the splines, each with a variance near 1."""
-
-    columns: Columns
-    centres: Floats
-    scales: Floats
-    terms: list[list[int]]
-    splines: dict[int, BSpline]
+    scale: StandardScale
+    splines: list[tuple[BSpline, float, float]]
+    """For each of the scale's last terms, its basis and the standard values between which that is used."""
 
     @classmethod
-    def of(cls, columns: Columns, centres: Floats, scales: Floats, automatic_df: int) -> Self:
-        splines = {}
-        for at, term in columns.smooths.items():
-            low, high = (np.array([-1, 1]) - centres[at]) / scales[at]
-            splines[at] = _spline(low, high, term.df or automatic_df, term.degree)
-        return cls(columns, centres, scales, columns.terms, splines)
+    def of(cls, scale: StandardScale, automatic_df: int) -> Self:
+        study, splines = scale.study, []
+        for at in range(scale.p + len(study.local_coefficients), len(scale.terms)):
+            term, ends = study.smooth[scale.names[at]], np.array([-_WIDEST, _WIDEST])
+            if term.range and (term.range[0] > 0 or not term.transform):
+                ends = ((np.log(term.range) if term.transform else term.range) - scale.centres[at]) / scale.scales[at]
+            low, high = float(np.clip(ends[0], -100, -1)), float(np.clip(ends[1], 1, 100))
+            df = term.df or automatic_df
+            splines.append((_spline(low, high, df, min(term.degree, df)), low, high))
+        return cls(scale, splines)
 
     @property
-    def size(self) -> int:
-        return 1 + len(self.terms) + sum(spline.c.shape[1] for spline in self.splines.values())
+    def linear(self) -> int:
+        return len(self.scale.terms) - len(self.splines)
 
-    def outcome(self, block: Floats) -> Floats:
-        outcome: Floats = (block[0] - self.centres[0]) / self.scales[0]
-        return outcome
+    @cached_property
+    def moments(self) -> Floats:
+        """The mean products of the columns, as the figures have them."""
+        curved = sum(spline.c.shape[1] for spline, _, _ in self.splines)
+        moments = np.eye(1 + self.linear + curved)
+        moments[1 : 1 + self.linear, 1 : 1 + self.linear] = self.scale.moments[: self.linear, : self.linear]
+        return moments
 
-    def vectors(self, block: Floats) -> Floats:
-        """One line for each column of the design, with an entry for each row."""
-        standard = (block - self.centres[:, None]) / self.scales[:, None]
-        terms = [standard[parts].prod(axis=0) for parts in self.terms]
-        splines = [spline(standard[at]).T for at, spline in self.splines.items()]
-        return np.vstack([np.ones(block.shape[1]), *terms, *splines])
-
-    def coefficients(self, solution: Floats) -> dict[str, float]:
-        """The shared coefficients, in the study's own units.
-
-        An interaction was fitted as β(a − ā)(b − b̄), so it gives −βb̄ to a and −βā to b.
-        """
-        columns = self.columns
-        with np.errstate(all="ignore"):  # ranges near the limits of float64 overflow
-            centres, scales = columns.middles + columns.halves * self.centres, columns.halves * self.scales
-            slopes = {
-                tuple(parts): slope * scales[0] / scales[parts].prod()
-                for parts, slope in zip(self.terms, solution[1:], strict=False)
-            }
-            for a, b in (parts for parts in self.terms if len(parts) == 2):
-                slopes[a,] -= slopes[a, b] * centres[b]
-                slopes[b,] -= slopes[a, b] * centres[a]
-        values = np.nan_to_num(list(slopes.values())[: len(columns.study.coefficients)], posinf=0, neginf=0)
-        return {term.name: float(value) for term, value in zip(columns.study.coefficients, values, strict=True)}
+    def whitened(self, whitener: Floats, rows: Rows) -> Floats:
+        """The columns times a matrix from `as_whitener`: a line for each, with an entry for each row."""
+        lines = self.scale.columns(rows).T
+        curves = zip(self.splines, lines[self.linear :], strict=True)
+        parts = [spline(np.clip(line, low, high)).T for (spline, low, high), line in curves]
+        whole = np.vstack([np.ones(len(rows)), lines[: self.linear], *parts])
+        whole *= 2.0**_FRACTION_BITS
+        np.rint(np.clip(whole, -(2.0**_BITS), 2.0**_BITS, out=whole), out=whole)
+        return np.asarray((whitener / 2.0**_FRACTION_BITS) @ whole)
 
 
+def as_whitener(matrix: Floats) -> Floats:
+    return short(matrix, _BITS)
+
+
+def short(factor: Floats, bits: int) -> Floats:
+    """Rounded to so few bits that its product with whole numbers of `bits` bits is exact.
+
+    BLAS may then add in any order, so a row's result cannot depend on the rows beside it.
+    """
+    room = 52 - bits - factor.shape[-1].bit_length()
+    step = 2.0 ** (np.frexp(max(np.abs(factor).max(), 1e-100))[1] - room)
+    return np.asarray(np.rint(factor / step) * step)
+
+
+@lru_cache(maxsize=64)
 def _spline(low: float, high: float, df: int, degree: int) -> BSpline:
     """A basis as R's bs() gives, for a standard normal cut to [low, high], and orthonormal under that law.
 

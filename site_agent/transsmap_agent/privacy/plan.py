@@ -1,4 +1,4 @@
-"""How the budget is shared out, given a noisy count of the rows.
+"""How a release's budget is shared out, and how wide its bounds are, given a noisy count of people.
 
 The constants were chosen on simulated and public tables. They affect accuracy, never privacy.
 """
@@ -7,43 +7,76 @@ from dataclasses import dataclass
 from math import sqrt
 from typing import Self
 
-from transsmap_agent.privacy.columns import AUTOMATIC_DF, Columns
-from transsmap_agent.privacy.curator import SHARES
+from transsmap_agent.privacy.budget import Budget
+from transsmap_agent.privacy.design import size_of
+from transsmap_shared.study import Study
+from transsmap_shared.thresholds import FEW_PEOPLE
 
-COUNT_SHARES = 10
-STEPS = 30
-WARM_UP = 10
-"""The first steps, which the final average leaves out."""
+COUNT = 0.04
+"""The share of the budget that the count takes."""
+
+MOST_WHITENED = 300  # columns
+_LEAST_RHO = Budget.of(1).rho
+_AMPLE = 1e-3  # the burden below which a site would rather spend less
+_MANY = 200_000  # people, from whom passes over the rows cost more than noise does
 
 
 @dataclass(frozen=True)
 class Plan:
-    """The shares of each question after the count. Every plan spends all that the count leaves."""
+    """Each share is a part of `part`, and what the others leave goes to the descent."""
 
-    rows: float
+    people: float
+    part: float
+    """Of the whole budget, to be spent after the count."""
+    noise: float
+    """The standard deviation of an answer that would cost all of that."""
     automatic_df: int
-    locating: tuple[int, ...]
-    whitening: tuple[int, ...]
-    descending: tuple[int, ...]
+    burden: float
+    """About the variance that noise adds to a coefficient, over its sampling variance, with the bounds at 1."""
+    locating: tuple[float, ...]
+    whitening: tuple[float, ...]
 
     @classmethod
-    def of(cls, columns: Columns, rows: float, rho: float) -> Self:
-        fewest, most = AUTOMATIC_DF
-        affordable = (df for df in range(fewest, most + 1) if signal(columns, df, rows, rho) > 15 * df)
-        df = max(affordable, default=fewest)
-        strength = signal(columns, df, rows, rho)
-        locating: tuple[int, ...]
-        whitening: tuple[int, ...]
-        if strength < 7:  # the columns' noisy spreads would be worse than a guess from their ranges
-            locating, whitening = (), ()
-        elif strength < 100:
-            locating, whitening = (25,) * 6, (70,) * 3
+    def of(cls, study: Study, count: float, budget: Budget, guessed: bool) -> Self:
+        """`guessed` says that the figures come from ranges, and may be far off."""
+        people, rho = max(count, FEW_PEOPLE, 1 / sqrt(2 * budget.rho * COUNT)), budget.rho * (1 - COUNT)
+        outcomes = study.outcome.hazards.values()
+        informed = people * min(1.0, *(4 * each.information(each.typical_levels) for each in outcomes))
+        if budget.thrifty:
+            rho = min(rho, max(size_of(study, 6) / (_AMPLE * informed), _LEAST_RHO - budget.rho * COUNT))
+        noise = 1 / sqrt(2 * rho)
+        affordable = (df for df in range(3, 7) if people / noise / size_of(study, df) > (15 * df if df > 3 else 4))
+        size = size_of(study, df := max(affordable, default=1))
+        strength, blur = people / noise / size, noise / sqrt(0.15) * sqrt(size / 2) * size / people
+        locating: tuple[float, ...]
+        whitening: tuple[float, ...]
+        if guessed and strength >= 7:  # below that, noisy spreads would be worse than the guess
+            locating, whitening = ((0.025,) * 6, (0.07,) * 3) if strength < 100 else ((0.01,) * 6, (0.03,) * 3)
         else:
-            locating, whitening = (10,) * 6, (30,) * 3
-        left = SHARES - COUNT_SHARES - sum(locating) - sum(whitening)
-        return cls(rows, df, locating, whitening, (left // STEPS,) * STEPS)
+            locating = (min(0.025, 2.5 / strength),) * 2 * (noise / sqrt(0.05) * sqrt(size) / people < 0.03)
+            whitening = (0.15,) * (blur < 2) if blur > 0.3 else (between(0.02, blur / 2, 0.07),) * 2
+        burden = size / (rho * max(informed, 1e-9))
+        return cls(people, rho / budget.rho, noise, df, burden, locating, whitening * (size <= MOST_WHITENED))
+
+    @property
+    def width(self) -> float:
+        """Where normal residuals are clipped, in standard deviations. Past 2.4, more width mostly adds noise."""
+        return between(0.7, min(self.burden**-0.25, 1.65 * self.burden**-0.11), 10)
+
+    @property
+    def radius(self) -> float:
+        """The length to which rows are shortened, over their typical length."""
+        return between(0.6, 0.75 * self.burden**-0.14, 3)
+
+    def steps(self, reach: float) -> tuple[int, int]:
+        """How many steps to take, and to average, where noise lets their rates sum to `reach`."""
+        return (18, 4) if self.people > _MANY and reach > 100 else (30, 20) if reach > 3 else (8, 3)
 
 
-def signal(columns: Columns, automatic_df: int, rows: float, rho: float) -> float:
-    """Rows for each column of the design, against the noise of one answer at the whole budget."""
-    return rows * sqrt(2 * rho) / columns.design_size(automatic_df)
+def trust(noise_to_signal: float) -> float:
+    """The weight that a noisy measurement deserves against what was expected."""
+    return 1 / (1 + noise_to_signal**2)
+
+
+def between(low: float, value: float, high: float) -> float:
+    return float(min(max(low, value), high))

@@ -53,3 +53,14 @@ class Binomial(Glm):
 
     def start(self, y: Floats) -> Floats:
         return self.link((y + 0.5) / 2)
+
+    def reach(self, mean: Floats, clip: float) -> Floats:
+        """No residual is larger, so nothing is clipped, and there is no bias however rare the event."""
+        return np.maximum(mean, 1 - mean)
+
+    def expected_score(self, shift: Floats, levels: Floats, clip: float) -> Floats:
+        mean = expit(levels[0])
+        return np.asarray((expit(levels[0] + shift) - mean) / self.reach(mean, clip))
+
+    def information(self, levels: Floats) -> float:
+        return float(expit(levels[0]) * expit(-levels[0]))

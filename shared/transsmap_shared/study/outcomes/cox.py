@@ -21,6 +21,7 @@ from transsmap_shared.wording import plain
 MAX_TIMES = 20
 Risks = tuple[Annotated[float, Field(ge=0, le=1)], ...]
 _LEAST_SURVIVAL = 1e-3  # figures that sum to 1 would make the last hazard infinite
+_LARGEST_LOG_RISK = 100.0
 
 
 class Cox(Outcome):
@@ -164,6 +165,60 @@ class Cox(Outcome):
     def expansion(self, x: Floats, y: Floats, offset: Floats) -> Expand:
         order = np.argsort(y[:, 0], kind="stable")  # sums over risk sets then run through memory in order
         return partial(_expand, RiskSets.of(y[order]), x[order], order, {})
+
+    @property
+    def typical_levels(self) -> Floats:
+        """A piece in which the figures gain no risk gets a twentieth of the mean hazard."""
+        assert self.times
+        mean = self.rates @ np.diff(self.times, prepend=0) / self.times[-1]
+        return np.asarray(np.log(np.maximum(self.rates, max(float(mean) / 20, 1e-200))))
+
+    def bounded_score(self, y: Floats, eta: Floats, levels: Floats, clip: float) -> tuple[Floats, Floats]:
+        """The event less its expected number, under a hazard that is constant between the `times`."""
+        counted, expected = self._followed(y, eta, levels, clip, [0.0, np.inf])
+        return (counted - expected[0]) / clip, expected[0] / clip
+
+    def piece_scores(self, y: Floats, eta: Floats, levels: Floats, clip: float) -> tuple[Floats, Floats]:
+        """The same, with a line for each piece of time."""
+        assert self.times
+        counted, expected = self._followed(y, eta, levels, clip, [0.0, *self.times])
+        ended = np.searchsorted(self.times, y[:, 0]) == np.arange(len(levels))[:, None]
+        return (counted * ended - expected) / clip, expected / clip
+
+    def _followed(self, y: Floats, eta: Floats, levels: Floats, clip: float, cuts: list[float]) -> tuple[Flags, Floats]:
+        """Whether each row's event counts, and its expected events between each two of the `cuts`.
+
+        Follow-up ends at the last of the `times`, or once a person's expected events reach the clip. That is censoring
+        by what is known beforehand, so it adds no bias. A fifth column of y, if any, is when the person first entered.
+        """
+        assert self.times
+        sets, edges, risk = RiskSets.of(y), np.append(0.0, self.times), np.exp(np.minimum(eta, _LARGEST_LOG_RISK))
+        hazard = partial(np.interp, xp=edges, fp=np.append(0.0, np.cumsum(np.exp(levels) * np.diff(edges))))
+        begins, ends = hazard(sets.entry), hazard(sets.time)
+        since = hazard(y[:, 4]) if y.shape[1] > 4 else begins
+        running = risk * (np.clip(np.reshape(hazard(cuts), (-1, 1)), begins, ends) - since)
+        counted = sets.event & (sets.time <= edges[-1]) & (running[-1] <= clip)
+        return counted, np.diff(np.minimum(running, clip), axis=0)
+
+    def expected_score(self, shift: Floats, levels: Floats, clip: float) -> Floats:
+        followed = min(self._cumulative(levels), clip)
+        return np.asarray(np.expm1(-shift) * np.expm1(-followed * np.exp(shift)) / clip)
+
+    def information(self, levels: Floats) -> float:
+        return float(-np.expm1(-self._cumulative(levels)))
+
+    def level_weights(self, levels: Floats) -> Floats:
+        assert self.times
+        events = 1e-300 - np.diff(np.exp(-np.cumsum(np.exp(levels) * np.diff(self.times, prepend=0))), prepend=1)
+        return np.asarray(events / events.sum())
+
+    def clip_for(self, width: float, shared: bool) -> float:
+        """An event alone is 1. Two hazards' scores share one bound, so they leave each other some room."""
+        return max(1.0, 0.7 * width) * (1.15 if self.competing else 1.0)
+
+    def _cumulative(self, levels: Floats) -> float:
+        assert self.times
+        return float(np.exp(levels) @ np.diff(self.times, prepend=0))
 
 
 class CauseSpecific(Cox):

@@ -1,6 +1,7 @@
 """A continuous outcome, or its logarithm."""
 
 import numpy as np
+from scipy.special import ndtr
 
 from transsmap_shared.arrays import Floats
 from transsmap_shared.study.columns import Variable
@@ -46,3 +47,19 @@ class Gaussian(Glm):
 
     def start(self, y: Floats) -> Floats:
         return y
+
+    def reach(self, mean: Floats, clip: float) -> Floats:
+        return np.array(clip)
+
+    def expected_score(self, shift: Floats, levels: Floats, clip: float) -> Floats:
+        """Linear, since the figures' spread already includes what the predictors explain."""
+        return np.asarray(shift * (2 * ndtr(clip) - 1) / clip)
+
+    def information(self, levels: Floats) -> float:
+        return 1.0
+
+    def clip_for(self, width: float, shared: bool) -> float:
+        """A mean that is small beside the spread may be a cost's. A narrow clip would then find nearer its median."""
+        mean, deviation = self.moments
+        skewed = shared and not self.transform and 0 < mean < 2 * deviation and (not self.range or self.range[0] >= 0)
+        return max(width, min(2 * deviation / mean, 2.2)) if skewed else width

@@ -17,6 +17,20 @@ class Glm(Outcome):
     def start(self, y: Floats) -> Floats:
         """A first η."""
 
+    @abstractmethod
+    def reach(self, mean: Floats, clip: float) -> Floats:
+        """The largest distance from the mean that counts in full in a bounded score."""
+
+    def bounded_score(self, y: Floats, eta: Floats, levels: Floats, clip: float) -> tuple[Floats, Floats]:
+        mean = self.window_centre(eta + levels[0], clip)
+        reach = self.reach(mean, clip)
+        scaled = (y - mean) / reach
+        return np.clip(scaled, -1, 1), self.variance(mean) / reach * (np.abs(scaled) <= 1)
+
+    def window_centre(self, eta: Floats, clip: float) -> Floats:
+        """What a bounded score measures from. That is the mean, unless clipping takes more from one side."""
+        return self.inverse_link(eta)
+
     def linearise(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
         mean = self.inverse_link(eta)
         root = np.sqrt(np.maximum(self.variance(mean), LEAST_WEIGHT))

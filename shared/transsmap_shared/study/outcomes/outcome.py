@@ -7,6 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from transsmap_shared.arrays import Flags, Floats
+from transsmap_shared.release.wire import COMPETING as COMPETING
 from transsmap_shared.study.columns import Levelled, Variable
 
 Values = Mapping[str, Floats]
@@ -15,8 +16,6 @@ Values = Mapping[str, Floats]
 Expand = Callable[[Floats | None, Flags | None], tuple[Floats, Floats]]
 
 LEAST_WEIGHT = 1e-12
-COMPETING = "competing/"
-"""What the names of the competing hazard's coefficients begin with."""
 
 
 class Outcome(Levelled):
@@ -112,3 +111,34 @@ class Outcome(Levelled):
     @abstractmethod
     def expansion(self, x: Floats, y: Floats, offset: Floats) -> Expand:
         """See `Design.expand`."""
+
+    # What a private release needs. `levels` is the baseline: one intercept, or a log hazard for each piece of time.
+    # η leaves it out. `clip` is where a residual is cut, in the standard deviations that the figures give the outcome.
+
+    @property
+    def typical_levels(self) -> Floats:
+        """The baseline that the figures imply."""
+        return self.link(np.array(self.moments[:1]))
+
+    @abstractmethod
+    def bounded_score(self, y: Floats, eta: Floats, levels: Floats, clip: float) -> tuple[Floats, Floats]:
+        """Each row's residual within ±1, whose mean is zero under the model, and how fast it falls as η rises.
+
+        Each must come from its own row alone, to the last bit.
+        """
+
+    @abstractmethod
+    def expected_score(self, shift: Floats, levels: Floats, clip: float) -> Floats:
+        """The mean of a typical person's bounded score at η = 0, when their true η is `shift`."""
+
+    @abstractmethod
+    def information(self, levels: Floats) -> float:
+        """What a typical person's outcome tells of their η: one over the variance of its estimate."""
+
+    def level_weights(self, levels: Floats) -> Floats:
+        """Each level's part in what the rows tell."""
+        return np.ones(1)
+
+    def clip_for(self, width: float, shared: bool) -> float:
+        """Its clip, where normal residuals would be cut at `width`. `shared` says that the baseline is released too."""
+        return width

@@ -5,7 +5,7 @@ import opendp.prelude as dp
 import pytest
 
 from transsmap_agent.privacy import Budget, epsilon_of
-from transsmap_agent.privacy.curator import gaussian
+from transsmap_agent.privacy.noise import gaussian
 from transsmap_shared.errors import ConfigError
 
 

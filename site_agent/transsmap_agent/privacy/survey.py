@@ -1,0 +1,154 @@
+"""What a large enough site learns of its own columns, from noisy answers, before and during its descent.
+
+Noise is set by the most that one person could add, so it pays to make every row about that long.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from math import pi, sqrt
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import ndtr, softmax
+
+from transsmap_agent.privacy.curator import Curator
+from transsmap_agent.privacy.design import Design, as_whitener, number
+from transsmap_agent.privacy.plan import Plan, between, trust
+from transsmap_agent.privacy.ranges import SPREAD
+from transsmap_shared.arrays import Flags, Floats
+from transsmap_shared.progress import progress
+from transsmap_shared.regression.standard import StandardScale
+from transsmap_shared.table.rows import Rows
+
+_EDGES = 2.0 ** np.arange(-14, 21)  # of a histogram of sizes, over the size that was expected
+_CANDIDATES = np.linspace(-8, 14, 221)  # for the logarithm of the spread, likewise
+_NEAR = _EDGES <= 64  # further bins are not believed, since noise alone may fill one
+_NORMAL_SHARES = np.diff(2 * ndtr(_EDGES / np.exp(_CANDIDATES)[:, None]) - 1, prepend=0, append=1)
+
+
+def locate(scale: StandardScale, curator: Curator, plan: Plan, guessed: bool) -> StandardScale:
+    """The scale with the site's own centre and spread for each number, and for a gaussian outcome.
+
+    Each round measures the mean distances above and below the centre of a window. Their difference moves the centre,
+    and twice their geometric mean is about the mean deviation from the new one, which sets the next window.
+    """
+    outcome = scale.study.outcome
+    if not plan.locating:
+        return scale
+    own = replace(scale, terms=(*scale.terms, *[number(outcome.column)] * outcome.quadratic))
+    numbers = np.array([len(each.parts) == 1 for each in own.terms]) & ~own.indicators
+    numbers[len(scale.terms) :] = True
+    if not numbers.any():
+        return scale
+    start, units = (
+        np.append(scale.centres, scale.levels)[: len(numbers)],
+        np.append(scale.scales, scale.unit)[: len(numbers)],
+    )
+    centres, windows, spreads = np.zeros(len(numbers)), np.zeros(len(numbers)), np.ones(len(numbers))
+    for turn, share in enumerate(plan.locating):
+        progress("Finding each column's centre and spread")
+        unit = sqrt(numbers.sum()) / plan.people
+        noise = curator.sd(share * plan.part) * unit
+        width = between(3, 0.5 / sqrt(noise), 20)  # of the window, in mean deviations
+        if not turn:
+            windows[:] = 1 / SPREAD if guessed else width / sqrt(pi / 2)
+        question = partial(_distances, replace(own, centres=start + units * centres, scales=units * windows), numbers)
+        seen = curator.ask(question, share * plan.part).reshape(2, -1) * unit
+        believed = trust(noise / (0.15 if guessed else 0.05))
+        above, below = 0.5 / width + believed * (np.clip(seen, min(noise, 1) / 2, 1) - 0.5 / width)
+        # Rows that are nearly all on one side may lie beyond the window, so then it must not narrow.
+        deviations = windows[numbers] * np.maximum(2 * np.sqrt(above * below), abs(above - below) / width)
+        centres[numbers] += (above - below) * windows[numbers]
+        spreads[numbers] = np.maximum(sqrt(pi / 2) * deviations, 1e-9 if guessed else 0.5)
+        windows[numbers] = np.clip(width * spreads[numbers] / sqrt(pi / 2), 1e-9, 2 / SPREAD if guessed else 1e3)
+    centres, spreads, size = start + units * centres, units * spreads, len(scale.terms)
+    scale = replace(scale, centres=centres[:size], scales=spreads[:size])
+    return replace(scale, levels=centres[size:], unit=float(spreads[-1])) if outcome.quadratic else scale
+
+
+@dataclass(frozen=True)
+class Moments:
+    """What is believed of the columns' mean products, S."""
+
+    matrix: Floats
+    ridge: float = 1.0
+    trust: float = 0.0
+
+    @classmethod
+    def measured(cls, design: Design, curator: Curator, plan: Plan) -> Self:
+        """Each round asks for the Gram matrix of the columns as the last one whitened them."""
+        found, size = cls(design.moments), len(design.moments)
+        for share in plan.whitening:
+            progress("Finding how the columns vary together")
+            whitener, unit_blur = found.whitener, curator.sd(share * plan.part) * sqrt(size / 2) / plan.people
+            expected = whitener @ found.matrix @ whitener.T
+            reach = np.trace(expected) * between(
+                1, 1 / sqrt(2 * size * unit_blur), 30
+            )  # the squared length that is cut
+            blur = unit_blur * reach  # how far noise can move an eigenvalue
+            sums = curator.ask(partial(_squares, design, whitener, sqrt(reach)), share * plan.part)
+            seen = (sums + sums.T) / 2 * reach / plan.people * (1 + (np.trace(expected) / reach) ** 4) ** 0.25
+            values, vectors = np.linalg.eigh(expected + trust(blur / 1.2) * (seen - expected))
+            root = np.linalg.solve(whitener, vectors * np.sqrt(np.maximum(values, 0.1 * min(blur, 1))))
+            ridge = max(found.ridge * min(0.6 * blur, 1), 1e-6)
+            found = cls(root @ root.T, ridge, 1 - (1 - found.trust) * (1 - trust(blur / 1.2)))
+        return replace(found, matrix=found.matrix / found.matrix[0, 0] ** found.trust)
+
+    @property
+    def whitener(self) -> Floats:
+        """W, for which WᵀW is the inverse of (S + ridge I) / (1 + ridge)."""
+        metric = (self.matrix + self.ridge * np.eye(len(self.matrix))) / (1 + self.ridge)
+        return as_whitener(np.linalg.inv(np.linalg.cholesky(metric)))
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """A noisy histogram of how large some numbers are, each bin twice as far out as the last."""
+
+    unit: float
+    counts: Floats
+    noise: float
+    people: float
+
+    @classmethod
+    def of(cls, values: Callable[[Any], Floats], unit: float, curator: Curator, plan: Plan, share: float) -> Self:
+        counts = curator.ask(partial(_bins, values, unit), share * plan.part)
+        return cls(unit, counts, curator.sd(share * plan.part), plan.people)
+
+    def spread(self, doubt: float) -> float:
+        """The standard deviation of the normal that fits best, whose log was `unit`'s, give or take `doubt`."""
+        misfit = ((self.counts - self.people * _NORMAL_SHARES) ** 2).sum(axis=1)
+        misfit /= self.noise**2 + (0.02 * self.people) ** 2
+        return self.unit * float(np.exp(softmax(-(misfit + (_CANDIDATES / doubt) ** 2) / 2) @ _CANDIDATES))
+
+    def beyond_normal(self, spread: float, width: float) -> float:
+        """The upper edge of the furthest bin that holds more people than a clip at `width` is meant to cut."""
+        normal = self.people * np.diff(2 * ndtr(_EDGES * self.unit / spread) - 1, prepend=0)
+        heavy = (
+            (self.counts[:-1] - normal > max(3.5 * self.noise, self.people * ndtr(-width)))
+            & (normal < self.people / 8)
+            & _NEAR
+        )
+        return self.unit * float(_EDGES[heavy].max(initial=0))
+
+    def mean_square(self, spread: float) -> float:
+        """That of the normal, and of what the bins beyond it clearly hold."""
+        extra = self.counts[:-1] - self.people * np.diff(2 * ndtr(_EDGES * self.unit / spread) - 1, prepend=0)
+        clear = (np.abs(extra) > 3.5 * self.noise) & _NEAR
+        return max(spread**2 + float((extra * clear) @ (0.68 * self.unit * _EDGES) ** 2) / self.people, spread**2 / 4)
+
+
+def _distances(windows: StandardScale, numbers: Flags, rows: Rows) -> Floats:
+    offsets = windows.columns(rows).T[numbers]
+    return np.asarray(np.clip(np.vstack([offsets, -offsets]), 0, 1) / sqrt(len(offsets)))
+
+
+def _squares(design: Design, whitener: Floats, length: float, rows: Rows) -> tuple[Floats, Floats]:
+    vectors = design.whitened(whitener, rows) / length
+    return vectors, vectors
+
+
+def _bins(values: Callable[[Any], Floats], unit: float, block: object) -> Floats:
+    bins = np.searchsorted(_EDGES * unit, np.abs(values(block)))
+    return np.asarray(bins == np.arange(len(_EDGES) + 1)[:, None], float)
