@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from transsmap_shared.arrays import Flags, Ints
 from transsmap_shared.data.chunks import Chunks, LocalStore
 from transsmap_shared.data.cluster import distribute, is_distributed
-from transsmap_shared.data.follow_up import check_spans
+from transsmap_shared.data.follow_up import check_spans, spans_of
 from transsmap_shared.data.gaps import count_gaps, usable
 from transsmap_shared.errors import warn
 from transsmap_shared.study import Study
@@ -147,6 +147,6 @@ def load_dataset(study: Study, table: TableLike, *, labels: Sequence[str] = ()) 
         data = Dataset(study, chunks, read - sum(chunks.sizes), source.layout).settled()
     else:
         data = replace(Dataset.from_rows(study, read_rows(source, study, labels=labels)), layout=source.layout)
-    if study.outcome.entry in study.variables:
-        check_spans(study, data.chunks, data.person, source.name)
+    if study.outcome.time and data.n:
+        check_spans(study, np.concatenate(data.map(partial(spans_of, study))), data.person, source)
     return data

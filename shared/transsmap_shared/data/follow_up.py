@@ -1,23 +1,50 @@
 """Checks of the spans of time that the rows of a time to an event stand for."""
 
-from functools import partial
+from collections.abc import Iterator
 
 import numpy as np
 
 from transsmap_shared.arrays import Floats, Ints
-from transsmap_shared.data.chunks import Chunks
-from transsmap_shared.study import Study
+from transsmap_shared.errors import TableError
+from transsmap_shared.study import Study, Variable
+from transsmap_shared.table.cells import Missing, number_rule
 from transsmap_shared.table.checks.problems import Problems
+from transsmap_shared.table.columns import ColumnReader, read_labels
+from transsmap_shared.table.marks import Marks
+from transsmap_shared.table.origin import Table
+from transsmap_shared.table.people import repeating_identifier
 from transsmap_shared.table.rows import Rows
+from transsmap_shared.table.sheet import Cells, Coded
+from transsmap_shared.text import fold
+
+_GLANCE_ROWS = 2000
+_FEWEST_SEQUELS, _MOST_SEQUELS = 3, 0.8
 
 
-def check_spans(study: Study, chunks: Chunks[Rows], person: Ints | None, table: str) -> None:
-    """Refuse a row that ends before it begins, and rows of one person that overlap. The error names the rows."""
-    outcome, problems = study.outcome, Problems(table)
-    if not chunks.sizes:
-        return
-    entry, time, status, lines = np.concatenate(chunks.map(partial(_spans, study)), axis=1)
-    begins, ends = repr(outcome.entry), repr(outcome.time)
+def spans_of(study: Study, rows: Rows) -> Floats:
+    """A line for each row: its number in the table, its status and its time, and its entry if the study has one."""
+    return np.column_stack(
+        [rows.lines, *(rows.values[name] for name in study.outcome.variables if name in rows.values)]
+    )
+
+
+def check_spans(study: Study, spans: Floats, person: Ints | None, table: Table) -> None:
+    """Refuse spans that cannot be, and start-stop rows that the study would take to begin at zero."""
+    if study.outcome.entry in study.variables:
+        _check_entries(study, spans, person, table.name)
+    elif person is None or len(np.unique(person)) < len(person):
+        for column in _previous_times(study, spans, table):
+            raise TableError(
+                f"{table.name}: the column {column!r} holds the time at which the same person's row before ended, so "
+                "these are start-stop rows. Without 'entry', each would be counted from time zero, and the risks would "
+                f'be far too low. Set entry = "{column}" under [outcome] in the study, and `id` to the person\'s '
+                "column. The entry is no predictor, and must not be listed as 'absent'."
+            )
+
+
+def _check_entries(study: Study, spans: Floats, person: Ints | None, table: str) -> None:
+    (lines, status, time, entry), problems = spans.T, Problems(table)
+    begins, ends = repr(study.outcome.entry), repr(study.outcome.time)
     for at in np.flatnonzero(entry > time):
         why = f"{begins} is later than {ends}. Both count from the same time zero, so {ends} is not a duration."
         problems.add_row(int(lines[at]), why)
@@ -38,6 +65,37 @@ def check_spans(study: Study, chunks: Chunks[Rows], person: Ints | None, table: 
         raise problems.error()
 
 
-def _spans(study: Study, rows: Rows) -> Floats:
-    names = study.outcome.entry, study.outcome.time, study.outcome.column
-    return np.array([*(rows.values[name] for name in names if name), rows.lines])
+def _previous_times(study: Study, spans: Floats, table: Table) -> Iterator[str]:
+    """The columns that nearly always hold the time of the person's row before, among the table's first rows.
+
+    Where nothing tells people apart, the row before is the one above, for each row whose value is above zero.
+    """
+    sheet = table.open(column for name in study.variables for column in table.layout.behind(name))
+    if (
+        chunk := next(sheet.chunks([at for at in range(len(sheet.header)) if at not in sheet.unreadable]), None)
+    ) is None:
+        return
+    _, ours, theirs = np.intersect1d(spans[:, 0], chunk.lines, return_indices=True)
+    time, missing = spans[ours, 2], (*study.missing, *table.layout.missing)
+    rule, marks = number_rule(Variable("time"), (), missing, False), Marks(table.layout.decimal)
+    for place, cells in chunk.cells.items():
+        reader, some = ColumnReader(rule, place, marks), theirs < _GLANCE_ROWS
+        glance = reader.read(_first(cells, _GLANCE_ROWS))[0][theirs[some]]
+        if np.mean(glance < time[some]) < _MOST_SEQUELS if some.any() else True:
+            continue
+        start = reader.read(cells)[0][theirs]
+        if np.count_nonzero(np.isin(start[start > 0], time)) < _FEWEST_SEQUELS:
+            continue
+        order, later = np.arange(len(time)), start[1:] > 0
+        name = table.layout.columns.get(study.id, study.id) if study.id else repeating_identifier(table, study)
+        for at in [at for at, title in enumerate(sheet.header) if name and fold(title) == fold(name)][:1]:
+            person = read_labels(chunk.cells[at], Missing(missing)).hash().to_numpy()[theirs]
+            order = np.lexsort((time, person))
+            later = person[order][1:] == person[order][:-1]
+        sequels = np.count_nonzero(later & (start[order][1:] == time[order][:-1]))
+        if sequels >= max(_FEWEST_SEQUELS, _MOST_SEQUELS * np.count_nonzero(later)):
+            yield sheet.header[place].strip()
+
+
+def _first(cells: Cells, count: int) -> Cells:
+    return Coded(cells.distinct, cells.codes[:count]) if isinstance(cells, Coded) else cells[:count]

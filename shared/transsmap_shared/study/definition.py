@@ -111,6 +111,12 @@ class Study(Settings):
         return {name: variable for name, variable in self.variables.items() if variable.role not in ("outcome", "time")}
 
     @cached_property
+    def inputs(self) -> dict[str, Variable]:
+        """The predictors and, with late entry, its column. A new row without an entry is followed from time zero."""
+        entry = self.outcome.entry
+        return self.predictors | ({entry: self.outcome.variables[entry]} if entry else {})
+
+    @cached_property
     def fillable(self) -> tuple[str, ...]:
         """The columns that can be filled where a row lacks them."""
         return tuple(name for name in self.variables if name not in self.outcome.variables)

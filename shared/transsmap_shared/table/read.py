@@ -60,7 +60,12 @@ class Reading:
             local = set(map(fold, layout.columns.values()))
             wanted = {name: [*own, name] if fold(name) not in local else own for name, own in wanted.items()}
         spellings = (each for name, own in wanted.items() for each in (*own, *layout.behind(name)))
-        derivation = Derivation(table.name, table.open(spellings), layout, study, wanted, purpose)
+        sheet = table.open(spellings)
+        if purpose == "predict" and (entry := study.outcome.entry or "") in wanted:  # new rows need not have one
+            ways = [[each] for each in (*wanted[entry], layout.prepared(entry))] + [[*layout.behind(entry)]]
+            if not any(set(map(fold, way)) <= set(map(fold, sheet.header)) for way in ways):
+                del wanted[entry]
+        derivation = Derivation(table.name, sheet, layout, study, wanted, purpose)
         self.sheet, self.derived = derivation.sheet, derivation.places
         self.places, problems = find_columns(self.sheet.header, derivation.stored)
         self.places |= self.derived
@@ -240,7 +245,7 @@ def read_to_predict(table: TableLike, study: Study, *, yes_no: Collection[str] =
 
 def open_to_predict(table: TableLike, study: Study, *, yes_no: Collection[str] = ()) -> Reading:
     """New rows may come under the site's names or the study's."""
-    reading = Reading(as_table(table), study, study.predictors, purpose="predict", yes_no=yes_no)
+    reading = Reading(as_table(table), study, study.inputs, purpose="predict", yes_no=yes_no)
     if reading.problems:
         raise reading.problems.error("A prediction needs every column that the model was fitted with.")
     return reading

@@ -86,3 +86,19 @@ def test_impossible_spans_are_named(rows, message):
 def test_a_persons_rows_may_touch_leave_a_gap_or_be_empty():
     rows = spans((1, 0, 5, 0), (1, 5, 5, 0), (1, 5, 7, 0), (1, 9, 12, 1), (2, 0, 0, 1))
     assert load_dataset(timed("who", entry="began"), rows).people == 2
+
+
+@pytest.mark.parametrize("person", ["who", None])
+@pytest.mark.parametrize("linear", [LINEAR, LINEAR | {"began": {}}], ids=["unread", "as a predictor"])
+def test_start_stop_rows_without_entry_are_a_stop_that_names_the_column(person, linear):
+    rows = spans(*((who, 10 * k, 10 * k + 10 - who * (k == 2), k == 2) for who in range(8) for k in range(3)))
+    rows = rows.sample(fraction=1, shuffle=True, seed=0) if person else rows
+    with pytest.raises(transsmap.TableError, match=r"'began' holds the time at which the same person's row before"):
+        load_dataset(study("cox", linear, {}, id=person), rows)
+
+
+@pytest.mark.parametrize("person", ["who", None])
+def test_a_small_number_beside_repeated_rows_is_not_taken_for_the_time_before(person):
+    random = np.random.default_rng(0)
+    rows = spans(*((at // 2, random.integers(1, 4), random.integers(3, 12), at % 2) for at in range(200)))
+    assert load_dataset(timed(person), rows).n == 200
