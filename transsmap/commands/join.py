@@ -10,6 +10,7 @@ import typer
 from transsmap.commands.common.outputs import refuse_overwriting
 from transsmap.commands.common.table_options import Decimal, Encoding, PasswordEnv, Query, Sheet
 from transsmap.commands.common.terminal import next_command, next_release, show, tell, working
+from transsmap_shared.wording import counted, paragraph
 
 LISTED_ANSWERS = 9
 
@@ -39,7 +40,6 @@ def join(
     from transsmap_shared.settings import check_settings
     from transsmap_shared.study import Study
     from transsmap_shared.table import Table
-    from transsmap_shared.wording import counted
 
     invitation = Invitation.load(study) if Invitation.is_one(study) else None
     if invitation and site not in (None, invitation.site):
@@ -60,7 +60,7 @@ def join(
     lines = [*mapping.applied(), *mapping.undecided()]
     write_atomically(out, config_text(name, out, keys | rows, lines, answered=owner.answered).encode(), private=False)
     wrote = f"Wrote {out}, for the site {name} in the study {mapping.study.name}."
-    tell("\n  ".join([wrote, *mapping.applied()]))
+    tell("\n" * owner.answered + "\n  ".join([wrote, *mapping.applied()]))
     if found:
         show(f"\n{beside(found)}\n")
     doubts = [each for each in found if each.doubt and ("confirmed", each.column) not in mapping.keys]
@@ -114,7 +114,7 @@ class _Owner:
     def ask(self, question: str, answers: Sequence[str]) -> str | None:
         if not (answers and sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
             return None
-        tell(f"\n{question}")
+        tell(f"\n{paragraph(question)}")
         listed, numbered = LISTED_ANSWERS, {str(number): answer for number, answer in enumerate(answers, 1)}
         while True:
             tell("\n".join(f"  {number}  {answer}" for number, answer in [*numbered.items()][:listed]))

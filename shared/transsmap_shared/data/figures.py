@@ -94,7 +94,11 @@ def compare(study: Study, over_rows: Pass) -> list[Comparison]:
     """
     parts = over_rows(partial(_sums, study))
     sums = {name: np.sum([part[name] for part in parts], axis=0) for name in (parts[0] if parts else ())}
-    return [_compared(study, name, found) for name, found in sums.items() if found.any()]
+    return [
+        _compared(study, name, found)
+        for name in study.variables
+        if (found := sums.get(name)) is not None and found.any()
+    ]
 
 
 def stopping(study: Study, over_rows: Pass, confirmed: Collection[str] = ()) -> list[Comparison]:
@@ -192,7 +196,7 @@ def _number(study: Study, name: str, count: float, total: float, squares: float,
 
     def shown(centre: float, deviation: float) -> str:
         if logged:
-            return f"about {number(math.exp(min(centre, 700)))} (sd of log {number(deviation, 2)})"
+            return f"geometric mean {number(math.exp(min(centre, 700)))} (sd of log {number(deviation, 2)})"
         return f"mean {number(centre)} (sd {number(deviation, 2)})"
 
     if declared is None and (typical := getattr(study.outcome, "typical_exposure", None)):
