@@ -32,10 +32,10 @@ def test_the_worked_study(tmp_path, monkeypatch):
         printed[command.split()[0]] = done.out
     model, predicted = transsmap.load_model("model.json"), pl.read_csv("predicted.csv")
     assert model.rows == 2 * len(predicted) == 150 > 2 * len(pl.read_csv("ours.csv").drop_nulls())
-    assert {*model.weights, *model.left_out} == {"target", "sepsis", "copd", "heart_failure", "coma"}
+    assert {*model.weights, *model.left_out} == {"target", "sepsis", "copd", "heart_failure", "lung_cancer"}
     assert "Borrowing" in printed["fit"] and "Calibration slope" in printed["validate"]
     assert roc_auc_score(predicted["died_60"], predicted["prediction"]) > 0.65
-    assert "creatinine" in Path("model.md").read_text(encoding="utf-8")
+    assert "creatinine" in Path("paper/model.md").read_text(encoding="utf-8")
     assert all(Path(name).stat().st_size for name in ("draft.toml", "report.html", "validation.html", "model.xlsx"))
 
 
