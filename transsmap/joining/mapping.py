@@ -12,6 +12,7 @@ from transsmap.drafting.toml_text import Choice, Key, comment, pair
 from transsmap.joining import matching
 from transsmap.joining.values import MOST_VALUES, UNKNOWN, Values
 from transsmap_shared.data.figures import Comparison, compare, in_sql
+from transsmap_shared.settings import CHOOSE
 from transsmap_shared.study import Study
 from transsmap_shared.table import Layout, Table, as_table
 from transsmap_shared.table.cells import LIMITS, Missing
@@ -148,6 +149,7 @@ class Mapping:
         for said in answers.keys() & columns.keys() if matching.levels_of(self.study, name) else ():
             values = Values.of(self.study, name, columns[said], self.layout, own_numbering=True)
             answers[said] |= values.follow_up()
+        answers["It is worked out from other columns"] = {("derive", name): f"{CHOOSE} Write it in SQL, as in a / b."}
         self.open["columns", name] = Choice(question, answers)
 
     def _spans(self, name: str, free: Sequence[Column]) -> Answers:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 from itertools import permutations
+from unicodedata import normalize
 
 import numpy as np
 
@@ -72,7 +73,7 @@ def certain_columns(study: Study, columns: Sequence[Column]) -> dict[str, tuple[
         for name, column in pairs:
             alone = sum(name == other or column is rival for other, rival in pairs) == 1
             # "Gender" with male and female is `sex`, but "donor sex" need not be.
-            if alone and (reason != "by its values" or len(words(column.name).split()) == 1):
+            if alone and (reason != "by its values" or len(words(normalize("NFC", column.name)).split()) == 1):
                 found[name] = column, reason
         names = [name for name in names if all(name != other for other, _ in pairs)]
         free = [column for column in free if all(column is not each for each, _ in found.values())]
