@@ -18,7 +18,7 @@ from transsmap_shared.table.sheet import Cells, Coded
 from transsmap_shared.text import fold
 
 _GLANCE_ROWS = 2000
-_FEWEST_SEQUELS, _MOST_SEQUELS = 3, 0.8
+_FEWEST_SEQUELS, _MOST_SEQUELS = 5, 0.8
 
 
 def spans_of(study: Study, rows: Rows) -> Floats:
@@ -35,10 +35,10 @@ def check_spans(study: Study, spans: Floats, person: Ints | None, table: Table) 
     elif person is None or len(np.unique(person)) < len(person):
         for column in _previous_times(study, spans, table):
             raise TableError(
-                f"{table.name}: the column {column!r} holds the time at which the same person's row before ended, so "
-                "these are start-stop rows. Without 'entry', each would be counted from time zero, and the risks would "
-                f'be far too low. Set entry = "{column}" under [outcome] in the study, and `id` to the person\'s '
-                "column. The entry is no predictor, and must not be listed as 'absent'."
+                f"{table.name}: the column {column!r} holds the time at which the same person's row before ended, "
+                "so these are start-stop rows. Without 'entry', each would be counted from time zero, and the risks "
+                f'would be far too low. Set entry = "{column}" under [outcome] in the study, and `id` to the '
+                "person's column. The entry is no predictor, and must not be listed as 'absent'."
             )
 
 
@@ -71,9 +71,9 @@ def _previous_times(study: Study, spans: Floats, table: Table) -> Iterator[str]:
     Where nothing tells people apart, the row before is the one above, for each row whose value is above zero.
     """
     sheet = table.open(column for name in study.variables for column in table.layout.behind(name))
-    if (
-        chunk := next(sheet.chunks([at for at in range(len(sheet.header)) if at not in sheet.unreadable]), None)
-    ) is None:
+    status = set(map(fold, table.layout.behind(study.outcome.column)))
+    places = [at for at, title in enumerate(sheet.header) if at not in sheet.unreadable and fold(title) not in status]
+    if (chunk := next(sheet.chunks(places), None)) is None:
         return
     _, ours, theirs = np.intersect1d(spans[:, 0], chunk.lines, return_indices=True)
     time, missing = spans[ours, 2], (*study.missing, *table.layout.missing)
