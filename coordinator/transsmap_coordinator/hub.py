@@ -7,6 +7,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from transsmap_coordinator.config import CoordinatorConfig, SourceSettings
+from transsmap_coordinator.sources.roll import Roll, Signer
+from transsmap_coordinator.sources.store import SourceStore
 from transsmap_coordinator.sources.trust import TARGET, same_site
 from transsmap_coordinator.store import FILE, Store
 from transsmap_shared.errors import ConfigError, StudyError
@@ -15,22 +17,36 @@ from transsmap_shared.service.hub import Invitation
 from transsmap_shared.service.outbound import Peer
 from transsmap_shared.service.tokens import Token
 from transsmap_shared.settings import MAX_SETTINGS_BYTES, check_settings
+from transsmap_shared.study import Study
 from transsmap_shared.text import decode, fold
 
 
-def with_members(config: CoordinatorConfig, study: str) -> CoordinatorConfig:
-    """The config, with each site that was invited to `study` as one more source that pushes.
-
-    An invitation is a source's token that names the study. It ends when it is revoked, and not when it expires.
-    """
+def with_members(config: CoordinatorConfig, study: str, store: SourceStore | None = None) -> CoordinatorConfig:
+    """The config, with each site that was invited to `study` as one more source that pushes."""
     if not (config.is_hub and (config.state / FILE).exists()):
         return config
     names = {fold(name): name for name in config.sources}
-    for token in Store(config.state).tokens.all():
-        if token.role == "source" and token.study == study and not token.revoked:
-            names.setdefault(fold(token.holder), token.holder)
+    for name in (store or Store(config.state).sources).invited(study):
+        names.setdefault(fold(name), name)
     sources = {name: config.sources.get(name, SourceSettings(push=True)) for name in names.values()}
     return config.model_copy(update={"sources": sources})
+
+
+def roll_of(config: CoordinatorConfig, study: Study, store: SourceStore) -> Roll:
+    """The members' keys, and the validation releases that they have signed with those keys, as they stand now."""
+    members, memories = with_members(config, study.name, store).sources, store.memories(study.name)
+    signers = {
+        fold(name): Signer(site=name, key=memory.public_key, floor=memory.floor)
+        for name in members
+        if (memory := memories.get(fold(name))) and memory.public_key
+    }
+    standing = [
+        each
+        for each in store.validations(study.name)
+        if (signer := signers.get(fold(each.site)))
+        and (each.public_key, each.fingerprint) == (signer.key, study.fingerprint)
+    ]
+    return Roll(signers=signers, validations=standing)
 
 
 def invite(

@@ -1,6 +1,7 @@
 """One fit as a coordinator.toml describes it, for the command line and the service alike."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -17,11 +18,18 @@ from transsmap_coordinator.sources.fetchers import Request, fetch
 from transsmap_coordinator.sources.gathering import SourceLike, gather
 from transsmap_coordinator.sources.published import Published
 from transsmap_coordinator.sources.store import SourceStore
-from transsmap_coordinator.sources.trust import Memory, NotPushingError, after_push, rule_on, same_site
+from transsmap_coordinator.sources.trust import (
+    Memory,
+    NotPushingError,
+    after_push,
+    check_validation,
+    rule_on,
+    same_site,
+)
 from transsmap_coordinator.store import FILE, Store
-from transsmap_shared.errors import SourceError, TranssmapError
-from transsmap_shared.release.message import fields_of
-from transsmap_shared.release.wire import Release, Withdrawal
+from transsmap_shared.errors import ReleaseError, SourceError, TranssmapError
+from transsmap_shared.release.validation import ValidationRelease, read_message
+from transsmap_shared.release.wire import MAX_RELEASE_BYTES, Release, Withdrawal
 from transsmap_shared.study import Study
 from transsmap_shared.text import fold
 
@@ -47,7 +55,7 @@ class SourceState(BaseModel):
 def source_states(config: CoordinatorConfig, store: SourceStore, study: str | None = None) -> list[SourceState]:
     """Asks no source anything. Without the name of the `study`, its file is read."""
     study = study or config.load_study().name
-    config, memories = with_members(config, study), store.memories(study)
+    config, memories = with_members(config, study, store), store.memories(study)
     found = ((name, config.source(name), memories.get(fold(name), Memory())) for name in config.sources)
     return [
         SourceState(
@@ -65,25 +73,36 @@ def source_states(config: CoordinatorConfig, store: SourceStore, study: str | No
 
 
 class Receipt(BaseModel):
-    """A release or a withdrawal was taken."""
+    """A release, a validation release or a withdrawal was taken."""
 
     site: str
     release: str
     withdrawn: bool
+    validates: str | None = None  # the id of the network model, for a validation release
 
 
 def receive_push(config: CoordinatorConfig, store: SourceStore, site: str, body: bytes) -> Receipt:
     """Keep what the source `site` sent, for every later fit. What is refused changes nothing."""
     study = config.load_study()
-    config = with_members(config, study.name)
+    config = with_members(config, study.name, store)
     if (name := config.pusher(site)) is None:
-        raise NotPushingError("No source of that name may push here. It needs push = true in coordinator.toml.")
-    message = Withdrawal.from_json(body) if "withdrawn" in fields_of(body) else Release.from_json(body)
+        raise NotPushingError("No source of that name may push here. It needs an invitation, or push = true.")
+    if len(body) > MAX_RELEASE_BYTES:
+        raise ReleaseError(f"It is larger than the limit of {MAX_RELEASE_BYTES:,} bytes for a release.")
+    message, source = read_message(body), config.source(name)
     with store.revising(study.name) as memories:
-        memories[fold(name)] = after_push(study, config.source(name), message, memories.get(fold(name), Memory()))
+        memory = memories.get(fold(name), Memory())
+        if isinstance(message, ValidationRelease):
+            check_validation(study, source, message, memory)
+            memories[fold(name)] = replace(memory, public_key=memory.public_key or message.public_key)
+        else:
+            memories[fold(name)] = after_push(study, source, message, memory)
     if isinstance(message, Withdrawal):
+        store.forget_validations(study.name, name)
         return Receipt(site=name, release=message.withdrawn, withdrawn=True)
-    return Receipt(site=name, release=message.id, withdrawn=False)
+    if isinstance(message, ValidationRelease):
+        store.keep_validation(message)
+    return Receipt(site=name, release=message.id, withdrawn=False, validates=getattr(message, "validates", None))
 
 
 def try_sources(config: CoordinatorConfig, study: Study) -> Iterator[tuple[str, str | TranssmapError]]:

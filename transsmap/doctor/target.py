@@ -35,8 +35,15 @@ def _study(config: CoordinatorConfig) -> Iterator[Finding]:
         yield Finding("FAIL", "study", str(error))
         return
     yield Finding("ok", "study", f"{study.name}, with fingerprint {study.fingerprint}.")
-    yield from attempt_each("data", _data(config, study))
+    yield from _hub(study) if config.is_hub else attempt_each("data", _data(config, study))
     yield from _sources(config, study)
+
+
+def _hub(study: Study) -> Iterator[Finding]:
+    if study.baseline == "shared":
+        yield Finding("ok", "data", "The config names no rows, so its fits are network models.")
+    else:
+        yield Finding("FAIL", "data", "Add the key 'data' or, for a hub, write baseline = \"shared\" in the study.")
 
 
 def _data(config: CoordinatorConfig, study: Study) -> Iterator[Finding]:
@@ -53,4 +60,5 @@ def _sources(config: CoordinatorConfig, study: Study) -> Iterator[Finding]:
         Finding("FAIL" if isinstance(result, TranssmapError) else "ok", f"source {name}", str(result))
         for name, result in try_sources(config, study)
     ]
-    yield from found or [Finding("warn", "sources", "No other site is listed, so a fit is alone. Add [sources.NAME].")]
+    none = "No site is a member yet. Invite one" if config.is_hub else "No other site is listed, so a fit is alone. Add"
+    yield from found or [Finding("warn", "sources", f"{none}{', or add' * config.is_hub} [sources.NAME].")]

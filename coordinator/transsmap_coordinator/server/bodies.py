@@ -8,6 +8,7 @@ from pydantic import AliasPath, BaseModel, ConfigDict, Field, FiniteFloat, Valid
 
 from transsmap_coordinator.model.fitted import Kind
 from transsmap_coordinator.run import SourceState, Summary
+from transsmap_coordinator.sources.trust import TARGET
 from transsmap_coordinator.store import Status
 
 # Without fail_fast, a body of many bad cells would take gigabytes of error messages to refuse.
@@ -91,6 +92,7 @@ class _Headline(BaseModel):
     study: str = ""
     method: str = ""
     rows: int = 0
+    weights: dict[str, float] = Field(default_factory=dict)
     borrowing: Annotated[str, Field(validation_alias=AliasPath("verdict", "word"))] = "unknown"
 
 
@@ -98,6 +100,7 @@ class Listed(_Identity):
     study: str
     method: str
     rows: int
+    sources: int
     status: Status
     borrowing: Annotated[str, Field(description="The verdict, in a few words.")]
 
@@ -107,7 +110,7 @@ class Listed(_Identity):
             headline = _Headline.model_validate_json(summary)
         except ValidationError:  # a damaged model is still listed, so that it can be deleted
             headline = _Headline()
-        return cls(id=id, status=status, **headline.model_dump())
+        return cls(id=id, status=status, sources=len(headline.weights.keys() - {TARGET}), **headline.model_dump())
 
 
 class ModelList(BaseModel):
@@ -155,8 +158,15 @@ class Record(BaseModel):
     entries: list[Entry]
 
 
+class Member(SourceState):
+    joined: Annotated[str | None, Field(description="When it first used its token, or last gave a release.")]
+    validated: Annotated[list[str], Field(description="The ids of the network models that it has validated.")]
+    refused: Annotated[str | None, Field(description="Which push was refused and why, if it was the latest.")]
+    refused_at: str | None
+
+
 class SourceList(BaseModel):
-    sources: list[SourceState]
+    sources: list[Member]
 
 
 def takes(kind: type[BaseModel], example: dict[str, Any], *, required: bool = True) -> dict[str, Any]:

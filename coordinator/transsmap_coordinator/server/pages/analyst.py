@@ -1,10 +1,12 @@
 """The analyst's pages: sources, fits, models and the record."""
 
+import re
+from contextlib import suppress
 from typing import Annotated, get_args
+from urllib.parse import quote
 
 from anyio import to_thread
-from fastapi import APIRouter, Query, Response
-from pydantic import ValidationError
+from fastapi import APIRouter, HTTPException, Query, Response
 from starlette.datastructures import UploadFile
 
 from transsmap_coordinator.averaging.methods import MethodName
@@ -13,8 +15,11 @@ from transsmap_coordinator.publishing.publication import GIVES_AWAY, RISK, refus
 from transsmap_coordinator.report.edition import Edition
 from transsmap_coordinator.server.bodies import Checks, invalid
 from transsmap_coordinator.server.models import report_reply
-from transsmap_coordinator.server.pages.result import is_risk
+from transsmap_coordinator.server.pages.fields import typed_number
+from transsmap_coordinator.server.pages.result import is_risk, predicted
 from transsmap_coordinator.server.pages.visits import AnalystVisit, PageRoute
+from transsmap_shared.release.signing import key_fingerprint
+from transsmap_shared.text import fold
 
 MODELS_A_PAGE = 20
 ENTRIES_A_PAGE = 50
@@ -27,10 +32,16 @@ router = APIRouter(prefix="/analyst", route_class=PageRoute)
 
 @router.get("")
 async def overview(visit: AnalystVisit, skip: Skip = 0) -> Response:
-    service = visit.service
+    service, current, record = visit.service, await visit.service.models.current(), None
+    with suppress(HTTPException):  # the page must still list a damaged model
+        record = (await service.models.load(current)).record if current else None
     return visit.page(
         "overview.html",
-        current=await service.models.current(),
+        current=current,
+        in_use={fold(each.site): each.id for each in record.releases} if record else {},
+        left_out={each.site: record.left_out.get(each.site) for each in record.screened} if record else {},
+        fold=fold,
+        fingerprint=key_fingerprint,
         models=await service.models.listed(MODELS_A_PAGE + 1, skip),
         skip=skip,
         size=MODELS_A_PAGE,
@@ -39,6 +50,20 @@ async def overview(visit: AnalystVisit, skip: Skip = 0) -> Response:
         config=service.config,
         methods=get_args(MethodName),
     )
+
+
+@router.post("/invitations")
+async def invite(visit: AnalystVisit) -> Response:
+    invitation = await to_thread.run_sync(visit.service.invite, visit.field("site"), visit.field("url"), visit.token)
+    name = re.sub(r"\W+", "-", invitation.site).strip("-") or "site"
+    saving = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(name)}.invitation.json"}
+    return Response(invitation.to_json(), headers=saving, media_type="application/json")
+
+
+@router.post("/removals")
+async def remove(visit: AnalystVisit) -> Response:
+    await to_thread.run_sync(visit.service.remove, visit.field("site"), visit.token)
+    return visit.go_to("analyst")
 
 
 @router.get("/record")
@@ -94,6 +119,7 @@ async def model(id: str, visit: AnalystVisit) -> Response:
         listed=listed,
         model=fitted,
         is_risk=is_risk(fitted),
+        predicts=predicted(fitted),
         current=await models.current(),
         entries=await models.record(ENTRIES_A_PAGE, model=listed.id),
         limit=visit.service.config.limits.body_bytes,
@@ -155,7 +181,8 @@ async def _upload(visit: AnalystVisit) -> tuple[str, bytes] | None:
 
 
 def _checks(visit: AnalystVisit) -> Checks:
+    given = {key: text for key in Checks.model_fields if (text := visit.field(key))}
     try:
-        return Checks.model_validate({key: text for key in Checks.model_fields if (text := visit.field(key))})
-    except ValidationError:
-        raise invalid("Give numbers for the threshold and the time, or leave them empty.") from None
+        return Checks.model_validate({key: text if key == "by" else typed_number(text) for key, text in given.items()})
+    except ValueError:
+        raise invalid("Give a threshold from 0 to 1 and a time in plain digits, or leave them empty.") from None
