@@ -4,6 +4,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 from playwright.sync_api import sync_playwright
 
+from transsmap_agent.privacy.noise import Noise
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -13,6 +15,23 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+_noise_of = Noise.of
+
+
+@pytest.fixture(scope="session", autouse=True)
+def keyed_noise():
+    """So that no test fails by chance, a draw in this process that has no secret is given one."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Noise, "of", lambda data, settings, secret: _noise_of(data, settings, secret or b"tests"))
+        yield
+
+
+@pytest.fixture
+def fresh_noise(monkeypatch):
+    """For a test of the noise that users get."""
+    monkeypatch.setattr(Noise, "of", _noise_of)
 
 
 @pytest.fixture(scope="module")

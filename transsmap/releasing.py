@@ -2,11 +2,9 @@
 
 from collections.abc import Iterable
 
-from transsmap_agent.disclosure import disclose
 from transsmap_agent.disclosure.people import require_person
 from transsmap_agent.kinds import Protection
 from transsmap_agent.privacy import DEFAULT_DELTA, Budget
-from transsmap_shared.data.dataset import Dataset, load_dataset
 from transsmap_shared.data.digests import remembered
 from transsmap_shared.data.figures import stopping
 from transsmap_shared.errors import ConfigError, warn
@@ -28,37 +26,53 @@ def release(
     epsilon: float | None = None,
     delta: float | None = None,
 ) -> Release:
-    """Fit a source's model, and return the shared coefficients that the disclosure rules let out.
+    """Fit a source's model, and return its shared coefficients, protected so that they may leave the site.
 
-    They are capped, blurred and rounded, unless `exact`. The same rows and terms give the same answer. `secret` keys
-    the blur: without one, a reader who knows every other cell can test guesses at the last.
+    The release is differentially private if the study gives figures for every column, and otherwise it is blurred.
+    This function keeps no state: the release is unsigned, each call draws fresh noise, and no ledger counts the
+    draws. A data owner should publish with `transsmap agent`, which signs, stores and counts them.
 
-    `absent` lists the study's columns that this site never records. `one_row_per_person` states that a column which
-    looks like a repeating identifier is not one. With `epsilon`, the release is differentially private instead.
+    Args:
+        study: The study, or the path of its file.
+        table: The site's rows, as a frame, a path or a `Table`.
+        site: The name on the release.
+        absent: The study's columns that this site never records.
+        exact: Whether to release the coefficients with no noise.
+        secret: For simulations and tests. With one, the same rows and study get the same noise. The proof is for
+            the noise that is drawn without one.
+        one_row_per_person: Your word that a column which looks like a repeating identifier is not one.
+        epsilon: The guarantee, in place of the default of at most 3. With one, the release is private or refused.
+        delta: Its δ, which is 1e-6 by default.
 
-    This function keeps no state: the release is unsigned, nothing compares it with earlier ones, and no
-    ledger records the privacy budget. A data owner should publish with `transsmap agent`, which does all three.
+    Returns:
+        The release, whose `kind` is "private", "blurred" or "exact".
+
+    Raises:
+        DisclosureError: If the site has too few people, or the rules let nothing out.
+
+    Example:
+        >>> release = transsmap.release("study.toml", "leeds.csv", "Leeds")
+        >>> release.save("leeds.json")
     """
     local = (study if isinstance(study, Study) else Study.load(study)).without(absent)
-    site = str(site)  # one taken from a table's column may be a number
     _check_options(exact, secret, epsilon, delta)
     if one_row_per_person is not True:
         require_person(local, as_table(table), "pass one_row_per_person=True")
     budget = None if epsilon is None else Budget.of(epsilon, DEFAULT_DELTA if delta is None else delta)
-    if (protection := Protection(exact, budget)).kind(local) == "private":
-        return _private_release(protection, local, table, site, secret.encode() if isinstance(secret, str) else secret)
-    data = load_dataset(local, table)
-    _warn_if_far(data)
-    found = disclose(data, exact=exact, secret=secret.encode() if isinstance(secret, str) else secret)
-    if data.incomplete:
-        warn(f"{data.shortfall}, and are left out.{data.remedy}")
-    return remembered(found.release(site), data)
-
-
-def _warn_if_far(data: Dataset) -> None:
-    """Where the agent would stop until the owner confirms the column."""
-    for far in stopping(data.study, data.map):
+    protection = Protection(exact, budget)
+    data = protection.load(local, table)
+    for far in stopping(data.study, data.map):  # where the agent would stop until the owner confirms the column
         warn(far.message(data.layout))
+    prepared = protection.prepare(data)
+    if budget:
+        warn(
+            "transsmap.release keeps no ledger: each call on the same rows spends the privacy budget again. "
+            "Use `transsmap agent release` to have it counted and capped."
+        )
+    elif data.incomplete:
+        warn(f"{data.shortfall}, and are left out.{data.remedy}")
+    key = secret.encode() if isinstance(secret, str) else secret
+    return remembered(prepared.release(str(site), key), data)  # a name taken from a table's column may be a number
 
 
 def _check_options(exact: object, secret: object, epsilon: float | None, delta: float | None) -> None:
@@ -70,16 +84,3 @@ def _check_options(exact: object, secret: object, epsilon: float | None, delta: 
         raise ConfigError("'delta' needs 'epsilon'. Without it the release would not be differentially private.")
     if exact and epsilon is not None:
         raise ConfigError("A differentially private release cannot be exact. Remove 'exact' or 'epsilon'.")
-
-
-def _private_release(protection: Protection, study: Study, table: TableLike, site: str, secret: bytes) -> Release:
-    prepared = protection.prepare(data := protection.load(study, table))
-    _warn_if_far(data)
-    if protection.budget:
-        warn(
-            "transsmap.release keeps no ledger: each call on the same rows spends the privacy budget again. "
-            "Use `transsmap agent release` to have it counted and capped."
-        )
-    elif data.incomplete:
-        warn(f"{data.shortfall}, and are left out.{data.remedy}")
-    return remembered(prepared.release(site, secret), data)

@@ -5,11 +5,10 @@ from typing import Literal
 
 from transsmap_agent import privacy
 from transsmap_agent.disclosure import Disclosure, disclose
+from transsmap_agent.disclosure.people import require_size
 from transsmap_agent.privacy import DEFAULT_BUDGET, Budget
-from transsmap_shared.data.cell_counts import counted
 from transsmap_shared.data.dataset import Dataset, load_dataset
 from transsmap_shared.data.rules import DEFAULT_RULES, Rules
-from transsmap_shared.errors import DisclosureError
 from transsmap_shared.release.wire import Release
 from transsmap_shared.study import Study
 from transsmap_shared.table import TableLike
@@ -33,13 +32,12 @@ class Prepared:
     @property
     def worth(self) -> float:
         """About how many people would give an exact release of the same precision."""
-        people = self.data.people
-        return people if self.found else privacy.rows_worth(self.data.study, people, self.budget)
+        return self.found.worth if self.found else privacy.rows_worth(self.data.study, self.data.people, self.budget)
 
     def release(self, site: str, secret: bytes = b"") -> Release:
         """Draw the noise. It is fresh on every call, unless a simulation keys it with a `secret`."""
         if self.found:
-            return self.found.release(site)
+            return self.found.release(site, secret)
         return privacy.draw(self.data, self.budget, site, secret)
 
 
@@ -83,22 +81,10 @@ class Protection:
             return privacy.load(study, table, self.budget or DEFAULT_BUDGET)
         return load_dataset(study, table)
 
-    def require_size(self, data: Dataset, kind: Kind) -> None:
-        if data.people < (least := self.rules.least_people(proven=kind == "private")):
-            lost = f" ({data.shortfall})" if data.incomplete else ""
-            raise DisclosureError(
-                f"A release needs at least {least} {counted(data.study)}, and {data.people} are usable{lost}. "
-                f"Wait for more.{data.remedy}"
-            )
-
     def prepare(self, data: Dataset) -> Prepared:
         """Make every check, or raise DisclosureError. An error here costs no budget."""
-        self.require_size(data, kind := self.kind(data.study))
-        import secrets
-
-        found = (
-            None if kind == "private" else disclose(data, self.rules, exact=self.exact, secret=secrets.token_bytes())
-        )
+        require_size(data, self.rules, proven=(proven := self.kind(data.study) == "private"))
+        found = None if proven else disclose(data, self.rules, exact=self.exact)
         return Prepared(data, self.budget or DEFAULT_BUDGET, found)
 
 

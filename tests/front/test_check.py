@@ -4,9 +4,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-import transsmap
 from support.commands import invoke
 from support.tables import KEYS, STUDY, clean, grid, write_csv, write_study
+from transsmap_agent.disclosure import disclose
+from transsmap_shared.data.dataset import load_dataset
 
 
 @pytest.fixture(autouse=True)
@@ -26,8 +27,8 @@ def test_it_shows_the_release_that_would_be_made_and_writes_nothing(folder):
     assert "before the blur" in done.out and "Outcome: cost" in done.out
     released, withheld = done.out.split("Would release")[1].split("Would withhold")
     shown = {name: float(value) for name, value in re.findall(r"\n  (.+?)  +(\S+)", released)}
-    made = transsmap.release(STUDY, frame, "A", absent=["steps"], exact=True).coefficients
-    assert shown == pytest.approx({name: value for name, value in made.items() if value is not None}, rel=1e-5)
+    made = disclose(load_dataset(STUDY.without(["steps"]), frame)).unblurred
+    assert shown == pytest.approx(made, rel=1e-5)
     assert re.search(r"steps +this site does not record.*\n +smoker\[1\] +\w|smoker\[1\].*\n +steps", withheld)
     assert sorted(path.name for path in folder.iterdir()) == ["rows.csv", "study.toml"]
 

@@ -82,7 +82,8 @@ def test_a_release_survives_the_loss_of_a_worker(client):
     assert keys
     [nanny] = (each for each in client.cluster.workers.values() if each.worker_address == holder)
     client.sync(nanny.process.process.kill)
-    assert disclose(data).coefficients == pytest.approx(transsmap.release(the_study, table, "site").coefficients)
+    alone = transsmap.release(the_study, table, "site", secret="secret").coefficients
+    assert disclose(data).release("site", b"secret").coefficients == pytest.approx(alone)
     assert holder not in client.nthreads()
 
 

@@ -101,13 +101,6 @@ class Cells:
                 reasons[each.name] = reason
         return reasons
 
-    def spare(self, coefficient: Coefficient) -> int:
-        """How many people of extreme value a slope could do without. A coefficient that compares groups has none."""
-        if not any(cut.continuous for cut in self.cuts[_columns(coefficient)]):
-            return 0
-        least = min(int(self.tallies[columns][cell][_ALL]) for columns, cell in self._behind(coefficient))
-        return least - self.rules.min_cell
-
     @cached_property
     def _crossings(self) -> list[Columns]:
         return [columns for columns in self.cuts if len(columns) > 1]

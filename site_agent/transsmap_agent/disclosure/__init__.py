@@ -1,4 +1,4 @@
-"""What a site's coefficients may reveal: they are capped, withheld, blurred and coarsened. See docs/privacy.md."""
+"""Releases without a proof, blurred or exact, under the rules on cells. Start at `procedure.py`."""
 
 from transsmap_agent.disclosure.procedure import Disclosure, disclose
 from transsmap_shared.data.rules import Rules

@@ -1,64 +1,201 @@
-"""The blur: normal noise, a little larger than any one person's pull. Then the rounding."""
+"""The blurred fit: an estimating equation in which each person's score is bounded, with noise added to it once.
+
+With H the penalised curvature and R the released terms, uᵢ = (H⁻¹_RR)^(−1/2) (H⁻¹xᵢ)_R is row i with the other
+columns removed, whitened. Its residual rᵢ is clipped at its reach. The weight wᵢ = min(1, b / (‖uᵢ‖ reachᵢ)) ignores
+the outcome, and keeps the score wᵢrᵢuᵢ within b. The sum over a person's rows is shortened to B, which is b if nobody
+has two. The release solves Σ wᵢrᵢxᵢ − penalty + noise = 0, where the noise is N(0, B²/2ρ) in each direction of u.
+
+H, b, B and the clip come from the site's own rows, without noise. That is why this release has no proof.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 
-from transsmap_agent.disclosure.influence import Influence
+from transsmap_agent.disclosure.examination import Examination
+from transsmap_agent.disclosure.fences import largest
+from transsmap_agent.disclosure.people import each_person, repeated
 from transsmap_shared.arrays import Floats, Ints
+from transsmap_shared.errors import FitError
+from transsmap_shared.progress import progress
+from transsmap_shared.regression.design import Design
+from transsmap_shared.regression.smoothness import SmoothFit
+from transsmap_shared.regression.solvers import WEAK_PRIOR_SD, Prior, invert
 
-BLUR = 2.0
-"""The noise is N(0, BLUR × S). Two releases then differ by N(0, 4S), so a pull is at most a fifth of their variance."""
-BLUR_AFTER_EXACT = 4.0
-
-_TURNS = 12
-_NEAR_LEAST = 1.15
-_BY_CHANCE = 1.2  # a ratio of variances
-_NEGLIGIBLE = 0.005  # of a coefficient's variance
-_STEPS_IN_AN_ERROR = 32
-
-
-def noise_root(influence: Influence, chosen: Ints, covariance: Floats) -> Floats:
-    """R such that RRᵀ is S, and more where a coefficient's own people vary more than the spreads allow for."""
-    root = cover(influence, chosen, covariance)
-    excess = influence.sandwich[chosen] / (influence.total[chosen] + 1e-300) - _BY_CHANCE
-    return np.hstack([root, np.sqrt(np.maximum(excess, 0))[:, None] * root])
+_ROUNDS = 300
+_SCALES_SETTLED, _SOLVED = 0.1, 0.02  # steps, in units of one person's bound
+_NORMAL_RATIO = np.sqrt(np.pi / 2)  # of the mean square to the mean size, for a standard normal residual
+_LONGEST_STEP = 2.0  # of any one effect on the link's scale, where the loss is not quadratic
 
 
-def cover(influence: Influence, chosen: Ints, covariance: Floats) -> Floats:
-    """A square root of a small S such that Σ dᵀS⁻¹d ≤ 1 over each person's pulls d on the `chosen` coefficients.
+@dataclass(frozen=True)
+class Scales:
+    """What bounds a row's score. It is small, so that it can go to the workers of a cluster."""
 
-    The least such ellipsoid is a weighted sum of ddᵀ, and multiplying each weight by its person's load tends to it.
-    That is done for those of most influence, in standard errors. The rest lie in a ball, which S is widened to hold.
-    """
-    root, size = square_root(covariance), len(chosen)
-    pulls = np.linalg.inv(root) @ influence.pulls[chosen]
+    lens: Floats
+    """From x to u."""
+    intercept: int
+    clip: float
+    row_bound: float = np.inf
+    person_bound: float = np.inf
+    far: float = np.inf
+    """The Pearson residual of the 11th farthest person. No larger one counts for more in the spread."""
 
-    def loads(shape: Floats) -> Floats:
-        squares = np.einsum("ji,ji->i", pulls, np.linalg.inv(shape) @ pulls)
-        return np.asarray(np.bincount(influence.owners, squares, 1), float)
+    def rows(self, theta: Floats, design: Design) -> tuple[Floats, Floats, Floats, Floats, Floats]:
+        """Each row's u, weight, residual, reach and variance."""
+        u, level = self.lens @ design.matrix.T, float(theta[self.intercept])
+        residual, reach, variance = design.outcome.own_residuals(design.y, design.eta(theta) - level, level, self.clip)
+        lengths = np.sqrt(np.einsum("ji,ji->i", u, u)) * reach
+        return u, 1 / np.maximum(lengths / self.row_bound, 1), residual, reach, variance
 
-    ball = influence.rest_load
-    widest = max(loads(np.eye(size)).max(), ball)
-    if widest < max(_NEAR_LEAST * ball, ball + _NEGLIGIBLE):
-        return np.asarray(root * np.sqrt(widest))
-    weights, rim = np.ones(len(influence.people)), 1e-3 * widest * np.eye(size)  # the few may not span every direction
-    for turn in range(_TURNS):
-        shape = (pulls * weights[influence.owners]) @ pulls.T + rim
-        weights *= (found := loads(shape))
-        if turn and found.max() < _NEAR_LEAST:  # from the second turn, the least is 1
-            break
-    values, vectors = np.linalg.eigh(shape * found.max())
-    return np.asarray(root @ (vectors * np.sqrt(np.maximum(values, ball))) @ vectors.T)
+    def spreads(self, theta: Floats, design: Design) -> tuple[Floats, Floats, Floats]:
+        """See `influence.Spreads`."""
+        _, weight, residual, reach, variance = self.rows(theta, design)
+        return weight * residual.clip(-reach, reach), weight * reach, weight * variance
+
+    def sums(self, theta: Floats, design: Design, person: Ints | None = None) -> tuple[Floats, Floats, Floats, Floats]:
+        """The score, its curvature under reweighted least squares, the sums that set the scales, and the farthest."""
+        u, weight, residual, reach, variance = self.rows(theta, design)
+        squares = np.einsum("ji,ji->i", u, u)
+        typical = [weight @ (squares * reach**2), weight.sum()]
+        weight = weight / np.maximum(np.abs(residual) / reach, 1)
+        scores = np.sqrt(squares) * np.abs(weight * residual)
+        if person is not None:
+            scores = np.linalg.norm(each_person(u * (weight * residual), person), axis=0)
+            weight = weight / np.maximum(scores / self.person_bound, 1)[person - person[0]]
+        pearson = np.abs(residual) / np.sqrt(variance)
+        sizes, scores = np.minimum(pearson, self.far), np.minimum(scores, self.person_bound)
+        sums = [*typical, sizes @ sizes, sizes.sum(), scores @ scores]
+        scaled = design.matrix.T * np.sqrt(weight * variance)
+        return (weight * residual) @ design.matrix, scaled @ scaled.T, np.array(sums), largest(pearson, person)
 
 
-def square_root(covariance: Floats) -> Floats:
-    return np.asarray(np.linalg.cholesky(covariance + np.diag(1e-10 * covariance.diagonal())), float)
+@dataclass(frozen=True)
+class Equation:
+    """One hazard's or outcome's equation, with its solution so far in `fit`, and its curvature there."""
 
+    found: Examination
+    rho: float
+    fit: SmoothFit
+    scales: Scales
+    tilt: Floats
+    """What is added to the score: the lasso's penalty, and later the noise."""
+    sampling: float = 0.0
+    """The sum of the people's squared scores."""
 
-def coarse(errors: Floats) -> Floats:
-    """The nearest powers of two."""
-    return np.asarray(np.exp2(np.round(np.log2(np.maximum(errors, 1e-300)))))
+    @classmethod
+    def of(cls, found: Examination, rho: float) -> Self:
+        """From the ordinary fit, find the scales and the solution without noise, each in turn."""
+        fit, basis = found.local.fit, found.local.basis
+        first = cls(found, rho, fit, Scales(np.zeros(0), basis.p, 1.0), np.zeros(basis.size))
+        scales = Scales(first._lens(fit), basis.p, first._widths[0] * np.sqrt(fit.dispersion))
+        first = replace(first, scales=scales)
+        return first._solved(rescale=True) if len(first.released) else first
 
+    @cached_property
+    def released(self) -> Ints:
+        """The places in θ that get noise: the terms that the lasso keeps and no rule bars."""
+        return self.found.places[~self.found.zeros]
 
-def rounded(values: Floats, coarse_errors: Floats) -> Floats:
-    step = coarse_errors / _STEPS_IN_AN_ERROR
-    return np.asarray(np.round(values / step) * step + 0.0)  # -0.0 would tell a sign
+    @property
+    def noise(self) -> float:
+        """Its standard deviation in each direction of u."""
+        return float(self.scales.person_bound / np.sqrt(2 * self.rho))
+
+    @property
+    def noise_errors(self) -> Floats:
+        """About the standard deviation that the noise gives each released coefficient."""
+        return np.asarray(self.noise * np.sqrt(self.fit.inverse.matrix.diagonal()[self.released]))
+
+    @property
+    def efficiency(self) -> float:
+        """An exact fit's variance over this one's. Weights and clipping lose about a tenth, and the noise the rest."""
+        return 0.9 / (1 + len(self.released) * self.noise**2 / self.sampling) if self.sampling else 1.0
+
+    def with_noise(self, normals: Floats) -> Floats:
+        """θ, given a standard normal number for each released term."""
+        if not len(normals):
+            return self.fit.theta
+        tilt = self.tilt.copy()
+        tilt[self.released] += self.noise * self._whitener(self.fit) @ normals
+        return replace(self, tilt=tilt)._solved(rescale=False).fit.theta
+
+    @cached_property
+    def _widths(self) -> tuple[float, float]:
+        """The clip in spreads, and b² as a multiple of the rows' mean. Both grow with size, which removes their bias.
+
+        `room` is the sampling variance over the noise's, were both widths 1. They grow more slowly than it does.
+        """
+        data = self.found.data
+        people = data.people if data.events is None else min(data.people, 2 * int(np.count_nonzero(data.events)))
+        room = 2 * self.rho * people / max(len(self.released), 1)
+        return max(1.0, 0.7 * room ** (1 / 3)), max(0.6, 0.5 * room ** (1 / 4))
+
+    def _whitener(self, fit: SmoothFit) -> Floats:
+        """(H⁻¹_RR)^(−1/2)."""
+        values, vectors = np.linalg.eigh(fit.inverse.matrix[np.ix_(self.released, self.released)])
+        return np.asarray(vectors / np.sqrt(np.maximum(values, 1e-16 * values.max(initial=0))) @ vectors.T)
+
+    def _lens(self, fit: SmoothFit) -> Floats:
+        return self._whitener(fit) @ fit.inverse.matrix[self.released]
+
+    def _solved(self, *, rescale: bool) -> Self:
+        """A step that is no shorter than the last one halves those that follow, so no cycle can last."""
+        now, gain, last = self, 1.0, np.inf
+        for number in range(_ROUNDS):
+            progress(f"Bounding each person's influence: round {number + 1}")
+            now, size = now._round(gain, rescale)
+            if gain * size < (_SCALES_SETTLED if rescale else _SOLVED):
+                return now
+            gain, last = gain / 2 if last <= size < np.inf else gain, size
+        raise FitError("The blurred fit did not settle. Look for wrong values, or share fewer terms.")
+
+    def _round(self, gain: float, rescale: bool) -> tuple[Self, float]:
+        """One pass and one step, with the size of the step and of the change in the scales."""
+        found, fit, old = self.found, self.fit, self.scales
+        work = partial(old.sums, fit.theta)
+        scores, grams, sums, far = zip(*found.local.designs.map(work, *repeated(found.data)), strict=True)
+        gram = np.sum(grams, axis=0)
+        prior, tilt = self._penalties(gram) if rescale else (fit.prior, self.tilt)
+        inverse, slope = invert(gram, prior), np.sum(scores, axis=0) - prior.penalty @ fit.theta + tilt
+        step = inverse.matrix @ slope
+        size = float(np.sqrt(abs(step @ slope))) / old.person_bound
+        if not found.data.study.outcome.quadratic:
+            gain /= max(1.0, np.abs(step * np.sqrt(found.local.basis.effects.diagonal())).max() / _LONGEST_STEP)
+        fit = replace(fit, theta=fit.theta + gain * step, prior=prior, gram=gram, inverse=inverse)
+        now = replace(self, fit=fit, tilt=tilt)
+        if not rescale:
+            return now, size
+        now = now._rescaled(np.sum(sums, axis=0), float(largest(np.concatenate(far)).min()))
+        new = now.scales
+        changes = np.abs(np.log([new.clip / old.clip, new.person_bound / old.person_bound + 1e-300]))
+        return now, max(size, 5 * float(changes.max()))
+
+    def _penalties(self, gram: Floats) -> tuple[Prior, Floats]:
+        """The ordinary fit's penalties, and the slope of its lasso, weighted on each column as the rows now are.
+
+        The weak prior is added, so that the equation has a solution whatever the noise.
+        """
+        start, basis = self.found.local.fit, self.found.local.basis
+        shares = np.minimum((gram.diagonal() + 1e-9) / (start.gram.diagonal()[:-1] + 1e-9), 1)
+        penalty, tilt = (
+            start.prior.penalty + start.dispersion * basis.effects / WEAK_PRIOR_SD**2,
+            0 * shares,
+        )
+        if basis.study.penalty:
+            tilt[: basis.p] = start.gram[: basis.p, :-1] @ start.theta - start.gram[-1, : basis.p]
+        return replace(start.prior, penalty=penalty * np.sqrt(np.outer(shares, shares))), tilt * shares
+
+    def _rescaled(self, totals: Floats, far: float) -> Self:
+        data, fit = self.found.data, self.fit
+        lengths, weights, squares, sizes, sampling = totals
+        least, most = np.sqrt(data.study.outcome.dispersion)
+        spread = squares / (sizes + 1e-300) / _NORMAL_RATIO * np.sqrt(data.n / (data.n - fit.edf))
+        clip, width = self._widths[0] * float(np.clip(spread, least, most)), self._widths[1]
+        row_bound = person_bound = float(np.sqrt(width * lengths / weights + 1e-300))
+        if repeated(data):
+            person_bound = max(row_bound, float(np.sqrt(2 * width * sampling / data.people)))
+        scales = Scales(self._lens(fit), self.scales.intercept, clip, row_bound, person_bound, max(far, 1e-300))
+        return replace(self, scales=scales, sampling=sampling)

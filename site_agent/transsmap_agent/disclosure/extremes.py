@@ -1,4 +1,4 @@
-"""Finding a row, or a person, extreme enough to be read off an exact release, which has no cap and no blur.
+"""Finding a row, or a person, extreme enough to be read off an exact release, which has no noise.
 
 With A the penalised Gram matrix and R the released terms, uᵢ = (A⁻¹_RR)^(−1/2) (A⁻¹xᵢ)_R is row i with all
 other columns projected out, whitened. Its partial leverage is ‖uᵢ‖², and its partial Cook's distance is

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from transsmap_agent.disclosure.seed import recipe, typed_columns
+from transsmap_agent.privacy.noise import recipe, typed_columns
 from transsmap_shared.arrays import Floats
 from transsmap_shared.data.dataset import Dataset
 from transsmap_shared.study import Study

@@ -9,8 +9,9 @@ from functools import cached_property
 import numpy as np
 
 from transsmap.studies.methods.pooling import Share
-from transsmap_agent.disclosure import Rules, disclose
-from transsmap_agent.disclosure.blur import coarse
+from transsmap_agent.disclosure import Rules
+from transsmap_agent.disclosure.procedure import coarse
+from transsmap_agent.kinds import Protection
 from transsmap_agent.release import new_release
 from transsmap_coordinator.averaging.methods import METHODS
 from transsmap_shared.arrays import Floats
@@ -53,7 +54,7 @@ class Member:
         """As an agent would make it or, without rules, the paper's β̂: no row is dropped and no term withheld."""
         study = self.data.study
         if self.rules is not None:
-            return disclose(self.data, self.rules, secret=self.secret.encode()).release(self.name)
+            return Protection(rules=self.rules).prepare(self.data).release(self.name, self.secret.encode())
         return new_release(study, self.name, self.local.coefficients, errors=self._errors(), exact=True)
 
     def _errors(self) -> dict[str, float]:

@@ -22,6 +22,7 @@ MAX_TIMES = 20
 Risks = tuple[Annotated[float, Field(ge=0, le=1)], ...]
 _LEAST_SURVIVAL = 1e-3  # figures that sum to 1 would make the last hazard infinite
 _LARGEST_LOG_RISK = 100.0
+_MOST_EXPECTED = 4.0  # times the clip
 
 
 class Cox(Outcome):
@@ -199,6 +200,20 @@ class Cox(Outcome):
         running = risk * (np.clip(np.reshape(hazard(cuts), (-1, 1)), begins, ends) - since)
         counted = sets.event & (sets.time <= edges[-1]) & (running[-1] <= clip)
         return counted, np.diff(np.minimum(running, clip), axis=0)
+
+    def own_residuals(self, y: Floats, eta: Floats, level: float, clip: float) -> tuple[Floats, Floats, Floats]:
+        """Under the site's own baseline hazard, in which nobody counts for more than a few expected events.
+
+        Follow-up fades out as a row's expected events μ grow: its event counts g = max(1 − μ / 2 clip, 0), less ∫g dμ.
+        That weight is known beforehand, so it adds no bias, and the residual lies between −clip and 1.
+        """
+        sets, share = RiskSets.of(y), np.ones(len(eta))
+        for _ in range(3):  # a row that swamps its risk sets gives up most of its share in each turn
+            expected = sets.weigh(eta + np.log(share)).expected / share
+            share = 1 / np.maximum(expected / (_MOST_EXPECTED * clip), 1)
+        fading = np.maximum(1 - expected * np.exp(level) / (2 * clip), 0)
+        faded = clip * (1 - fading**2)
+        return sets.event * fading - faded, np.array(clip), np.maximum(faded, LEAST_WEIGHT)
 
     def expected_score(self, shift: Floats, levels: Floats, clip: float) -> Floats:
         followed = min(self._cumulative(levels), clip)

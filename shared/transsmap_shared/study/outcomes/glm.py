@@ -27,6 +27,10 @@ class Glm(Outcome):
         scaled = (y - mean) / reach
         return np.clip(scaled, -1, 1), self.variance(mean) / reach * (np.abs(scaled) <= 1)
 
+    def own_residuals(self, y: Floats, eta: Floats, level: float, clip: float) -> tuple[Floats, Floats, Floats]:
+        mean, plain = self.inverse_link(eta + level), self.model_copy(update={"mean": None, "sd": None})
+        return y - mean, plain.reach(mean, clip), np.maximum(self.variance(mean), LEAST_WEIGHT)
+
     def window_centre(self, eta: Floats, clip: float) -> Floats:
         """What a bounded score measures from. That is the mean, unless clipping takes more from one side."""
         return self.inverse_link(eta)

@@ -139,6 +139,13 @@ class Outcome(Levelled):
         """Each level's part in what the rows tell."""
         return np.ones(1)
 
+    @abstractmethod
+    def own_residuals(self, y: Floats, eta: Floats, level: float, clip: float) -> tuple[Floats, Floats, Floats]:
+        """For a blurred release, which has no figures: each row's residual, its reach and its variance.
+
+        The bounded score is the residual over its reach, cut at ±1. `level` is the intercept, which η leaves out.
+        """
+
     def clip_for(self, width: float, shared: bool) -> float:
         """Its clip, where normal residuals would be cut at `width`. `shared` says that the baseline is released too."""
         return width

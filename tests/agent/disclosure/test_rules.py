@@ -22,7 +22,8 @@ def shown(table, the_study=None, **options):
 
 def withheld(table, the_study=None, **options):
     found = shown(table, the_study, **options)
-    assert {name for name, value in found.coefficients.items() if value is None} == set(found.withheld)
+    released = found.release("A", b"secret").coefficients
+    assert {name for name, value in released.items() if value is None} == set(found.withheld)
     return set(found.withheld)
 
 
@@ -31,13 +32,13 @@ def wards(a, b, c, **options):
 
 
 def test_fifty_rows_are_enough_and_49_are_not():
-    assert shown(rows(50)).rows == 50
+    assert not withheld(rows(50), study(linear={"x1": {}}))
     with pytest.raises(DisclosureError, match="at least 50 rows, and 49"):
         shown(rows(49))
 
 
 def test_a_model_may_use_a_third_of_the_rows():
-    assert shown(rows(100), study(smooth={"z": {"df": 28}})).edf == pytest.approx(33)
+    assert shown(rows(100), study(smooth={"z": {"df": 28}})).unblurred
     with pytest.raises(DisclosureError, match=r"34\.0 degrees of freedom"):
         shown(rows(100), study(smooth={"z": {"df": 29}}))
 
@@ -58,7 +59,7 @@ def test_a_small_level_is_withheld_and_a_small_reference_takes_the_whole_factor(
 
 def test_a_small_level_keeps_its_dummy_in_the_fit():
     table = wards(50, 50, 1)
-    assert shown(table).unblurred["ward[b]"] == pytest.approx(simulated.least_squares(table)[2])
+    assert shown(table, exact=True).unblurred["ward[b]"] == pytest.approx(simulated.least_squares(table)[2])
 
 
 @pytest.mark.parametrize("varied", [True, False], ids=["many values", "two values"])
@@ -114,28 +115,26 @@ def test_an_exact_release_drops_a_row_exactly_when_its_leverage_or_cooks_distanc
     expected = simulated.least_squares(pl.concat([table[:40], table[41:]]) if extreme else table)
     fitted = dict(zip(simulated.BETA, expected, strict=False))
     assert found.unblurred == pytest.approx({name: fitted[name] for name in fitted.keys() - found.withheld.keys()})
-    assert found.withheld.keys() <= {"x1"} and all(found.coefficients[k] == v for k, v in found.unblurred.items())
+    assert found.withheld.keys() <= {"x1"} and found.unblurred.items() <= found.release("A").coefficients.items()
 
 
 def test_cells_are_counted_again_after_a_drop():
-    assert withheld(with_cell(wards(50, 50, 11), "x1", 110, 500)) == {"ward[c]"}
+    assert withheld(with_cell(wards(50, 50, 11), "x1", 110, 500), exact=True) == {"ward[c]"}
 
 
 def test_no_more_than_a_tenth_is_dropped():
     table = with_cell(rows(60), "x1", range(7), 10.0 ** np.arange(2, 9))
     with pytest.raises(DisclosureError, match="More than 10%"):
         shown(table, exact=True)
-    found = shown(table)
-    assert len(found.dropped) <= 6 and "x1" in found.withheld and found.coefficients["x2"] is not None
+    assert not shown(table).dropped
 
 
 @pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson", "cox"])
 @pytest.mark.parametrize("value", [30, 1e12])
-def test_one_extreme_predictor_costs_its_row_and_not_its_coefficient(family, value):
+def test_one_absurd_predictor_costs_a_blurred_release_neither_its_row_nor_its_coefficient(family, value):
     table = rows(200, family=family)
     found = shown(with_cell(table, "x2", 40, value), study(family))
-    without = shown(pl.concat([table[:40], table[41:]]), study(family))
-    assert found.dropped == [42] and found.unblurred == pytest.approx(without.unblurred, rel=1e-4)
+    assert not found.dropped and found.unblurred == pytest.approx(shown(table, study(family)).unblurred, abs=0.15)
 
 
 def test_unlogged_lognormal_predictors_keep_their_coefficients():
@@ -165,8 +164,8 @@ def test_an_imputed_column_counts_only_those_who_have_a_value():
 
 
 def test_local_terms_are_adjusted_for_and_never_leave():
-    found = shown(rows(), study(linear={"x1": {}}, local={"x2": {}, "ward": LINEAR["ward"]}))
-    assert found.coefficients.keys() == found.errors.keys() == {"x1"}
+    found = shown(rows(), study(linear={"x1": {}}, local={"x2": {}, "ward": LINEAR["ward"]}), exact=True)
+    assert found.release("A").coefficients.keys() == found.errors.keys() == {"x1"}
     assert found.unblurred["x1"] == pytest.approx(simulated.least_squares(rows())[0])
 
 
@@ -236,9 +235,9 @@ def test_with_an_id_the_rules_count_people():
 
 def test_an_extreme_person_is_dropped_though_no_single_visit_stands_out():
     table = with_cell(simulated.visits(80, 6), "x1", range(6), 25.0)
-    assert not shown(table).dropped
-    assert len(shown(table, study(id="patient")).dropped) == 6
-    assert not shown(simulated.visits(80, 6), study(id="patient")).dropped
+    assert not shown(table, exact=True).dropped
+    assert len(shown(table, study(id="patient"), exact=True).dropped) == 6
+    assert not shown(simulated.visits(80, 6), study(id="patient"), exact=True).dropped
 
 
 def test_the_lasso_counts_its_non_zero_coefficients():
@@ -246,7 +245,7 @@ def test_the_lasso_counts_its_non_zero_coefficients():
     x, linear = rng.normal(size=(100, 150)), {f"x{j}": {} for j in range(150)}
     table, wide = pl.DataFrame(x, schema=list(linear)), study(linear=linear, smooth={}, penalty="lasso")
     sparse = shown(table.with_columns(y=x[:, :3].sum(axis=1) + rng.normal(size=100)), wide)
-    assert sparse.edf == pytest.approx(1 + np.count_nonzero(list(sparse.unblurred.values())))
+    assert 3 <= np.count_nonzero(list(sparse.unblurred.values())) <= 32
     with pytest.raises(DisclosureError, match="degrees of freedom"):
         shown(table.with_columns(y=x[:, :35].sum(axis=1)), wide)
 
@@ -255,3 +254,5 @@ def test_the_rules_can_be_tightened_but_not_loosened():
     assert withheld(wards(50, 50, 15), rules=Rules(min_cell=20)) == {"ward[c]"}
     with pytest.raises(ConfigError, match="min_cell"):
         check_settings(Rules, {"min_cell": 5}, "site.toml")
+    with pytest.raises(DisclosureError, match="at least 50 rows"):
+        shown(rows(49), rules=Rules(min_rows=20))
