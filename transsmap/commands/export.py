@@ -8,7 +8,7 @@ import typer
 
 from transsmap.commands.common.model_options import At, Impute, Kind, ModelPath, times_of
 from transsmap.commands.common.outputs import refuse_overwriting
-from transsmap.commands.common.terminal import show, tell
+from transsmap.commands.common.terminal import printable, tell
 from transsmap_shared.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ def export(
     to: Annotated[Form, typer.Option(help="Each reproduces `predict`. markdown is the equation, to read.")],
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="A file, not standard output.")] = None,
     table: Annotated[str | None, typer.Option(metavar="NAME", help="For sql, the table or view to predict.")] = None,
+    lowercase: Annotated[bool, typer.Option("--lowercase", help="For sql, name the columns in lower case.")] = False,
     at: At = None,
     kind: Kind = "median",
     impute: Impute = False,
@@ -29,6 +30,7 @@ def export(
     """Write the model down as an equation, or as a query, a script or a workbook that needs nothing else."""
     from transsmap.model import load_model
     from transsmap_coordinator.exports.formula import Formula
+    from transsmap_coordinator.exports.programs import BLANKS
     from transsmap_coordinator.report.edition import Edition
     from transsmap_coordinator.report.markdown import as_markdown
     from transsmap_shared.files import write_atomically
@@ -43,21 +45,24 @@ def export(
     if to == "markdown":
         content = as_markdown(Edition(fitted, at=fitted.times(times_of(at)) if at else ())).encode()
     else:
-        content = _runnable(Formula.of(fitted, at=times_of(at), kind=kind, impute=impute), to, table or "")
+        content = _runnable(Formula.of(fitted, at=times_of(at), kind=kind, impute=impute), to, table or "", lowercase)
     if out:
         write_atomically(out, content)
     elif sys.stdout.isatty():
-        show(content.decode().removesuffix("\n"))
+        parts = content.decode().split(BLANKS)  # the query trims these, so an escape in their place would change it
+        print(BLANKS.join(map(printable, parts)), end="", flush=True)
     else:
         sys.stdout.buffer.write(content)
         sys.stdout.flush()
     tell(fitted.notice)
 
 
-def _runnable(formula: "Formula", to: Form, table: str) -> bytes:
+def _runnable(formula: "Formula", to: Form, table: str, lowercase: bool) -> bytes:
     from transsmap_coordinator.exports.programs import as_python, as_r, as_sql
     from transsmap_coordinator.exports.workbook import as_workbook
 
     if to == "xlsx":
         return as_workbook(formula)
-    return (as_sql(formula, table) if to == "sql" else as_r(formula) if to == "r" else as_python(formula)).encode()
+    if to == "sql":
+        return as_sql(formula, table, lowercase=lowercase).encode()
+    return (as_r(formula) if to == "r" else as_python(formula)).encode()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import reduce
 from typing import Union
 
 Operand = Union["Expression", float]
@@ -46,9 +47,11 @@ class Step(Expression):
 
 @dataclass(frozen=True)
 class Call(Expression):
-    """Besides arithmetic: a cell's trimmed lower-case `text`, whether it `is_number`, its `number`, and `nothing`.
+    """Besides arithmetic and `nothing`, there are these operations on a cell.
 
-    `flag` is `number` for a column that a database may hold as true and false.
+    `text` is its trimmed lower-case text, `stored` whether it is a number that is not text, and `number` its value if
+    so, or else that of its second operand, a plain numeral. `flag` is `number` where a database may hold true and
+    false. `initial` is the text's first letter if the language has turned an F or a T into a truth value.
     """
 
     operation: str
@@ -64,16 +67,44 @@ class Lookup(Expression):
     otherwise: Operand
 
 
+@dataclass(frozen=True)
+class Swaps:
+    """Replacements in a text, made in turn."""
+
+    name: str
+    pairs: tuple[tuple[str, str], ...]
+
+    def __call__(self, text: str) -> str:
+        return reduce(lambda text, pair: text.replace(*pair), self.pairs, text)
+
+    def of(self, text: Expression) -> "Swapped":
+        return Swapped(text, self)
+
+
+@dataclass(frozen=True)
+class Swapped(Expression):
+    text: Expression
+    swaps: Swaps
+
+
 def call(operation: str, *operands: Operand) -> Call:
     return Call(operation, operands)
 
 
+def parts_of(operand: Operand) -> Iterator[Operand]:
+    """The operand, and all that it is made of."""
+    yield operand
+    match operand:
+        case Call(_, operands):
+            yield from (part for each in operands for part in parts_of(each))
+        case Lookup(text, _, otherwise):
+            yield from (*parts_of(text), *parts_of(otherwise))
+        case Swapped(text, _):
+            yield from parts_of(text)
+
+
 def steps_in(operand: Operand) -> Iterator[str]:
-    if isinstance(operand, Step):
-        yield operand.name
-    elif isinstance(operand, Call | Lookup):
-        for each in operand.operands if isinstance(operand, Call) else (operand.text, operand.otherwise):
-            yield from steps_in(each)
+    return (part.name for part in parts_of(operand) if isinstance(part, Step))
 
 
 _ARITHMETIC = {symbol: f"({{}} {symbol} {{}})" for symbol in "+-*/<"}
@@ -86,6 +117,7 @@ class Language:
     operations: Mapping[str, str]
     cell: Callable[[str], str]
     lookup: Callable[[str, Mapping[str, float], str], str]
+    swap: Callable[[str, Swaps], str]
     step: Callable[[str], str] = str
 
     def write(self, operand: Operand) -> str:
@@ -98,6 +130,8 @@ class Language:
                 return (self.operations.get(operation) or _ARITHMETIC[operation]).format(*map(self.write, operands))
             case Lookup(text, numbers, otherwise):
                 return self.lookup(self.write(text), numbers, self.write(otherwise))
+            case Swapped(text, swaps):
+                return self.swap(self.write(text), swaps)
         assert not isinstance(operand, Expression)
         return literal(operand)
 

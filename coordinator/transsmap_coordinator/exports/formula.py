@@ -6,7 +6,7 @@ wherever the state is below 0, so no language's own rules for missing values com
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import pairwise
@@ -15,17 +15,18 @@ from typing import Self
 
 import numpy as np
 
+from transsmap_coordinator.exports import numerals
 from transsmap_coordinator.exports.examples import Example, examples
 from transsmap_coordinator.exports.expressions import Cell, Expression, Lookup, Operand, Step, call
-from transsmap_coordinator.exports.spellings import Spellings
+from transsmap_coordinator.exports.spellings import BAD, MISSING, Spellings
 from transsmap_coordinator.model.fitted import At, FittedModel, Kind, fewest_values
 from transsmap_coordinator.model.prediction import suffixes
 from transsmap_coordinator.model.predictor import Curve, gaps_of, linear_of
 from transsmap_coordinator.model.scope import beyond_range, unseen_level
 from transsmap_shared.study import Coefficient
+from transsmap_shared.table.cells import in_four_bytes
 from transsmap_shared.wording import plain
 
-MISSING, BAD = -1.0, -2.0
 TOLERANCE = 1e-8
 
 _ADDENDS = 20  # in one step, since every language limits an expression's length or depth
@@ -87,25 +88,72 @@ class _Builder:
         variable, cell = self.model.study.variables[name], Cell(spellings.column)
         text, missing = self.step(f"text {name}", call("text", cell)), dict.fromkeys(spellings.missing, MISSING)
         if variable.levels:
-            value = state = self.step(f"state {name}", Lookup(text, spellings.values | missing, BAD))
+            value = state = self._level(name, cell, text, spellings)
         else:
-            numeric, flag = call("is_number", cell, text), "true" in spellings.values
-            plain_number = numeric.then(call("flag" if flag else "number", cell, text), 0.0)
-            value = self.step(
-                f"number {name}", Lookup(text, spellings.values, plain_number) if spellings.values else plain_number
-            )
+            numeric, value = self._number(name, cell, text, flag="true" in spellings.values)
             allowed: Operand = (value > 0).then(0.0, BAD) if variable.log else 0.0
+            outside = [*spellings.excluded]
             if variable.range:
-                allowed = (value < variable.range[0]).then(BAD, (value > variable.range[1]).then(BAD, allowed))
-            if codes := [value.equals(code).then(1.0, 0.0) for code in spellings.missing_numbers]:
-                allowed = (self.total(f"coded {name}", codes) > 0).then(MISSING, allowed)
-            known = dict.fromkeys(spellings.values, 0.0) | missing
-            state = self.step(f"state {name}", Lookup(text, known, numeric.then(allowed, BAD)))
+                low, high = variable.range
+                outside += [(-math.inf, min(low, in_four_bytes(low))), (max(high, in_four_bytes(high)), math.inf)]
+            for low, high in outside:
+                below: Operand = (value < high).then(BAD, 0.0) if high < math.inf else BAD
+                within = (value > low).then(below, 0.0) if low > -math.inf else below
+                allowed = (self.step(f"outside {name}", within) < 0).then(BAD, allowed)
+            allowed = numeric.then(self._coded(name, value, spellings.numbers, allowed), BAD)
+            if given := {"".join(each.split()): number for each, number in spellings.values.items()}:
+                # In a text such as "> 90", as the site's `numbers` lists it, the spaces do not count.
+                squeezed = self.step(f"squeezed {name}", numerals.SQUEEZED.of(text))
+                value = self.step(f"given {name}", Lookup(squeezed, given, value))
+                limits = {each: 0.0 for each in given if each not in ("true", "false")}
+                allowed = Lookup(squeezed, limits, allowed) if limits else allowed
+            state = self.step(f"state {name}", Lookup(text, dict.fromkeys(spellings.values, 0.0) | missing, allowed))
         self.states[name] = state
         self.values[name] = value = self.step(
             f"value {name}", (state < 0).then(self.model.record.typical.get(name, 1.0), value)
         )
         self.modelled[name] = self.step(f"log {name}", call("log", value)) if variable.log else value
+
+    def _level(self, name: str, cell: Cell, text: Step, spellings: Spellings) -> Step:
+        known = spellings.values | dict.fromkeys(spellings.missing, MISSING)
+        otherwise: Operand = BAD
+        if spellings.numbers or spellings.stored:
+            numeric, value = self._number(name, cell, text, flag=True, level=True)
+            stored = self._coded(name, value, spellings.stored, BAD)
+            other = call("stored", cell).then(stored, BAD) if spellings.stored else BAD
+            otherwise = numeric.then(self._coded(name, value, spellings.numbers, other), BAD)
+        if letters := {each: state for each, state in known.items() if each.lower() in ("f", "t")}:
+            return self.step(
+                f"state {name}", Lookup(text, known, Lookup(call("initial", cell, text), letters, otherwise))
+            )
+        return self.step(f"state {name}", Lookup(text, known, otherwise))
+
+    def _number(self, name: str, cell: Cell, text: Step, *, flag: bool, level: bool = False) -> tuple[Expression, Step]:
+        """Whether the cell is a number, and that number or else 0. A `level` such as 007 is a name, and no number."""
+        plain = self.step(f"plain {name}", numerals.PLAIN.of(text))
+        shape: Expression = call("marked", numerals.NINES.of(plain))
+        for swaps in numerals.SHAPE:
+            shape = swaps.of(self.step(f"shape {name}", shape))
+        shapes = numerals.shapes("." if level else self.model.layout.decimal)
+        mark: Expression = Lookup(self.step(f"shape {name}", shape), shapes, numerals.NO_NUMBER)
+        if level:
+            mark = call("padded", plain).then(numerals.NO_NUMBER, mark)
+        mark = self.step(f"mark {name}", mark)
+        if numerals.EITHER in shapes.values():
+            settled = call("stored", cell).then(numerals.POINT, numerals.COMMA)
+            mark = self.step(f"mark {name}", mark.equals(numerals.EITHER).then(settled, mark))
+        numeral = mark.equals(numerals.COMMA).then(numerals.WITH_COMMA.of(plain), numerals.WITH_POINT.of(plain))
+        numeric = call("is_number", cell, mark)
+        return numeric, self.step(
+            f"number {name}", numeric.then(call("flag" if flag else "number", cell, numeral), 0.0)
+        )
+
+    def _coded(self, name: str, value: Step, states: Mapping[float, float], otherwise: Operand) -> Operand:
+        """The state of the code that the value equals, if there is one. Each is shifted, so that a sum finds it."""
+        if not states:
+            return otherwise
+        found = self.total(f"coded {name}", [value.equals(code).then(3 + each, 0.0) for code, each in states.items()])
+        return (found > 0).then(found - 3.0, otherwise)
 
     def refused(self, *, impute: bool) -> Step:
         """Above 0 for a row that gets no prediction."""
@@ -212,13 +260,13 @@ def _notes(
     )
     gaps = f"fewer than {fewest_values(study)} of its values" if impute else "a missing value"
     return [
-        "CONFIDENTIAL. This file holds the model's exact coefficients, so it is as confidential as the model's "
-        "own file, and as the rows that it was fitted on.",
+        model.notice,
         f"The model {plain(study.name)}, fitted{made} with transsmap {plain(model.version)}, predicts "
         f"{study.outcome.predicted}{detail}.",
         f"A row gets no prediction if it has {gaps}, an unknown level, text in place of a number, or a number outside "
         "the study's range. Trust a prediction less outside the training range. The columns are:",
         *(f"- {plain(each.column)}: {_described(model, name, each)}" for name, each in spellings.items()),
+        *map(plain, model.layout.expects(study)),
     ]
 
 

@@ -2,31 +2,53 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import reduce
 from textwrap import wrap
 
-from transsmap_coordinator.exports.expressions import Expression, Language, literal, steps_in
+from transsmap_coordinator.exports.expressions import Expression, Language, Swapped, Swaps, literal, parts_of, steps_in
 from transsmap_coordinator.exports.formula import TOLERANCE, Formula
 from transsmap_shared.errors import ConfigError
 
 MOST_SQL_STEPS = 1600
-"""PostgreSQL allows 1,664 columns in a result."""
+"""At any one depth, since PostgreSQL allows 1,664 columns in a result."""
+BLANKS = " \t\r\n\xa0\u2009\u202f\u3000"
+"""What is trimmed from a cell's ends."""
 
 
-def as_sql(formula: Formula, table: str) -> str:
-    """One SELECT for SQLite and PostgreSQL. `table` may be written schema.table."""
+def as_sql(formula: Formula, table: str, *, lowercase: bool = False) -> str:
+    """One SELECT for SQLite and PostgreSQL, which adds the predictions and a warning to each row of a table.
+
+    Parameters
+    ----------
+    formula
+        From `Formula.of`.
+    table
+        The table or view, which may be written schema.table.
+    lowercase
+        Whether to name the columns in lower case, as PostgreSQL does those that were made without quotation marks.
+
+    Examples
+    --------
+    >>> connection.execute(as_sql(Formula.of(model), "visits"))  # doctest: +SKIP
+    """
+    spelt = str.lower if lowercase else str
+    sql = Language(_SQL, lambda column: f"t.{_sql_name(spelt(column))}", _sql_lookup, _sql_swap)
     parts = table.split(".")
     if not all(parts) or "\0" in "".join([table, *formula.columns]):
         raise ConfigError(f"{table!r} with this model's columns is not a table that SQL can name. Check --table.")
     expected = [name.replace("prediction", "expected") for name in formula.outputs]
     rows = (_listed([*each.cells, *each.answers], _sql_text, "NULL") for each in formula.examples)
-    columns = ", ".join(map(_sql_name, [*formula.columns, *expected]))
+    columns = ", ".join(map(_sql_name, [*map(spelt, formula.columns), *expected]))
     test = f"WITH {_sql_name(parts[-1])} ({columns}) AS (VALUES\n  (" + "),\n  (".join(rows) + "))"
     source = ".".join(map(_sql_name, parts))
     advice = (
-        "It runs in PostgreSQL, and in SQLite from 3.35. To test it on made-up patients, remove the dashes before the "
-        f"lines below, and any schema before the table's name. Each prediction then equals `expected` to {TOLERANCE:g}."
+        "It runs in PostgreSQL, and in SQLite from 3.35, on a database in UTF-8. `warning` says why to trust a "
+        "prediction less. To test it on made-up patients, remove the dashes before the lines below, and any schema "
+        f"before the table's name. Each prediction then equals `expected` to {TOLERANCE:g}."
     )
-    added = (f"{_sql_value(formula, value)} AS {_sql_name(name)}" for name, value in formula.outputs.items())
+    added = [f"{_sql_value(formula, sql, value)} AS {_sql_name(name)}" for name, value in formula.outputs.items()]
+    reasons = "".join(f"\n  WHEN {at} THEN {_sql_text(why)}" for at, why in enumerate(formula.warnings) if at)
+    added.append(f'CASE {_sql_value(formula, sql, formula.doubt)} WHEN 0 THEN NULL{reasons}\nEND AS "warning"')
     commented = "-- " + re.sub(r"[\r\n]", r"\g<0>-- ", test)
     return (
         f"{_comment('--', [*formula.notes, advice])}\n{commented}\nSELECT t.*, {', '.join(added)}\nFROM {source} AS t\n"
@@ -42,6 +64,7 @@ def as_python(formula: Formula) -> str:
         doubt=formula.doubt.name,
         result=values[0] if len(values) == 1 else f"[{', '.join(values)}]",
         columns=ascii(formula.columns),
+        swaps="\n".join(f"{each.name} = {each.pairs!a}" for each in _swaps(formula)),
         warnings=ascii(formula.warnings),
         examples="\n".join(f"    {(each.cells, each.answers)!a}," for each in formula.examples),
         tolerance=TOLERANCE,
@@ -52,11 +75,14 @@ def as_r(formula: Formula) -> str:
     values = [f"`{name}` = {_R.write(value)}" for name, value in formula.outputs.items()]
     cells = zip(*(each.cells for each in formula.examples), strict=True)
     advice = (
-        "source() this file and call predict_model(data), or run it to test it on made-up patients. It needs only R."
+        "source() this file and call predict_model(data), or run it to test it on made-up patients. "
+        "It needs only R, from version 3.6."
     )
     return _R_SCRIPT.format(
         notes=_comment("#", [*formula.notes, advice]),
         steps="\n".join(f"  {name} <- {_R.write(value)}" for name, value in formula.steps.items()),
+        swaps="\n".join(f"  {each.name} <- c({_listed(sum(each.pairs, ()), _r_text, '')})" for each in _swaps(formula)),
+        blanks=_r_text(f"[{BLANKS}]"),
         doubt=formula.doubt.name,
         result=",\n".join(f"    {value}" for value in values),
         columns=",\n".join(f"  {_r_text(column)}" for column in formula.columns),
@@ -65,6 +91,11 @@ def as_r(formula: Formula) -> str:
         answers=",\n".join(f"  c({_listed(each.answers, _r_text, 'NA')})" for each in formula.examples),
         tolerance=TOLERANCE,
     )
+
+
+def _swaps(formula: Formula) -> list[Swaps]:
+    parts = (part for step in formula.steps.values() for part in parts_of(step))
+    return list(dict.fromkeys(part.swaps for part in parts if isinstance(part, Swapped)))
 
 
 def _comment(mark: str, paragraphs: Iterable[str]) -> str:
@@ -84,50 +115,59 @@ def _sql_text(text: str) -> str:
 
 
 def _sql_lookup(text: str, numbers: Mapping[str, float], otherwise: str) -> str:
-    cases = " ".join(f"WHEN LOWER({_sql_text(key)}) THEN {literal(number)}" for key, number in numbers.items())
-    return f"CASE {text} {cases} ELSE {otherwise} END"
+    texts: dict[float, list[str]] = {}
+    for key, number in numbers.items():
+        texts.setdefault(number, []).append(_sql_text(key.lower()) if key.isascii() else f"LOWER({_sql_text(key)})")
+    cases = "".join(f"WHEN {text} IN ({', '.join(keys)}) THEN {literal(number)} " for number, keys in texts.items())
+    return f"CASE {cases}ELSE {otherwise} END" if cases else otherwise
 
 
-def _sql_value(formula: Formula, value: Expression) -> str:
+def _sql_swap(text: str, swaps: Swaps) -> str:
+    return reduce(lambda text, pair: f"REPLACE({text}, {', '.join(map(_sql_text, pair))})", swaps.pairs, text)
+
+
+def _sql_value(formula: Formula, sql: Language, value: Expression) -> str:
     """A subquery with a layer for the steps at each depth. OFFSET stops a planner from repeating a step."""
-    needed, depths, layers = set(steps_in(value)), dict[str, int](), dict[int, list[str]]()
+    needed, depths = set(steps_in(value)), dict[str, int]()
     for name in reversed(formula.steps):
         needed.update(steps_in(formula.steps[name]) if name in needed else ())
-    if len(needed) > MOST_SQL_STEPS:
-        raise ConfigError(
-            f"This model takes {len(needed):,} steps, and a query holds {MOST_SQL_STEPS:,}. Export it to r or python."
-        )
-    for name, step in formula.steps.items():
-        if name in needed:
-            depths[name] = 1 + max((depths[each] for each in steps_in(step)), default=0)
-            layers.setdefault(depths[name], []).append(f"\n    {_SQL.write(step)} AS {name}")
-    first, *later = (",".join(layers[depth]) for depth in sorted(layers))
-    tables = [f"  step1 AS (SELECT{first}\n  LIMIT 1 OFFSET 0)"]
-    tables += [
-        f"  step{at + 1} AS (SELECT *,{each}\n  FROM step{at} LIMIT 1 OFFSET 0)" for at, each in enumerate(later, 1)
-    ]
-    return "(WITH\n" + ",\n".join(tables) + f"\n  SELECT {_SQL.write(value)} FROM step{len(tables)}\n)"
+    for name in filter(needed.__contains__, formula.steps):
+        depths[name] = 1 + max((depths[each] for each in steps_in(formula.steps[name])), default=0)
+    tables, wanted = list[str](), set(steps_in(value))
+    for depth in range(max(depths.values()), 0, -1):  # each layer passes on only what a later one reads
+        if len(wanted) > MOST_SQL_STEPS:
+            raise ConfigError("This model has too many columns or terms for one query. Export it to r or python.")
+        kept, own = ([name for name in depths if name in wanted and (depths[name] == depth) == new] for new in (0, 1))
+        steps = [*filter(None, [", ".join(kept)]), *(f"{sql.write(formula.steps[name])} AS {name}" for name in own)]
+        lines = ",".join(f"\n    {step}" for step in steps)
+        tables.insert(0, f"  step{depth} AS (SELECT{lines}\n  FROM step{depth - 1} LIMIT 1 OFFSET 0)")
+        wanted = {*kept, *(each for name in own for each in steps_in(formula.steps[name]))}
+    first = f"(WITH\n  step0 AS (SELECT {_sql_text(BLANKS)} AS blanks),\n"
+    return first + ",\n".join(tables) + f"\n  SELECT {sql.write(value)} FROM step{len(tables)}\n)"
 
 
-_SQL = Language(
-    {
-        "=": "({} = {})",
-        "if": "CASE WHEN {} THEN {} ELSE {} END",
-        "min": "CASE WHEN {0} < {1} THEN {0} ELSE {1} END",
-        "max": "CASE WHEN {0} > {1} THEN {0} ELSE {1} END",
-        "exp": "EXP({})",
-        "log": "LN({})",
-        "nothing": "NULL",
-        "text": "LOWER(TRIM(COALESCE(CAST({} AS TEXT), '')))",
-        # SQLite would take any text for the number that it starts with, or for 0.
-        "is_number": "(RTRIM({1}, '0123456789.e+-') = '' AND RTRIM({1}, '.e+-') <> '' AND LTRIM({1}, 'e') = {1} "
-        "AND REPLACE(SUBSTR({1}, 2), 'e-', '') NOT LIKE '%-%' AND {1} NOT LIKE '%.%.%')",
-        "number": "CAST({0} AS DOUBLE PRECISION)",
-        "flag": "CAST({1} AS DOUBLE PRECISION)",
-    },
-    cell=lambda column: f"t.{_sql_name(column)}",
-    lookup=_sql_lookup,
-)
+_IN_SQLITE = "'1' <> 1"
+_SQL = {
+    "=": "({} = {})",
+    "if": "CASE WHEN {} THEN {} ELSE {} END",
+    "min": "CASE WHEN {0} < {1} THEN {0} ELSE {1} END",
+    "max": "CASE WHEN {0} > {1} THEN {0} ELSE {1} END",
+    "exp": "EXP({})",
+    "log": "LN({})",
+    "nothing": "NULL",
+    "text": "LOWER(LTRIM(RTRIM(COALESCE(CAST({} AS TEXT), ''), blanks), blanks))",
+    "initial": "{1}",
+    "marked": "('7' || {} || '6')",
+    "padded": "(SUBSTR(LTRIM({}, '+-'), 1, 2) IN ('00', '01', '02', '03', '04', '05', '06', '07', '08', '09'))",
+    "is_number": "({1} > 0)",
+    # SQLite sorts a number before any text. PostgreSQL gives a constant the type of the column beside it.
+    "stored": f"CASE WHEN {_IN_SQLITE} THEN COALESCE({{0}}, {{0}}) < ' 1' AND CAST({{0}} AS TEXT) >= '-' "
+    "ELSE CAST(CASE WHEN 1 = 0 THEN {0} ELSE ' 1' END AS TEXT) <> ' 1' END",
+    # SQLite's text keeps only 15 digits of a number, and PostgreSQL's is what a program reads of a 4-byte one.
+    "number": f"CASE WHEN {_IN_SQLITE} AND CAST({{0}} AS TEXT) = {{1}} THEN CAST({{0}} AS DOUBLE PRECISION) "
+    "ELSE CAST({1} AS DOUBLE PRECISION) END",
+    "flag": "CAST({1} AS DOUBLE PRECISION)",
+}
 
 _PYTHON = Language(
     {
@@ -139,24 +179,34 @@ _PYTHON = Language(
         "log": "math.log({})",
         "nothing": "None",
         "text": "_text({})",
-        "is_number": "_is_number({1})",
-        "number": "float({1})",
-        "flag": "float({1})",
+        "initial": "{1}",
+        "marked": '("7" + {} + "6")',
+        "padded": 're.match("[-+]?0[0-9]", {})',
+        "is_number": "(_is_stored({0}) or {1} > 0)",
+        "stored": "_is_stored({})",
+        "number": "float({0} if _is_stored({0}) else {1})",
+        "flag": "float({0} if _is_stored({0}) else {1})",
     },
-    cell=lambda column: f"row[{column!a}]",
+    cell=lambda column: f"_cell(row, {column!a})",
     lookup=lambda text, numbers, otherwise: (
         f"{ {key.lower(): n for key, n in numbers.items()}!a}.get({text}, {otherwise})"
     ),
+    swap=lambda text, swaps: f"_swap({text}, {swaps.name})",
 )
 
 _PYTHON_SCRIPT = '''\
 {notes}
 
 import math
+import numbers
+import re
+import unicodedata
 import warnings
 
 COLUMNS = {columns}
 WARNINGS = {warnings}
+# These replacements reduce a text to its shape, which says whether it is a number and with which decimal mark.
+{swaps}
 TEST_PATIENTS = [
 {examples}
 ]
@@ -170,15 +220,26 @@ def predict(row):
     return {result}
 
 
+def _cell(row, column):
+    for name in [column] if column in row else row.keys():
+        if _text(name) == _text(column):
+            return row[name]
+    raise KeyError("The row has no column %r." % column)
+
+
 def _text(cell):
-    return "" if cell is None else str(cell).strip().lower()
+    text = "" if cell is None else str(cell).rstrip("\\0")
+    return "".join(c if c.isdigit() > c.isdecimal() else unicodedata.normalize("NFKC", c) for c in text).strip().lower()
 
 
-def _is_number(text):
-    try:
-        return math.isfinite(float(text))
-    except ValueError:
-        return False
+def _is_stored(cell):
+    return isinstance(cell, numbers.Number) and not isinstance(cell, bool) and abs(float(cell)) < math.inf
+
+
+def _swap(text, pairs):
+    for old, new in pairs:
+        text = text.replace(old, new)
+    return text
 
 
 if __name__ == "__main__":
@@ -210,12 +271,17 @@ _R = Language(
         "log": "log({})",
         "nothing": "NA_real_",
         "text": "as_text({})",
-        "is_number": "is.finite(as_number({0}))",
-        "number": "as_number({0})",
-        "flag": "as_number({0})",
+        "initial": "(if (is.logical({0})) substr({1}, 1, 1) else {1})",
+        "marked": 'paste0("7", {}, "6")',
+        "padded": 'grepl("^[-+]?0[0-9]", {})',
+        "is_number": "(is_stored({0}) | {1} > 0)",
+        "stored": "is_stored({})",
+        "number": "as_number({0}, {1})",
+        "flag": "as_number({0}, {1})",
     },
     cell=lambda column: f"cells({_r_text(column)})",
     lookup=_r_lookup,
+    swap=lambda text, swaps: f"swap({text}, {swaps.name})",
 )
 
 _R_SCRIPT = """\
@@ -224,14 +290,22 @@ _R_SCRIPT = """\
 # A prediction for each row of a data frame, or NA. Several times give a column each.
 predict_model <- function(data) {{
   cells <- function(name) {{
-    if (!name %in% names(data)) stop("The data have no column ", name, call. = FALSE)
-    data[[match(name, names(data))]]
+    at <- c(match(name, names(data)), match(as_text(c(name, make.names(name))), as_text(names(data))))
+    if (all(is.na(at))) stop("The data have no column ", name, call. = FALSE)
+    data[[at[!is.na(at)][1]]]
   }}
   as_text <- function(x) {{
-    text <- if (is.numeric(x)) sprintf("%.15g", as.double(x)) else as.character(x)
-    ifelse(is.na(x), "", tolower(trimws(text)))
+    text <- if (is.numeric(x)) sprintf("%.15g", as.double(x)) else enc2utf8(as.character(x))
+    ifelse(is.na(x), "", tolower(trimws(text, whitespace = {blanks})))
   }}
-  as_number <- function(x) if (is.numeric(x)) as.double(x) else suppressWarnings(as.double(as_text(x)))
+  is_stored <- function(x) is.numeric(x) & is.finite(x)
+  as_number <- function(x, numeral) suppressWarnings(as.double(if (is.numeric(x)) x else numeral))
+  # These replacements reduce a text to its shape, which says whether it is a number and with which decimal mark.
+{swaps}
+  swap <- function(text, pairs) {{
+    for (at in seq(1, length(pairs), 2)) text <- gsub(pairs[at], pairs[at + 1], text, fixed = TRUE)
+    text
+  }}
   look_up <- function(text, texts, numbers, otherwise) {{
     at <- match(text, tolower(texts))
     ifelse(is.na(at), otherwise, numbers[at])
@@ -249,8 +323,8 @@ predict_model <- function(data) {{
   if (ncol(found) == 1) as.vector(found) else found
 }}
 
-test_patients <- list2DF(list(
-{examples}))
+test_patients <- data.frame(stringsAsFactors = FALSE,
+{examples})
 names(test_patients) <- c(
 {columns})
 test_answers <- rbind(

@@ -2,19 +2,34 @@
 
 import io
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 import xlsxwriter
 from xlsxwriter.utility import xl_col_to_name
 
-from transsmap_coordinator.exports.expressions import Language
+from transsmap_coordinator.exports.expressions import Language, Swaps
 from transsmap_coordinator.exports.formula import Formula
+from transsmap_coordinator.exports.programs import BLANKS
 from transsmap_shared.errors import ConfigError
 
 _MOST_COLUMNS, _MOST_FORMULAS = 16_384, 20_000
 _EMPTY_ROWS = 50
 _ROW = "<row>"
 
+
+def _swap(text: str, swaps: Swaps) -> str:
+    def spelt(part: str) -> str:
+        return f'"{part}"' if part.isascii() and part.isprintable() else f"_xlfn.UNICHAR({ord(part)})"
+
+    return reduce(lambda text, pair: f"SUBSTITUTE({text},{','.join(map(spelt, pair))})", swaps.pairs, text)
+
+
+_SPACED = _swap("{0}", Swaps("", tuple((blank, " ") for blank in BLANKS if not blank.isascii())))
+_TRIMMED = f"TRIM({_swap(_SPACED, Swaps('', tuple((blank, ' ') for blank in BLANKS[1:] if blank.isascii())))})"
+_WHOLE = f'OR({_TRIMMED}="",ISNUMBER(FIND({_TRIMMED},{_SPACED})))'  # TRIM also joins the spaces inside a text
+_STORED = "AND(ISNUMBER({0}),NOT(ISLOGICAL({0})))"
+_NUMBER = 'IF(ISNUMBER({0}),{0},_xlfn.NUMBERVALUE({1},".",","))'
 _OPERATIONS = {
     "=": "({}={})",
     "if": "IF({},{},{})",
@@ -23,10 +38,15 @@ _OPERATIONS = {
     "exp": "EXP({})",
     "log": "LN({})",
     "nothing": '""',
-    "text": 'IF(ISERROR({0}),"#n/a",LOWER(TRIM({0})))',
-    "is_number": "ISNUMBER({0})",
-    "number": "{0}",
-    "flag": "{0}",
+    "text": f'IF(ISERROR({{0}}),"#n/a",LOWER(IF({_WHOLE},{_TRIMMED},{{0}})))',
+    "initial": "{1}",
+    "marked": '("7"&{}&"6")',
+    "padded": 'ISNUMBER(FIND("|"&LEFT(SUBSTITUTE(SUBSTITUTE({0},"-",""),"+",""),2)&"|",'
+    '"|00|01|02|03|04|05|06|07|08|09|"))',
+    "is_number": f"OR({_STORED},{{1}}>0)",
+    "stored": _STORED,
+    "number": _NUMBER,
+    "flag": _NUMBER,
 }
 _ADVICE = (
     "Type patients into the white cells of the sheet Patients, and copy its last row down for more. The grey columns "
@@ -66,7 +86,7 @@ class _Sheets:
         first_step = len(header) - len(formula.steps)
         places = {name: f"{xl_col_to_name(at)}{_ROW}" for at, name in enumerate(formula.steps, first_step)}
         inputs = {name: f"{xl_col_to_name(at)}{_ROW}" for at, name in enumerate(formula.columns)}
-        excel = Language(_OPERATIONS, inputs.__getitem__, self._lookup, places.__getitem__)
+        excel = Language(_OPERATIONS, inputs.__getitem__, self._lookup, _swap, places.__getitem__)
         warnings, _ = self._table({text: at for at, text in enumerate(formula.warnings)})
         live = [*map(excel.write, formula.outputs.values()), f'INDEX({warnings},{excel.write(formula.doubt)}+1)&""']
         live += map(excel.write, formula.steps.values())
@@ -92,8 +112,8 @@ class _Sheets:
     def _lookup(self, text: str, numbers: Mapping[str, float], otherwise: str) -> str:
         """EXACT, since MATCH and its kin take * and ? in a level for wildcards."""
         texts, values = self._table(numbers)
-        same = f"EXACT(LOWER(TRIM({texts})),{text})"
-        return f"IF(SUMPRODUCT({same}*1)=1,SUMPRODUCT({same}*{values}),{otherwise})"
+        same = f"EXACT(LOWER({texts}),{text})"
+        return f"IF(SUMPRODUCT({same}*1)>0,SUMPRODUCT({same}*{values})/SUMPRODUCT({same}*1),{otherwise})"
 
     def _table(self, numbers: Mapping[str, float]) -> tuple[str, str]:
         """Where these texts and their numbers are in the sheet Codes."""

@@ -146,7 +146,9 @@ def load_dataset(study: Study, table: TableLike, *, labels: Sequence[str] = ()) 
         chunks, read = distribute(study, source, labels)
         data = Dataset(study, chunks, read - sum(chunks.sizes), source.layout).settled()
     else:
-        data = replace(Dataset.from_rows(study, read_rows(source, study, labels=labels)), layout=source.layout)
+        data = replace(
+            Dataset.from_rows(study, read_rows(source, study, labels=labels)), layout=source.layout_as_read(study)
+        )
     if study.outcome.time and data.n:
         check_spans(study, np.concatenate(data.map(partial(spans_of, study))), data.person, source)
     return data

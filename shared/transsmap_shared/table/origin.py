@@ -48,6 +48,7 @@ class Table:
 
     source: Path | Query | Frame | Mapping[str, Any]
     layout: Layout
+    _header: tuple[str, ...] = ()  # as it was when last opened
 
     def __init__(
         self,
@@ -83,7 +84,15 @@ class Table:
         else:
             sheet = open_query(self.source) if isinstance(self.source, Query) else open_frame(self.source)
         check_width(self.name, len(sheet.header))
+        self._header = sheet.header
         return sheet
+
+    def layout_as_read(self, study: Study) -> Layout:
+        """Its layout, with each predictor named as the header spells it. An export needs the letter case too."""
+        spellings = {fold(name): name for name in self._header}
+        stored = {name: self.layout.prepared(name) for name in study.predictors if not self.layout.formula(name)}
+        spelt = {name: spellings[fold(own)] for name, own in stored.items() if spellings.get(fold(own), own) != own}
+        return self.layout.model_copy(update={"columns": self.layout.columns | spelt}) if spelt else self.layout
 
     def __repr__(self) -> str:
         return f"<Table: {self.name}>"

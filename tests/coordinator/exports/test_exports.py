@@ -15,20 +15,20 @@ from dataclasses import dataclass
 import numpy as np
 import openpyxl
 import polars as pl
-import psycopg
 import pytest
 
 import transsmap
 from support.commands import invoke
-from support.postgres import PASSWORD, postgres
+from support.exported import TABLE, calculate, database, filled_workbook, load, numbers, postgresql
 from support.simulated import rows, study, with_cell
 from transsmap_coordinator.exports.formula import Formula
 from transsmap_coordinator.exports.programs import as_python, as_r, as_sql
 from transsmap_coordinator.exports.workbook import as_workbook
 
+__all__ = ["database", "postgresql"]
+
 NAME = "x\"; drop table t; --\n`{0}` \\ %s é'"
 LEVELS = ["=1+1", 'O\'Neil\n-- "É" \\', "<r>*</r>", "*", "never"]
-TABLE = 'my "rows"; --'
 LINEAR = {
     "x1": {"range": [-9, 9], "missing": ["-8"]},
     "x2": {"knots": [-0.5, 0.5]},
@@ -91,8 +91,7 @@ class Case:
     doubtful: np.ndarray
 
     def check(self, found):
-        found = np.array([[None if cell in ("", "NA") else cell for cell in row] for row in found], float)
-        np.testing.assert_allclose(found, self.expected, rtol=1e-9, atol=1e-9)
+        np.testing.assert_allclose(numbers(found), self.expected, rtol=1e-9, atol=1e-9)
 
 
 @pytest.fixture(scope="module")
@@ -116,35 +115,13 @@ def case(request, cases):
     return cases[request.param]
 
 
-@pytest.fixture(scope="module")
-def postgresql():
-    with postgres() as address, psycopg.connect(address, password=PASSWORD, autocommit=True) as connection:
-        yield connection
-
-
-@pytest.fixture(params=["sqlite", "postgresql"])
-def database(request):
-    with closing(sqlite3.connect(":memory:")) as sqlite:
-        yield sqlite if request.param == "sqlite" else request.getfixturevalue("postgresql")
-
-
-def quoted(text, mark='"'):
-    return "NULL" if text is None else mark + str(text).replace(mark, mark * 2) + mark
-
-
-def load(database, table, kinds):
-    database.execute(f"drop table if exists {quoted(TABLE)}")
-    columns = ", ".join(f"{quoted(name)} {kinds.get(name, 'text')}" for name in table.columns)
-    database.execute(f"create table {quoted(TABLE)} ({columns})")
-    values = ", ".join("(" + ", ".join(quoted(cell, "'") for cell in row) + ")" for row in table.rows())
-    database.execute(f"insert into {quoted(TABLE)} values {values}")
-
-
 def test_sql(case, database):
     load(database, NEW, {"x1": "double precision", "grade": "numeric", "dose": "numeric", "stay": "double precision"})
     found = database.execute(as_sql(case.formula, TABLE))
-    assert [each[0] for each in found.description] == [*NEW.columns, *case.formula.outputs]
-    case.check([row[NEW.width :] for row in found.fetchall()])
+    assert [each[0] for each in found.description] == [*NEW.columns, *case.formula.outputs, "warning"]
+    found = found.fetchall()
+    case.check([row[NEW.width : -1] for row in found])
+    assert [bool(row[-1]) for row in found] == case.doubtful.tolist()
 
 
 def test_the_test_patients_in_sql_run_once_their_dashes_are_removed(case, database):
@@ -153,7 +130,7 @@ def test_the_test_patients_in_sql_run_once_their_dashes_are_removed(case, databa
         re.sub("(?m)^-- ", "", query[query.index("-- WITH") : query.index("\nSELECT")])
         + query[query.index("\nSELECT") :]
     )
-    found = np.array([row[-2 * width :] for row in database.execute(query).fetchall()], float)
+    found = np.array([row[-2 * width - 1 : -1] for row in database.execute(query).fetchall()], float)
     np.testing.assert_allclose(found[:, width:], found[:, :width], atol=1e-9)
     assert np.isfinite(found[:4]).all() and np.isnan(found[-1]).all()
 
@@ -194,24 +171,18 @@ def as_typed(cell):
 @pytest.mark.skipif(not shutil.which("soffice"), reason="LibreOffice is not installed")
 def test_workbooks(cases, tmp_path):
     for name, case in cases.items():
-        book = openpyxl.load_workbook(io.BytesIO(as_workbook(case.formula)))
-        assert not any(level in str(cell.value) for cell in book["Patients"][3] for level in [NAME, *LEVELS[:3]])
-        for row, cells in enumerate(NEW.rows(named=True), 2):
-            for place, column in enumerate(case.formula.columns, 1):
-                cell = book["Patients"].cell(row, place)
-                cell.value = as_typed(cells[column])
-                cell.data_type = "s" if isinstance(cell.value, str) else "n"
+        typed = [{column: as_typed(cell) for column, cell in row.items()} for row in NEW.rows(named=True)]
+        book = filled_workbook(case.formula, typed)
+        working = book["Patients"][3][len(case.formula.columns) :]
+        assert not any(level in str(cell.value) for cell in working for level in [NAME, *LEVELS[:3]])
         book.save(tmp_path / f"{name}.xlsx")
     (tmp_path / "untouched.xlsx").write_bytes(as_workbook(cases["cox"].formula))
-    command = ["soffice", f"-env:UserInstallation={tmp_path.as_uri()}/profile", "--headless", "--convert-to", "xlsx"]
-    subprocess.run(
-        [*command, "--outdir", "done", *tmp_path.glob("*.xlsx")], cwd=tmp_path, check=True, capture_output=True
-    )
+    calculate(tmp_path)
     for name, case in {**cases, "untouched": cases["cox"]}.items():
         book = openpyxl.load_workbook(tmp_path / "done" / f"{name}.xlsx", data_only=True, read_only=True)
         start, width = len(case.formula.columns), len(case.formula.outputs)
         header, *tests = book["Tests"].values
-        assert header[:start] == tuple(case.formula.columns) and "CONFIDENTIAL" in book["About"]["A1"].value
+        assert header[:start] == tuple(case.formula.columns) and "Confidential" in book["About"]["A1"].value
         found = np.array(
             [[cell if cell != "" else None for cell in row[start : start + 2 * width]] for row in tests], float
         )
@@ -227,7 +198,7 @@ def test_sql_reads_a_column_near_1e9_and_one_of_true_and_false(database):
     table = rows(60).with_columns(pl.col("x1", "z") + 1e9, pl.col("x2") > 0)
     model = transsmap.fit(study(), table, method="refit")
     load(database, table, {"x1": "double precision", "z": "double precision", "x2": "boolean"})
-    found = [row[-1] for row in database.execute(as_sql(Formula.of(model), TABLE))]
+    found = [row[-2] for row in database.execute(as_sql(Formula.of(model), TABLE))]
     assert found == pytest.approx(model.predict(table), abs=1e-9)
 
 
@@ -240,7 +211,7 @@ def test_a_wide_model_stays_within_each_languages_limits():
     formula = Formula.of(model)
     with closing(sqlite3.connect(":memory:")) as database:
         load(database, table[:3], {})
-        assert [row[-1] for row in database.execute(as_sql(formula, TABLE))] == pytest.approx(model.predict(table[:3]))
+        assert [row[-2] for row in database.execute(as_sql(formula, TABLE))] == pytest.approx(model.predict(table[:3]))
     exec(as_python(formula), names := {"__name__": "model"})
     assert names["predict"](table.row(0, named=True)) == pytest.approx(model.predict(table[:1])[0])
     sheet = openpyxl.load_workbook(io.BytesIO(as_workbook(formula)), read_only=True)["Tests"]
@@ -254,6 +225,6 @@ def test_the_command_writes_a_private_file_and_asks_for_what_it_lacks(tmp_path, 
     assert "--at" in invoke("export", "model.json", "--to", "r").err
     assert "overwrite" in invoke("export", "model.json", "--to", "r", "--at", 90, "--out", "model.json").err
     done = invoke("export", "model.json", "--to", "sql", "--table", "lab.visits", "--at", "90,365")
-    assert done.out.startswith("-- CONFIDENTIAL") and done.out.endswith('"prediction_365"\nFROM "lab"."visits" AS t\n')
-    assert "confidential" in invoke("export", "model.json", "--to", "xlsx", "--at", 90, "--out", "model.xlsx").err
+    assert done.out.startswith("-- Confidential") and done.out.endswith('"warning"\nFROM "lab"."visits" AS t\n')
+    assert "Confidential" in invoke("export", "model.json", "--to", "xlsx", "--at", 90, "--out", "model.xlsx").err
     assert stat.S_IMODE((tmp_path / "model.xlsx").stat().st_mode) == 0o600
