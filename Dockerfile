@@ -1,7 +1,7 @@
 FROM python:3.11-slim AS build
 WORKDIR /src
 COPY . .
-# For example, --build-arg EXTRAS="[sql,privacy]"
+# For example, --build-arg EXTRAS="[sql,stats-files]"
 ARG EXTRAS=""
 # The last step undoes the umask of the clone.
 RUN python -m venv /opt/transsmap \
