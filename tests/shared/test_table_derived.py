@@ -14,6 +14,7 @@ from transsmap_shared.data.dataset import load_dataset
 from transsmap_shared.errors import ConfigError, TableError, TranssmapWarning
 from transsmap_shared.study import Study
 from transsmap_shared.table import Table, read_rows, read_to_predict
+from transsmap_shared.table.people import repeating_identifier
 from transsmap_shared.table.rows import Rows
 from transsmap_shared.table.sheet import CHUNK_ROWS
 
@@ -238,3 +239,15 @@ def test_a_column_derived_from_its_own_name_is_never_converted_twice():
     for cells in ({"x": [88.4]}, {"x_derived": [1.0]}):
         batch = next(read_to_predict(Table(cells, derive={"x": "x / 88.4"}, where="x < 2"), STUDY))
         assert batch.rows.values["x"].tolist() == [1] and not batch.faults
+
+
+def test_an_identifier_that_repeats_only_outside_where_does_not_repeat():
+    cells = {"patient_id": np.arange(120) // 2, "visit": np.arange(120) % 2, "x": np.ones(120), "y": np.ones(120)}
+    assert repeating_identifier(Table(cells), STUDY) == "patient_id"
+    assert repeating_identifier(Table(cells, where="visit = 0"), STUDY) is None
+
+
+def test_durations_are_days_and_a_missing_column_of_where_is_named():
+    assert derived({"a": [dt.timedelta(hours=36)], "b": [1]}, "a - b").tolist() == [0.5]
+    with pytest.raises(TableError, match="where = 'z > 1': there is no column 'z'"):
+        read({"x": [1], "y": [1]}, where="z > 1")

@@ -13,7 +13,7 @@ import numpy as np
 
 from transsmap_shared.errors import ConfigError
 from transsmap_shared.study import Variable
-from transsmap_shared.table.dates import DAY, LIKE_A_DATE, as_days
+from transsmap_shared.table.dates import DAY, DAYS_IN, LIKE_A_DATE, as_days
 from transsmap_shared.table.layout import Mark
 from transsmap_shared.table.numbers import readings
 from transsmap_shared.text import did_you_mean, fold
@@ -31,7 +31,6 @@ _FIXES = {  # an outcome's value is never to be called missing: leaving its rows
 }
 _FIX_A_LEVEL = " Fix the cell, add the level, or map your code to one under 'levels'."
 _DURATION = re.compile(r"(?P<days>[0-9]+(?:\.[0-9]+)?) days?(?:,? (?P<h>[0-9]+):(?P<m>[0-9]{2}):(?P<s>[0-9.]{2,12}))?")
-_DAYS_IN = {"minute": 1 / 1440, "hour": 1 / 24, "day": 1.0, "week": 7.0, "month": 365.25 / 12, "year": 365.25}
 _TRUTH = {"true": 1.0, "false": 0.0}
 _WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:\.|,(?!000$))0+")
 _PADDED = re.compile(r"[-+]?0[0-9]")
@@ -164,9 +163,9 @@ class NumberRule:
 
     def _in_its_unit(self, days: float) -> float:
         unit = fold(self.variable.unit or "days").removesuffix("s")
-        if unit not in _DAYS_IN:
-            raise BadCell(f"a duration, and the study's unit is not one of {'s, '.join(_DAYS_IN)}s. Give a number.")
-        return days / _DAYS_IN[unit]
+        if unit not in DAYS_IN:
+            raise BadCell(f"a duration, and the study's unit is not one of {'s, '.join(DAYS_IN)}s. Give a number.")
+        return days / DAYS_IN[unit]
 
     def _why_refused(self, value: float) -> str:
         bounds, fix = self.variable.range, self._fix

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import timedelta
 from functools import cache
 from typing import Literal
 
@@ -16,7 +15,7 @@ from transsmap_shared.study import Study, Variable
 from transsmap_shared.table.cells import Missing, number_rule
 from transsmap_shared.table.checks.missing_codes import CodeFinder, spelt
 from transsmap_shared.table.columns import ColumnReader, Fault, read_labels
-from transsmap_shared.table.dates import DAY, LIKE_A_DATE, as_days
+from transsmap_shared.table.dates import LIKE_A_DATE, as_days
 from transsmap_shared.table.expressions import Evaluation, Kind, Node
 from transsmap_shared.table.header import find_columns
 from transsmap_shared.table.layout import Layout
@@ -60,8 +59,7 @@ class Derivation:
             unknown = {column for name in study.outcome.variables for column in layout.behind(name)}
             unknown -= {column for name in wanted for column in layout.behind(name)}
             self._conditions = [c for c in self._conditions if not self._find(c)[1] and unknown.isdisjoint(c.columns)]
-        for condition in self._conditions:
-            self._need(condition, f"where = {layout.where!r}")
+        self._conditions = [each for each in self._conditions if self._need(each, f"where = {layout.where!r}")]
         self._stored_places = find_columns(sheet.header, self.stored)[0]
 
     def _find(self, node: Node) -> tuple[dict[str, int], list[str]]:
@@ -203,11 +201,12 @@ class _Rows:
         dated, days = np.zeros(len(self.chunk.lines), bool), np.zeros(len(self.chunk.lines))
         if how == "text":
             return _as_text(cells, reader), dated
-        if how == "moment":
+        if how == "moment" and (self.pattern or _may_hold_dates(cells)):
             cells = coded(cells)
             found = np.array([as_days(cell, self.pattern) for cell in cells.distinct], dtype=float)
             rest = [
-                _in_days(cell) if math.isnan(day) else None for cell, day in zip(cells.distinct, found, strict=True)
+                cell if math.isnan(day) and str(cell) != "NaT" else None
+                for cell, day in zip(cells.distinct, found, strict=True)
             ]
             cells, days = Coded(rest, cells.codes), found[cells.codes]
             dated = ~np.isnan(days)
@@ -220,8 +219,13 @@ class _Rows:
         return pl.Series(np.where(dated, days, self.numbers[column]), nan_to_null=True), dated
 
 
-def _in_days(cell: object) -> object:
-    return cell / DAY if isinstance(cell, timedelta) else None if cell == "NaT" else cell
+def _may_hold_dates(cells: Cells) -> bool:
+    """False only where `as_days` would find none, which spares a column of measurements the search."""
+    if isinstance(cells, pl.Series) and cells.dtype == pl.String:
+        return cells.str.contains(r"[A-Za-z].*\d|\d[-/.]\d+[-/.]\d|^\s*\d{8}").any()
+    if isinstance(cells, pl.Series) and cells.dtype.is_numeric():
+        cells = cells.cast(pl.Float64).to_numpy()
+    return not (isinstance(cells, np.ndarray) and cells.dtype.kind in "fiu") or bool((cells > 19e6).any())
 
 
 def _as_text(cells: Cells, reader: ColumnReader) -> pl.Series:

@@ -112,11 +112,6 @@ class Layout(Settings):
             return self.columns.get(name, name)
         return f"{name}_derived" if fold(name) in map(fold, self.behind(name)) else name
 
-    def needs(self, study: Study) -> list[str]:
-        """Every column of a table that a prediction may read."""
-        columns = [column for name in study.predictors for column in (*self.behind(name), self.prepared(name))]
-        return list(dict.fromkeys([*columns, *(column for each in self.conditions() for column in each.columns)]))
-
     def expects(self, study: Study) -> list[str]:
         """Sentences for whoever applies the model without this reader: what to compute first, and for which rows."""
         steps = "; ".join(f"{name} = {text}" for name, text in self.derive.items())

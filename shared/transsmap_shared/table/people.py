@@ -11,6 +11,7 @@ from transsmap_shared.arrays import Ints
 from transsmap_shared.study import Study
 from transsmap_shared.table.cells import Missing
 from transsmap_shared.table.columns import read_labels
+from transsmap_shared.table.derived import Derivation
 from transsmap_shared.table.formats.frames import is_dask
 from transsmap_shared.table.origin import Table
 from transsmap_shared.table.sheet import Cells, Coded
@@ -75,7 +76,7 @@ def repeating_identifier(table: Table, study: Study) -> str | None:
     if study.id:
         return None
     used = {fold(column) for name in study.variables for column in table.layout.behind(name)}
-    sheet = table.open(used)
+    sheet = Derivation(table.name, table.open(used), table.layout, study, {}, "part").sheet  # only rows within `where`
     places = [at for at, name in enumerate(sheet.header) if fold(name) not in used and _rank_of_name(name) != 0]
     first = next(sheet.chunks(places), None) if places else None
     if first is None:
