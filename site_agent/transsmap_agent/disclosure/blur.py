@@ -40,8 +40,8 @@ class Scales:
     clip: float
     row_bound: float = np.inf
     person_bound: float = np.inf
-    far: float = np.inf
-    """The Pearson residual of the 11th farthest person. No larger one counts for more in the spread."""
+    far: tuple[float, float] = (np.inf, np.inf)
+    """The 11th largest person's ‖u‖ × reach and Pearson residual. No larger one counts for more in a scale."""
 
     def rows(self, theta: Floats, design: Design) -> tuple[Floats, Floats, Floats, Floats, Floats]:
         """Each row's u, weight, residual, reach and variance."""
@@ -58,18 +58,18 @@ class Scales:
     def sums(self, theta: Floats, design: Design, person: Ints | None = None) -> tuple[Floats, Floats, Floats, Floats]:
         """The score, its curvature under reweighted least squares, the sums that set the scales, and the farthest."""
         u, weight, residual, reach, variance = self.rows(theta, design)
-        squares = np.einsum("ji,ji->i", u, u)
-        typical = [weight @ (squares * reach**2), weight.sum()]
+        lengths, pearson = np.sqrt(np.einsum("ji,ji->i", u, u)) * reach, np.abs(residual) / np.sqrt(variance)
+        sizes = np.minimum(pearson, self.far[1])
+        sums = [(weight * lengths) @ np.minimum(lengths, self.far[0]), weight.sum(), sizes @ sizes, sizes.sum()]
         weight = weight / np.maximum(np.abs(residual) / reach, 1)
-        scores = np.sqrt(squares) * np.abs(weight * residual)
-        if person is not None:
+        if person is None:
+            scores = lengths * weight * residual / reach
+        else:
             scores = np.linalg.norm(each_person(u * (weight * residual), person), axis=0)
-            weight = weight / np.maximum(scores / self.person_bound, 1)[person - person[0]]
-        pearson = np.abs(residual) / np.sqrt(variance)
-        sizes, scores = np.minimum(pearson, self.far), np.minimum(scores, self.person_bound)
-        sums = [*typical, sizes @ sizes, sizes.sum(), scores @ scores]
-        scaled = design.matrix.T * np.sqrt(weight * variance)
-        return (weight * residual) @ design.matrix, scaled @ scaled.T, np.array(sums), largest(pearson, person)
+            weight /= np.maximum(scores / self.person_bound, 1)[person - person[0]]
+            scores = np.minimum(scores, self.person_bound)
+        scaled, far = design.matrix.T * np.sqrt(weight * variance), [largest(lengths, person), largest(pearson, person)]
+        return (weight * residual) @ design.matrix, scaled @ scaled.T, np.array([*sums, scores @ scores]), np.array(far)
 
 
 @dataclass(frozen=True)
@@ -90,8 +90,7 @@ class Equation:
         """From the ordinary fit, find the scales and the solution without noise, each in turn."""
         fit, basis = found.local.fit, found.local.basis
         first = cls(found, rho, fit, Scales(np.zeros(0), basis.p, 1.0), np.zeros(basis.size))
-        scales = Scales(first._lens(fit), basis.p, first._widths[0] * np.sqrt(fit.dispersion))
-        first = replace(first, scales=scales)
+        first = replace(first, scales=Scales(first._lens(fit), basis.p, first._widths[0] * np.sqrt(fit.dispersion)))
         return first._solved(rescale=True) if len(first.released) else first
 
     @cached_property
@@ -118,9 +117,10 @@ class Equation:
         """θ, given a standard normal number for each released term."""
         if not len(normals):
             return self.fit.theta
-        tilt = self.tilt.copy()
-        tilt[self.released] += self.noise * self._whitener(self.fit) @ normals
-        return replace(self, tilt=tilt)._solved(rescale=False).fit.theta
+        noise = np.zeros(len(self.tilt))
+        noise[self.released] = self.noise * self._whitener(self.fit) @ normals
+        fit = replace(self.fit, theta=self.fit.theta + self._safe(self.fit.inverse.matrix @ noise))
+        return replace(self, fit=fit, tilt=self.tilt + noise)._solved(rescale=False).fit.theta
 
     @cached_property
     def _widths(self) -> tuple[float, float]:
@@ -162,16 +162,20 @@ class Equation:
         inverse, slope = invert(gram, prior), np.sum(scores, axis=0) - prior.penalty @ fit.theta + tilt
         step = inverse.matrix @ slope
         size = float(np.sqrt(abs(step @ slope))) / old.person_bound
-        if not found.data.study.outcome.quadratic:
-            gain /= max(1.0, np.abs(step * np.sqrt(found.local.basis.effects.diagonal())).max() / _LONGEST_STEP)
-        fit = replace(fit, theta=fit.theta + gain * step, prior=prior, gram=gram, inverse=inverse)
+        fit = replace(fit, theta=fit.theta + gain * self._safe(step), prior=prior, gram=gram, inverse=inverse)
         now = replace(self, fit=fit, tilt=tilt)
         if not rescale:
             return now, size
-        now = now._rescaled(np.sum(sums, axis=0), float(largest(np.concatenate(far)).min()))
+        now = now._rescaled(np.sum(sums, axis=0), [max(largest(each).min(), 1e-300) for each in np.hstack(far)])
         new = now.scales
         changes = np.abs(np.log([new.clip / old.clip, new.person_bound / old.person_bound + 1e-300]))
         return now, max(size, 5 * float(changes.max()))
+
+    def _safe(self, step: Floats) -> Floats:
+        """The step, shortened where a link could make it overshoot."""
+        basis = self.found.local.basis
+        longest = 0.0 if basis.outcome.quadratic else np.abs(step * np.sqrt(basis.effects.diagonal())).max()
+        return np.asarray(step / max(1.0, longest / _LONGEST_STEP))
 
     def _penalties(self, gram: Floats) -> tuple[Prior, Floats]:
         """The ordinary fit's penalties, and the slope of its lasso, weighted on each column as the rows now are.
@@ -180,15 +184,14 @@ class Equation:
         """
         start, basis = self.found.local.fit, self.found.local.basis
         shares = np.minimum((gram.diagonal() + 1e-9) / (start.gram.diagonal()[:-1] + 1e-9), 1)
-        penalty, tilt = (
-            start.prior.penalty + start.dispersion * basis.effects / WEAK_PRIOR_SD**2,
-            0 * shares,
-        )
+        dispersion, tilt = (self.scales.clip / self._widths[0]) ** 2, np.zeros(basis.size)
+        penalty = start.prior.penalty + dispersion * basis.effects / WEAK_PRIOR_SD**2
         if basis.study.penalty:
             tilt[: basis.p] = start.gram[: basis.p, :-1] @ start.theta - start.gram[-1, : basis.p]
         return replace(start.prior, penalty=penalty * np.sqrt(np.outer(shares, shares))), tilt * shares
 
-    def _rescaled(self, totals: Floats, far: float) -> Self:
+    def _rescaled(self, totals: Floats, far: list[float]) -> Self:
+        """The spread is Σe² / Σ|e| over its value for normal residuals, so an outcome of mostly zeros keeps one."""
         data, fit = self.found.data, self.fit
         lengths, weights, squares, sizes, sampling = totals
         least, most = np.sqrt(data.study.outcome.dispersion)
@@ -197,5 +200,5 @@ class Equation:
         row_bound = person_bound = float(np.sqrt(width * lengths / weights + 1e-300))
         if repeated(data):
             person_bound = max(row_bound, float(np.sqrt(2 * width * sampling / data.people)))
-        scales = Scales(self._lens(fit), self.scales.intercept, clip, row_bound, person_bound, max(far, 1e-300))
+        scales = Scales(self._lens(fit), self.scales.intercept, clip, row_bound, person_bound, (far[0], far[1]))
         return replace(self, scales=scales, sampling=sampling)

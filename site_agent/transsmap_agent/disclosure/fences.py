@@ -13,6 +13,7 @@ from transsmap_shared.table.rows import Rows
 from transsmap_shared.thresholds import FEW_PEOPLE
 
 _BEYOND = 3.0
+_GLANCE = 1024
 
 
 def fenced(data: Dataset) -> Dataset:
@@ -37,7 +38,10 @@ def fenced(data: Dataset) -> Dataset:
 
 def largest(values: Floats, person: Ints | None = None) -> Floats:
     """The largest value of each of the 11 people whose values are largest. A gap counts as −∞."""
-    values = np.fmax(each_person(values, person, np.fmax), -np.inf)
+    values = each_person(values, person, np.fmax)
+    if len(values) > 2 * _GLANCE:  # a glance at the first few rules out nearly all the rest
+        values = values[values >= largest(values[:_GLANCE]).min()]
+    values = np.fmax(values, -np.inf)
     return np.partition(values, -FEW_PEOPLE)[-FEW_PEOPLE:] if len(values) > FEW_PEOPLE else values
 
 
