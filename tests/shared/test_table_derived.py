@@ -251,3 +251,18 @@ def test_durations_are_days_and_a_missing_column_of_where_is_named():
     assert derived({"a": [dt.timedelta(hours=36)], "b": [1]}, "a - b").tolist() == [0.5]
     with pytest.raises(TableError, match="where = 'z > 1': there is no column 'z'"):
         read({"x": [1], "y": [1]}, where="z > 1")
+
+
+def test_a_cast_that_fails_gives_a_gap():
+    cells = {"a": ["1,5", "abc", "7"], "code": ["I21", "Ixx", "C05"]}
+    np.testing.assert_equal(derived(cells, "cast(a as double)"), [1.5, np.nan, 7])
+    np.testing.assert_equal(derived(cells, "cast(substr(code, 2, 2) as int)"), [21, np.nan, 5])
+
+
+@pytest.mark.parametrize("where", ["sex <> 'male'", "sex in ('Female')", "kjonn = 2", "sex = '2'"])
+def test_a_recoded_category_answers_to_the_studys_levels_and_to_its_own_codes(where):
+    study = Study.from_dict(
+        {"name": "s", "outcome": {"column": "y"}, "linear": {"sex": {"levels": ["male", "female"]}}}
+    )
+    layout = {"columns": {"sex": "kjonn"}, "levels": {"sex": {"male": 1, "female": 2}}, "where": where}
+    assert read({"y": [1, 2, 3], "kjonn": [1, 2, 2]}, study, **layout).values["y"].tolist() == [2, 3]

@@ -211,7 +211,7 @@ class _Rows:
             cells, days = Coded(rest, cells.codes), found[cells.codes]
             dated = ~np.isnan(days)
         self.numbers[column], bad = reader.read(cells)
-        for position, fault in bad.items():
+        for position, fault in bad.items() if how != "cast" else ():
             unclear = how == "moment" and LIKE_A_DATE.match(fault.cell)
             self.faults.setdefault(
                 position, (Fault(fault.cell, _WHICH_DATES) if unclear else fault).describe(repr(column))

@@ -23,8 +23,9 @@ MAX_PARTS = 1000
 """Of an expression with the derived columns that it names written out."""
 MAX_DEPTH = 100
 
-Kind = Literal["number", "moment", "text"]
-"""How a column is read. A moment is a number or a date, as on either side of a minus sign."""
+Kind = Literal["number", "moment", "text", "cast"]
+"""How a column is read. A moment is a number or a date, as on either side of a minus sign. Under CAST, a cell that is
+no number is a gap."""
 
 _ONE_ROW = (
     "An expression sees one row at a time, and may use + - * / %, comparisons, AND, OR, NOT, IN, BETWEEN, LIKE, "
@@ -55,6 +56,7 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "Floor": np.floor,
     "Ceil": np.ceil,
     "Round": lambda value, places: np.trunc(value * 10**places + np.copysign(0.5, value)) / 10**places,
+    "Whole": np.trunc,
     "ToFloat": np.positive,
     "And": lambda a, b: np.where((a == 0) | (b == 0), 0, 1 + 0 * a * b),
     "Or": lambda a, b: np.where((abs(a) > 0) | (abs(b) > 0), 1, 0 * a * b),
@@ -125,11 +127,9 @@ class Node:
             return "text"
         return "moment" if self.does in ("Date", *_KEEP_DATES) else "number"
 
-    def with_columns(self, meaning: Callable[[str], "Node"]) -> "Node":
-        """The same expression, with what `meaning` gives in the place of each column."""
-        if self.does == "Column":
-            return meaning(self.value)
-        return replace(self, parts=tuple(part.with_columns(meaning) for part in self.parts))
+    def rewritten(self, change: Callable[["Node"], "Node"]) -> "Node":
+        """With what `change` gives in the place of each part, from the innermost out."""
+        return change(replace(self, parts=tuple(part.rewritten(change) for part in self.parts)))
 
     def checked(self, kind: Kind | None) -> "Node":
         """Raises ValueError if it could fail, which a trial on no rows shows."""
@@ -198,6 +198,9 @@ class Evaluation:
         if does in ("Literal", "Date"):
             days = as_days(node.value) if isinstance(node.value, str) else node.value
             return np.full(self.rows, float(days or 0) + self.shift * (node.kind == "moment"))
+        if does == "Number":
+            how: Kind = "cast" if parts[0].does == "Column" else "text" if parts[0].kind == "text" else "number"
+            return self.of(parts[0], how).cast(pl.Float64, strict=False)
         if does in _ARITHMETIC:
             between_two = does == "Minus" and parts[1].kind != "number" and parts[0].kind != "number"
             dated = between_two or does in ("Year", "Month") or (does in _KEEP_DATES and kind == "moment")
@@ -272,12 +275,14 @@ def _node(tree: Any) -> Node:
             return Node("Text", (_node(inner),))
         case {"Cast": {"expr": inner, "dtype": {"Literal": "Date"}}}:
             return Node("Floor", (_node(inner),))
-        case {"Cast": {"expr": inner, "dtype": {"Literal": "Boolean" | "Float64" | "Float32"}}}:
+        case {"Cast": {"expr": inner, "dtype": {"Literal": "Boolean"}}}:
             return _node(inner)
+        case {"Cast": {"expr": inner, "dtype": {"Literal": "Float64" | "Float32"}}}:
+            return Node("Number", (_node(inner),))
         case {"Cast": {"expr": {"Function": {"function": {"TemporalExpr": _}}} as inner}}:
             return _node(inner)
         case {"Cast": {"expr": inner, "dtype": {"Literal": "Int32" | "Int64"}}}:
-            return Node("Minus", (value := _node(inner), Node("Rem", (value, Node("Literal", value=1)))))
+            return Node("Whole", (Node("Number", (_node(inner),)),))
         case {"BinaryExpr": {"left": left, "op": does, "right": right}} if does in _ALLOWED:
             return Node(does, (_node(left), _node(right)))
         case {"Ternary": {"predicate": test, "truthy": first, "falsy": second}}:

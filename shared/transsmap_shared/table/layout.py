@@ -70,12 +70,26 @@ class Layout(Settings):
         own = {fold(name): local for name, local in self.columns.items()}
         own |= {fold(local): local for local in self.columns.values()}
 
-        def meaning(name: str) -> Node:
-            local = own.get(fold(name), name)
-            return derived.get(fold(name)) or derived.get(fold(local)) or Node("Column", value=local)
+        recoded = {fold(self.columns.get(name, name)): name for name in self.levels if not self._derived_as(name)}
+
+        def meaning(node: Node) -> Node:
+            if node.does == "Column":
+                local = own.get(fold(node.value), node.value)
+                return derived.get(fold(node.value)) or derived.get(fold(local)) or Node("Column", value=local)
+            if node.does in ("Eq", "IsIn") and (name := recoded.get(fold(str(node.parts[0].value)))):
+                # sex = 'female' also holds where the site writes that level as 2.
+                codes, said = (
+                    self.codes(name),
+                    {fold(each.value) for each in node.parts[1:] if isinstance(each.value, str)},
+                )
+                said -= {fold(code) for code, _ in codes}
+                return Node(
+                    "IsIn", (*node.parts, *(Node("Literal", value=c) for c, level in codes if fold(level) in said))
+                )
+            return node
 
         try:
-            node = parse(text).with_columns(meaning)
+            node = parse(text).rewritten(meaning)
             return node.checked("number" if key == "where" else None)
         except ValueError as why:
             raise ValueError(f"{key} = {text[:200]!r}: {why}") from None
