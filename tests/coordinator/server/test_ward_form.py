@@ -17,14 +17,14 @@ from transsmap_coordinator.server.predictions import answer
 def fields():
     random, rows = np.random.default_rng(0), rows_of()
     linear = {
-        "albumin": {"unit": "g/dL"},
+        "albumin": {"unit": "g/dL", "mean": 3, "sd": 0.8},
         "creatinine": {"transform": "log", "missing": [99]},
         "grams": {},
         "excess": {},
         "coma": {"range": [0, 100], "mean": 10, "sd": 25},
     }
     rows = rows.assign(
-        albumin=random.uniform(1.5, 5, 200),
+        albumin=[29, *random.uniform(1.5, 5, 199)],
         creatinine=np.geomspace(0.4, 12, 200),
         grams=random.uniform(900, 4500, 200),
         excess=random.normal(0, 4, 200),

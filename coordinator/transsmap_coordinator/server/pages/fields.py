@@ -12,6 +12,7 @@ from transsmap_shared.table.numbers import readings
 
 TIME = "_at"
 KNOWN_DEVIATIONS = 3
+MOST_DEVIATIONS = 10  # so that one typo among the training rows does not make another unit look known
 
 _YES_NO = {"0": "no (0)", "1": "yes (1)"}
 
@@ -132,23 +133,25 @@ def typed_number(text: str, known: Span | None = None) -> float:
 
 
 def _known(model: FittedModel, name: str, fitted: Span | None) -> Span | None:
-    declared, spans = model.study.declared.get(name), [fitted] if fitted and model.rows else []
+    declared = model.study.declared.get(name)
     if declared is None or declared.mean is None:
         return fitted
     mean, deviation = declared.moments
-    low, high = (mean + side * KNOWN_DEVIATIONS * deviation for side in (-1, 1))
-    if declared.transform:
-        low, high = exp(min(low, 700)), exp(min(high, 700))
-    never_negative = spans[0][0] >= 0 if spans else mean >= deviation
-    lows, highs = zip((max(low, 0 if never_negative else -inf), high), *spans, strict=True)
-    return min(lows), max(highs)
+    ends = (
+        mean + each * deviation for each in (-MOST_DEVIATIONS, -KNOWN_DEVIATIONS, KNOWN_DEVIATIONS, MOST_DEVIATIONS)
+    )
+    least, low, high, most = (exp(min(end, 700)) if declared.transform else end for end in ends)
+    if not (fitted and model.rows):
+        return max(low, 0 if mean >= deviation else -inf), high
+    low = max(low, 0 if fitted[0] >= 0 else -inf)
+    return min(low, max(fitted[0], least)), max(high, min(fitted[1], most))
 
 
 def _is_far(value: float, known: Span) -> bool:
-    """Beyond the known values by half their width, or below zero or a third of the least where none comes near that."""
+    """Beyond the known values by half their width, or below zero or half the least where none comes near that."""
     low, high = known
     width = high - low
-    floor = -inf if low < 0 else low / 3 if low > width / 10 else 0
+    floor = -inf if low < 0 else low / 2 if low > width / 10 else 0
     return not max(low - width / 2, floor) <= value <= high + width / 2
 
 
