@@ -22,6 +22,7 @@ import transsmap
 from transsmap import Model, Study
 from transsmap_coordinator.evidence.survival import concordance
 from transsmap_shared.arrays import Floats
+from transsmap_shared.study.outcomes import RiskSets
 
 SPLITS = 10
 
@@ -77,7 +78,7 @@ def concordances(table: RealTable, site: str, split: Split) -> dict[str, float]:
     time, event = split.test[str(table.study.outcome.time)].to_numpy(), response(table.study, split.test) > 0
     models = {"alone": split.fit([]), "auto": split.fit(split.sources), "additive": additive(table, site, split)}
     etas = {name: model.explain(split.test).to_numpy().sum(axis=1) for name, model in models.items()}
-    return {name: concordance(time, event, eta).value for name, eta in etas.items()}
+    return {name: concordance(RiskSets.of(np.column_stack([time, event])), eta).value for name, eta in etas.items()}
 
 
 def by_site(

@@ -15,11 +15,13 @@ from transsmap_coordinator.averaging.methods import MethodName
 from transsmap_coordinator.evidence.survival import concordance
 from transsmap_coordinator.model.baseline import Baseline
 from transsmap_coordinator.model.fitted import Kind
+from transsmap_coordinator.model.predictor import Predictor
 from transsmap_coordinator.sources.gathering import DEADLINE, SourceLike
 from transsmap_shared.arrays import Floats
 from transsmap_shared.errors import ConfigError, TableError, require_extra
 from transsmap_shared.files import PathLike
 from transsmap_shared.study import Study
+from transsmap_shared.study.outcomes.risk_sets import FROM_THE_START, RiskSets
 from transsmap_shared.table import Table
 from transsmap_shared.table.read import Reading, batches
 from transsmap_shared.text import fold
@@ -57,7 +59,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         labels = [*filter(None, [study.id]), *fold_column(self.folds)]
         outcomes = [*filter(None, [study.outcome.column, study.outcome.time])] if y is None else []
         # An array may hold the absent columns too, so that a search can try the model without them.
-        orders = [[*outcomes, *each.predictors, *dict.fromkeys(labels)] for each in (study.without(self.absent), study)]
+        orders = [
+            [*outcomes, *(name for name in each.inputs if name not in each.absent), *dict.fromkeys(labels)]
+            for each in (study.without(self.absent), study)
+        ]
         table = _named(X, *orders)
         given = _columns(table)
         self._note_classes(study, table, y)
@@ -66,7 +71,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         options = {name: getattr(self, name) for name in ("method", "folds", "seed", "site", "absent", "deadline")}
         self.model_, self.n_features_in_ = fit(study, table, self.sources, **options), len(given)
         order = given if _is_array(X) else orders[0]
-        self._orders = order, [name for name in order if name in study.predictors]
+        self._orders = order, *([name for name in order if name in each] for each in (study.inputs, study.predictors))
         if not _is_array(X):
             self.feature_names_in_ = np.array(given, object)
         elif hasattr(self, "feature_names_in_"):
@@ -179,28 +184,42 @@ class TranssmapSurvivalAnalysis(_Estimator):
     """As TranssmapRegressor, for a time to an event, with scikit-survival's conventions.
 
     `y` is a structured array of the event, True or False, and the time. Left out, X holds the two in that order.
+    With competing causes, the first field holds the study's own values, or 0 for censoring, 1 for the event and 2 for
+    a competing cause. With late entry, X holds the `entry`, which in an array follows the predictors.
     """
 
     def predict(self, X: Any) -> Floats:
-        """The risk score: the log hazard ratio to a typical patient."""
+        """The risk score: the log hazard ratio to a typical patient.
+
+        With competing causes no one ratio ranks the risks, so it is the risk from time zero to the end of follow-up.
+        """
         return self._mean(X)
 
+    def predict_cumulative_incidence(self, X: Any, return_array: bool = False) -> NDArray[Any]:
+        """The risk of the event, from the row's entry if it has one.
+
+        It is a function of time for each row or, with `return_array`, its values at `unique_times_`.
+        """
+        return self._curves(X, return_array, lambda risk: risk)
+
     def predict_cumulative_hazard_function(self, X: Any, return_array: bool = False) -> NDArray[Any]:
-        """A function of time for each row or, with `return_array`, its values at `unique_times_`."""
-        return self._curves(X, return_array, lambda hazard: hazard)
+        """The same for the event's own cumulative hazard."""
+        return self._curves(X, return_array, None)
 
     def predict_survival_function(self, X: Any, return_array: bool = False) -> NDArray[Any]:
-        """The same for the chance of no event yet."""
-        return self._curves(X, return_array, lambda hazard: np.exp(-hazard))
+        """The same for the chance of not having had the event, which is 1 less the risk."""
+        return self._curves(X, return_array, lambda risk: 1 - risk)
 
     def score(self, X: Any, y: Any = None) -> float:
         """Harrell's concordance over the rows that have an outcome and a prediction."""
-        (event, time), predicted, _ = self._scored(X, y, None)
-        return concordance(time, event > 0, predicted).value
+        observed, predicted, _ = self._scored(X, y, None)
+        outcome = self.model_.study.outcome
+        values = dict(zip(outcome.variables, observed, strict=False))
+        return concordance(RiskSets.of(outcome.response(values)), predicted).value
 
     @property
     def unique_times_(self) -> Floats:
-        """From 0 to the end of follow-up. Under `auto` they are an even grid, as the model holds no one's time."""
+        """From 0 to the end of follow-up. Under `auto`, whose hazard has no steps, they fill an even grid."""
         baseline = self._baseline
         return np.union1d(baseline.times, np.linspace(0, baseline.follow_up, 0 if baseline.stepped else _CURVE_POINTS))
 
@@ -214,21 +233,32 @@ class TranssmapSurvivalAnalysis(_Estimator):
         if not study.outcome.time:
             raise ConfigError(f"The study's outcome is {study.outcome.family}, with no time. Use another estimator.")
         fields = getattr(getattr(y, "dtype", None), "names", None) or ()
-        if y is not None and (len(fields) != 2 or y.dtype[0] != np.dtype(bool)):
+        outcome, causes = study.outcome, len(study.hazards) > 1
+        if y is not None and (len(fields) != 2 or not (causes or y.dtype[0] == np.dtype(bool))):
             raise TableError("y must be a structured array with two fields: the event, True or False, then the time.")
         event, time = (None, None) if y is None else (y[name] for name in fields)
-        event = _outcome(table, event, study.outcome.column)
+        event = _outcome(table, event, outcome.column)
         if y is not None:
-            event = np.array(study.outcome.levels or (0, 1))[event.astype(int)]
-        return {study.outcome.column: event, study.outcome.time: _outcome(table, time, study.outcome.time)}
+            event = np.array(outcome.codes)[event * 1] if event.dtype == bool else _as_the_study_has_it(study, event)
+        found = {outcome.column: event, study.outcome.time: _outcome(table, time, study.outcome.time)}
+        entered = outcome.entry in study.variables and _spellings(table, outcome.entry)
+        return found | ({outcome.entry: _outcome(table, None, outcome.entry)} if outcome.entry and entered else {})
 
     def _mean(self, X: Any) -> Floats:
-        table = self._table(X)
-        return np.asarray(self.model_.explain(table, impute=self.impute).to_numpy().sum(axis=1))
+        etas, entry = self._hazards(X)
+        if len(etas) == 1:
+            return np.asarray(etas[0])
+        return np.asarray(
+            self.model_.record.predictor.risks(etas, np.full(len(entry), FROM_THE_START), self.unique_times_[-1:])[0]
+        )
 
-    def _curves(self, X: Any, return_array: bool, of_hazard: Callable[[Floats], Floats]) -> NDArray[Any]:
-        ratios, times = np.exp(self.predict(X) + self.model_.record.predictor.intercept), self.unique_times_
-        curves = [TimeCurve(times, self._baseline, ratio, of_hazard) for ratio in ratios]
+    def _hazards(self, X: Any) -> tuple[Floats, Floats]:
+        table = self._table(X)
+        return self.model_.log_hazard_ratios(table, impute=self.impute)
+
+    def _curves(self, X: Any, return_array: bool, of_risk: Callable[[Floats], Floats] | None) -> NDArray[Any]:
+        (etas, entry), times, predictor = self._hazards(X), self.unique_times_, self.model_.record.predictor
+        curves = [TimeCurve(times, predictor, *row, of_risk) for row in zip(etas.T, entry, strict=True)]
         return np.array([curve.y for curve in curves]) if return_array else np.array(curves, object)
 
 
@@ -237,9 +267,11 @@ class TimeCurve:
     """One patient's curve. Like scikit-survival's StepFunction, it is called with times, and has points `x` and `y`."""
 
     x: Floats
-    _baseline: Baseline
-    _ratio: float
-    _of_hazard: Callable[[Floats], Floats]
+    _predictor: Predictor
+    _etas: Floats
+    _entry: float
+    _of_risk: Callable[[Floats], Floats] | None
+    """None for the event's cumulative hazard."""
 
     @property
     def y(self) -> Floats:
@@ -247,13 +279,15 @@ class TimeCurve:
 
     @property
     def domain(self) -> tuple[float, float]:
-        return 0.0, self._baseline.follow_up
+        return 0.0, float(self.x[-1])
 
     def __call__(self, times: ArrayLike) -> Floats:
-        at = np.asarray(times, float)
-        if not ((at >= 0) & (at <= self.domain[1])).all():
+        at, entry, baseline = np.asarray(times, float), np.array([self._entry]), self._predictor.baseline
+        if not (baseline and ((at >= 0) & (at <= self.domain[1])).all()):
             raise TableError(f"A time must lie within the target's follow-up, from 0 to {self.domain[1]:g}.")
-        return self._of_hazard(self._baseline.hazard(at) * self._ratio)
+        if self._of_risk is None:
+            return np.asarray(np.maximum(baseline.hazard(at) - baseline.hazard(entry)[0], 0) * np.exp(self._etas[0]))
+        return self._of_risk(self._predictor.risks(self._etas[:, None], entry, at.ravel()).reshape(at.shape))
 
 
 def _columns(table: Any) -> list[Any]:
@@ -309,8 +343,8 @@ def _with_column(table: Any, column: str, values: NDArray[Any]) -> Any:
 
 
 def _as_the_study_has_it(study: Study, outcome: NDArray[Any]) -> NDArray[Any]:
-    """0 and 1 as the study's two levels, unless those are codes with a 0 or 1 of their own."""
-    levels = study.outcome.levels
+    """0, 1 and so on as the outcome's levels, unless those are codes with a 0 or 1 of their own."""
+    levels = study.outcome.levels and study.outcome.codes
     if not levels or not np.isnan(_read(study, np.array([0, 1]), study.outcome.column)[0]).all():
         return outcome
     named = dict(enumerate(levels))

@@ -7,6 +7,7 @@ from support.simulated import rows, study
 from transsmap_coordinator.evidence import survival
 from transsmap_coordinator.evidence.metrics import Scored
 from transsmap_coordinator.validation.recalibration import calibration_slope, hazard_drift
+from transsmap_shared.study.outcomes import RiskSets
 
 
 def tied(n=300):
@@ -20,7 +21,7 @@ def test_the_figures_agree_with_r():
     """d = tied(); concordance(Surv(time, event) ~ eta, reverse = TRUE); summary(survfit(Surv(time, event) ~ 1), 5);
     f = coxph(Surv(time, event) ~ eta, robust = TRUE)"""
     time, event, eta = tied()
-    scored = Scored(study("cox").outcome, np.c_[time, event], event, eta, eta, None, 5.0)
+    scored = Scored.given(study("cox").outcome, np.c_[time, event], eta[None], eta, None, 5.0)
     slope, small = calibration_slope(scored, 0 * eta), (299 / 300) ** 0.5
     assert (scored.concordance.value, scored.concordance.error * small) == pytest.approx(
         (0.649612275, 0.0240015804), rel=1e-5
@@ -28,13 +29,14 @@ def test_the_figures_agree_with_r():
     assert (1 - scored.observed.value, scored.observed.error * small) == pytest.approx(
         (0.543267756, 0.0309176338), rel=1e-5
     )
-    assert slope.value == pytest.approx(0.954131543, rel=1e-6) and slope.error == pytest.approx(0.130373989, rel=0.1)
+    assert slope.value == pytest.approx(0.954131543, rel=1e-6)
+    assert slope.error * small == pytest.approx(0.130373989, rel=1e-5)
 
 
 def test_censoring_weights_give_back_kaplan_meier():
     time, event, _ = tied()
-    cases, controls = survival.known_by(time, event, 5.0)
-    risk = survival.kaplan_meier(time, event, 5.0).value
+    cases, controls = survival.known_by(sets := RiskSets.of(np.c_[time, event]), 5.0)
+    risk = survival.observed_risk(sets, 5.0).value
     assert (cases.mean(), controls.mean()) == pytest.approx((risk, 1 - risk))
 
 
@@ -43,7 +45,7 @@ def test_concordance_counts_the_pairs(n):
     time, event, eta = tied(n)
     pairs = event[:, None] & ((time[:, None] < time) | ((time[:, None] == time) & ~event))
     right = (np.sign(eta[:, None] - eta) + 1) / 2
-    assert survival.concordance(time, event, eta).value == pytest.approx(right[pairs].mean())
+    assert survival.concordance(RiskSets.of(np.c_[time, event]), eta).value == pytest.approx(right[pairs].mean())
 
 
 def crossing(seed, change):
@@ -66,7 +68,7 @@ def test_the_test_of_proportional_hazards_keeps_its_level_and_agrees_with_lifeli
 
     def z_of(table):
         time, event, x = table["days"].to_numpy(), table["y"].to_numpy() > 0, table["x2"].to_numpy()
-        scored = Scored(study("cox").outcome, np.c_[time, event], event, x, x, None)
+        scored = Scored.given(study("cox").outcome, np.c_[time, event], x[None], x, None)
         found = hazard_drift(scored, calibration_slope(scored, 0 * x).value)
         return found.value / found.error
 

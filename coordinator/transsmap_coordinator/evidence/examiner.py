@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import compress
+from typing import Self
 
 import numpy as np
 from scipy.special import ndtri
@@ -14,11 +15,11 @@ from transsmap_coordinator.averaging.target import Target
 from transsmap_coordinator.evidence.counts import Counts
 from transsmap_coordinator.evidence.findings import Evidence, TimeToEvent
 from transsmap_coordinator.evidence.intervals import Intervals
-from transsmap_coordinator.evidence.metrics import Scored, events_in
+from transsmap_coordinator.evidence.metrics import Scored, Timed
 from transsmap_coordinator.evidence.scores import Scores, round_times, survival_curves
 from transsmap_coordinator.evidence.shares import is_unique, stability
 from transsmap_coordinator.evidence.spans import Span, inner_span
-from transsmap_coordinator.evidence.survival import Timeline, centred, drift, horizon_of, risks_by
+from transsmap_coordinator.evidence.survival import centred, drift
 from transsmap_coordinator.evidence.uncertainty import People
 from transsmap_coordinator.evidence.units import odd_units
 from transsmap_coordinator.evidence.verdict import Verdict
@@ -28,6 +29,7 @@ from transsmap_shared.data.dataset import Dataset
 from transsmap_shared.data.digests import row_digests, table_digest
 from transsmap_shared.progress import progress
 from transsmap_shared.regression.design import Design, offset_of
+from transsmap_shared.study.outcomes import COMPETING
 
 OUTER_FOLDS = 5
 _INNER_FOLDS = 20
@@ -53,25 +55,32 @@ class Examiner:
     unchecked: frozenset[str] = frozenset()
     """The sources that might be the target itself, for all that is known."""
 
-    def evidence(self) -> Evidence:
-        (ours, alone), basis, counts = self._held_out(), self.target.folded.basis, Counts.of(self.target.data)
+    def evidence(self, competing: Self | None = None) -> Evidence:
+        """With the examiner of the `competing` causes' hazard, the figures are those of the cumulative incidence."""
+        hazards = {"": self} | ({COMPETING: competing} if competing else {})
+        basis, counts = self.target.folded.basis, Counts.of(self.target.data)
+        y, borrows = basis.outcome.response(self.target.sample.values), any(each._borrows for each in hazards.values())
+        held_out = np.stack([each._held_out() for each in hazards.values()], axis=1)
+        alone = Scored.of(basis.outcome, y, held_out[1], self._person)
+        ours = Scored.of(basis.outcome, y, held_out[0], self._person) if borrows else alone
         if counts.events is None and ours.event is not None:  # a number with only two values
             counts = counts.model_copy(update={"events": round(ours.count(ours.event) * counts.rows / len(ours.eta))})
-        own = (self._alone.theta[basis.slots] * basis.y_scale / basis.scales).tolist()
-        small, checked = small_cells(self.target.data), self.unchecked.isdisjoint(self.fit.shortlist.panel.sites)
+        own = {p + name: value for p, each in hazards.items() for name, value in each._own_coefficients().items()}
+        small = {p + name: why for p, each in hazards.items() for name, why in small_cells(each.target.data).items()}
+        checked = all(self.unchecked.isdisjoint(each.fit.shortlist.panel.sites) for each in hazards.values())
         return Evidence(
-            verdict=Verdict.of(ours, alone, counts.event_words, sources=self._borrows, checked=checked),
+            verdict=Verdict.of(ours, alone, counts.event_words, sources=borrows, checked=checked),
             counts=counts,
             with_sources=(scores := Scores.of(ours)),
             alone=scores if alone is ours else Scores.of(alone),
             intervals=None if ours.known else Intervals.of(ours.outcome, ours.y, ours.eta, ours.count()),
             stability=stability(self.fit),
             weights_unique=is_unique(self.fit),
-            own_coefficients=dict(zip((each.name for each in basis.linear), own, strict=True)),
+            own_coefficients=own,
             small=small,
             spans=self._spans(),
             odd_units=self._odd_units(),
-            survival=self._survival(ours, small) if ours.outcome.time and counts.events else None,
+            survival=self._survival(ours, small) if isinstance(ours, Timed) and counts.events else None,
             stamp=stamp_of(self.given),
         )
 
@@ -95,8 +104,13 @@ class Examiner:
         """Each block's outer part. Folds stay whole where there are enough, since a fold column may mark clusters."""
         return block % max(self.target.folds, OUTER_FOLDS) % OUTER_FOLDS
 
-    def _held_out(self) -> tuple[Scored, Scored]:
-        """With and without the sources, each sampled row as predicted by a fit that never saw its part."""
+    def _own_coefficients(self) -> dict[str, float]:
+        basis = self.target.folded.basis
+        own = self._alone.theta[basis.slots] * basis.y_scale / basis.scales
+        return dict(zip((each.name for each in basis.linear), own.tolist(), strict=True))
+
+    def _held_out(self) -> Floats:
+        """With and without the sources, each sampled row's η as predicted by a fit that never saw its part."""
         target, table, basis = self.target, self.target.folded.table, self.target.folded.basis
         folds = min(target.folds, _INNER_FOLDS) if target.folds == target.data.people else target.folds
         thetas = []
@@ -105,17 +119,9 @@ class Examiner:
             training = Folded.of(table.take(self._part(table.block) != outer), folds, target.folded.learner)
             fit = WeightedFit.of(training, self.panel, target.method)
             thetas.append([fit.theta, fit.alone().theta])
-        part, y = self._part(target.block[target.data.sampled]), basis.outcome.response(target.sample.values)
+        part = self._part(target.block[target.data.sampled])
         etas = (np.array(thetas) @ self._design.matrix.T)[part, :, np.arange(len(part))].T
-        etas = basis.y_centre + basis.y_scale * etas + offset_of(basis.study, target.sample)
-        ours, alone = (self._scored(y, eta) for eta in etas)
-        return ours if self._borrows else alone, alone
-
-    def _scored(self, y: Floats, eta: Floats) -> Scored:
-        outcome = self.target.folded.basis.outcome
-        horizon = horizon_of(y[:, 0]) if outcome.time else 0.0
-        predicted = risks_by(y[:, 0], y[:, 1] > 0, eta, horizon) if outcome.time else outcome.inverse_link(eta)
-        return Scored(outcome, y, events_in(outcome, y), eta, predicted, self._person, horizon)
+        return np.asarray(basis.y_centre + basis.y_scale * etas + offset_of(basis.study, target.sample))
 
     def _spans(self) -> dict[str, Span]:
         basis, values = self.target.folded.basis, self.target.sample.values
@@ -131,15 +137,15 @@ class Examiner:
         odd = zip(panel.sites, odd_units(self.target.folded, panel), strict=True)
         return {site: tuple(compress(names, flags)) for site, flags in odd if flags.any()}
 
-    def _survival(self, scored: Scored, small: dict[str, str]) -> TimeToEvent:
+    def _survival(self, scored: Timed, small: dict[str, str]) -> TimeToEvent:
         """Each term with enough events is tested for proportional hazards, at a level that allows for their number."""
         basis, matrix, theta = self.target.folded.basis, self._design.matrix, self._alone.theta
         slots = zip(basis.linear, basis.slots, strict=True)
         columns = {each.name: matrix[:, slot] for each, slot in slots if each.name not in small}
         columns |= {name: matrix[:, at] @ theta[at] for name, at in basis.spans.items() if name in basis.study.smooth}
-        line, eta = Timeline.of(*scored.follow_up), centred(matrix @ theta)
+        eta = centred(matrix @ theta)
         bar = ndtri(1 - _FALSE_ALARMS / 2 / max(len(columns), 1))
-        found = {name: drift(line, x, eta, scored.person) for name, x in columns.items() if not scored.lacking}
+        found = {name: drift(scored.sets, x, eta, scored.person) for name, x in columns.items() if not scored.lacking}
         return TimeToEvent(
             horizon=scored.horizon,
             curves=survival_curves(scored),

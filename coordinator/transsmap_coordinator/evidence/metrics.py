@@ -10,6 +10,7 @@ from transsmap_coordinator.evidence import survival
 from transsmap_coordinator.evidence.uncertainty import Figure, People, some_of
 from transsmap_shared.arrays import Flags, Floats, Ints
 from transsmap_shared.study import Outcome
+from transsmap_shared.study.outcomes import RiskSets
 from transsmap_shared.thresholds import FEW_EVENTS, FEW_PEOPLE
 
 _MOST_GROUPS = 10
@@ -30,6 +31,22 @@ class Scored:
     person: People
     horizon: float = 0.0
 
+    @staticmethod
+    def of(outcome: Outcome, y: Floats, etas: Floats, person: People) -> "Scored":
+        """From a line of η for each of `outcome.hazards`. A risk by a time takes its baseline from these rows."""
+        if (sets := outcome.risk_sets(y)) is None:
+            return Scored.given(outcome, y, etas, outcome.inverse_link(etas[0]), person)
+        horizon = survival.horizon_of(sets, person)
+        return Scored.given(outcome, y, etas, survival.risks_by(sets, etas, horizon), person, horizon)
+
+    @staticmethod
+    def given(outcome: Outcome, y: Floats, etas: Floats, predicted: Floats, person: People, at: float = 0) -> "Scored":
+        """The same, where the predictions are known. A risk by the time `at` is from time zero."""
+        if (sets := outcome.risk_sets(y)) is None:
+            return Scored(outcome, y, events_in(outcome, y), etas[0], predicted, person)
+        first = survival.first_rows(sets, person)
+        return Timed(outcome, y, sets.event, etas[0], predicted[first], person, at, *etas[1:])
+
     def take(self, rows: Ints) -> Self:
         event, person = None if self.event is None else self.event[rows], some_of(self.person, rows)
         y, eta, predicted = self.y[rows], self.eta[rows], self.predicted[rows]
@@ -39,10 +56,6 @@ class Scored:
         """The people among some rows, or all."""
         which = np.ones(len(self.eta), bool) if which is None else which
         return int(np.count_nonzero(which)) if self.person is None else len(np.unique(self.person[which]))
-
-    @property
-    def follow_up(self) -> tuple[Floats, Flags]:
-        return self.y[:, 0], self.y[:, 1] > 0
 
     @property
     def two_valued(self) -> bool:
@@ -66,8 +79,6 @@ class Scored:
     @cached_property
     def known(self) -> tuple[Floats, Floats] | None:
         """Where a risk is predicted, each row's weight as one with the event and as one without."""
-        if self.outcome.time:
-            return survival.known_by(*self.follow_up, self.horizon)
         return (self.y, 1 - self.y) if self.outcome.binary else None
 
     def has_events(self, fewest: int = FEW_EVENTS) -> bool:
@@ -84,9 +95,17 @@ class Scored:
 
     @cached_property
     def observed(self) -> Figure:
-        if self.outcome.time:
-            return survival.kaplan_meier(*self.follow_up, self.horizon, self.person)
         return Figure.mean(self.y, self.person)
+
+    @cached_property
+    def expected(self) -> Figure:
+        """The mean prediction, which `observed` should match."""
+        return Figure.mean(self.predicted, self.person)
+
+    @property
+    def error(self) -> Figure:
+        """The measure by which two tables are compared."""
+        return Figure.mean(self.losses, self.person)
 
     @cached_property
     def auc(self) -> Figure | None:
@@ -94,15 +113,13 @@ class Scored:
 
     @cached_property
     def concordance(self) -> Figure | None:
-        if not self.outcome.time or not self.follow_up[1].any():
-            return None
-        return survival.concordance(*self.follow_up, self.eta, self.person)
+        return None
 
     @cached_property
     def brier(self) -> Figure | None:
-        return None if self.known is None else survival.squared_miss(*self.known, self.predicted, self.person)
+        return self.known and Figure.mean(survival.brier_losses(*self.known, self.predicted), self.person)
 
-    def groups(self, most: int = _MOST_GROUPS) -> list["Scored"]:
+    def groups(self, most: int = _MOST_GROUPS) -> list[Self]:
         """Even groups by prediction. One with few events joins the next, so rows with hardly any give none."""
         most = min(most, max(self.count() // _GROUP_PEOPLE, 1))
         found: list[Ints] = []
@@ -115,10 +132,65 @@ class Scored:
         return [self.take(each) for each in found]
 
 
+@dataclass(frozen=True)
+class Timed(Scored):
+    """Rows with a time to an event. Each of a person's start-stop rows has the risk predicted from their first."""
+
+    competing_eta: Floats | None = None
+
+    def take(self, rows: Ints) -> Self:
+        other = None if self.competing_eta is None else self.competing_eta[rows]
+        return replace(super().take(rows), competing_eta=other)
+
+    @cached_property
+    def sets(self) -> RiskSets:
+        return RiskSets.of(self.y)
+
+    def followed(self, at: float) -> int:
+        """The people at risk at a time."""
+        return self.count((self.sets.entry < at) & (at <= self.sets.time))
+
+    def events_by(self, at: float) -> int:
+        return self.count(self.sets.event & (self.sets.time <= at))
+
+    @cached_property
+    def known(self) -> tuple[Floats, Floats]:
+        return survival.known_by(self.sets, self.horizon)
+
+    @cached_property
+    def losses(self) -> Floats:
+        """With competing causes, the deviances of both hazards."""
+        own = self.sets.losses(self.eta)
+        return own if self.competing_eta is None else own + self.sets.swapped.losses(self.competing_eta)
+
+    @cached_property
+    def observed(self) -> Figure:
+        return survival.observed_risk(self.sets, self.horizon, self.person)
+
+    @cached_property
+    def expected(self) -> Figure:
+        """Those who enter late are survivors, and so no fair sample. They are then weighted as `observed` has them."""
+        first = survival.first_rows(self.sets, self.person) == np.arange(len(self.eta))
+        weights = np.add(*self.known) if (self.sets.entry[first] > 0).any() else first * 1.0
+        return Figure.ratio(weights * self.predicted, weights, self.person)
+
+    @property
+    def error(self) -> Figure:
+        """The share of pairs ranked wrongly, since a partial likelihood grows with the number of rows."""
+        found = self.concordance
+        return Figure.of(1 - found.value, -found.influence) if found else Figure.of(0.5, np.zeros(1))
+
+    @cached_property
+    def concordance(self) -> Figure | None:
+        """Under one hazard, η ranks the risks at every time. Under two, the ranking is that of the horizon."""
+        score = self.eta if self.competing_eta is None else self.predicted
+        return survival.concordance(self.sets, score, self.person) if self.sets.event.any() else None
+
+
 def events_in(outcome: Outcome, y: Floats) -> Flags | None:
     """The rows with the event, a count above zero or the higher of only two values. None for other numbers."""
     if not outcome.quadratic:
-        return (y[:, 1] if outcome.time else y) > 0
+        return y > 0
     high = y > y.min()
     return high if high.any() and (y[high] == y.max()).all() else None
 

@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from transsmap_coordinator.evidence.metrics import Scored
-from transsmap_coordinator.evidence.survival import kaplan_meier
+from transsmap_coordinator.evidence.metrics import Scored, Timed
+from transsmap_coordinator.evidence.survival import observed_risk
 from transsmap_coordinator.evidence.uncertainty import LEVEL, Estimate, Reading
 from transsmap_shared.rounding import round_step, rounded
 from transsmap_shared.settings import Settings
@@ -29,17 +29,16 @@ class Bin(Settings):
 
     @classmethod
     def of(cls, outcome: Outcome, predicted: float, observed: Reading, share: float, level: float = LEVEL) -> Self:
-        risk = outcome.binary or outcome.time
-        interval = observed.share if risk else observed.estimate if outcome.quadratic else observed.positive
+        interval = observed.share if outcome.risk else observed.estimate if outcome.quadratic else observed.positive
         return cls(predicted=predicted, observed=interval(level), share=share)
 
 
 class Survival(Settings):
-    """Kaplan–Meier estimates for one risk group, at round times that all the groups share."""
+    """Kaplan–Meier or Aalen–Johansen estimates for one risk group, at round times that all the groups share."""
 
     times: tuple[float, ...]
     shares: tuple[float, ...]
-    """Still free of the event."""
+    """1 less the risk of the event."""
     at_risk: tuple[int, ...] = ()
     events: tuple[int, ...] = ()
     """The people still followed at each time, and those with the event by then. A file of format 2 has neither."""
@@ -63,15 +62,15 @@ class Scores(Settings):
 
 def calibration(scored: Scored, level: float = LEVEL) -> tuple[Bin, ...]:
     return tuple(
-        Bin.of(scored.outcome, float(group.predicted.mean()), group.observed, len(group.eta) / len(scored.eta), level)
+        Bin.of(scored.outcome, group.expected.value, group.observed, len(group.eta) / len(scored.eta), level)
         for group in scored.groups()
     )
 
 
-def round_times(scored: Scored) -> tuple[float, ...]:
+def round_times(scored: Timed) -> tuple[float, ...]:
     """Round shares of the horizon that may be published."""
-    (time, event), times = scored.follow_up, (float(f"{scored.horizon * share:.6g}") for share in _SHARES)
-    return tuple(in_full_cells((at, scored.count(time >= at), scored.count(event & (time <= at))) for at in times))
+    times = (float(f"{scored.horizon * share:.6g}") for share in _SHARES)
+    return tuple(in_full_cells((at, scored.followed(at), scored.events_by(at)) for at in times))
 
 
 def in_full_cells(points: Iterable[Sequence[float]]) -> Iterator[float]:
@@ -83,18 +82,18 @@ def in_full_cells(points: Iterable[Sequence[float]]) -> Iterator[float]:
             yield time
 
 
-def survival_curves(scored: Scored) -> tuple[Survival, ...]:
+def survival_curves(scored: Timed) -> tuple[Survival, ...]:
     """From the lowest risk to the highest, each for as long as anyone in its group is followed."""
-    step, curves = round_step(float(np.quantile(scored.follow_up[0], 0.98)) / _TIMES or 1.0), []
+    step, curves = round_step(float(np.quantile(scored.sets.time, 0.98)) / _TIMES or 1.0), []
     for group in scored.groups(_RISK_GROUPS):
-        time, event = group.follow_up
-        times = [at for count in range(_TIMES * 5 // 2 + 1) if (at := rounded(count * step, step)) <= time.max()]
+        last = group.sets.time.max()
+        times = [at for count in range(_TIMES * 5 // 2 + 1) if (at := rounded(count * step, step)) <= last]
         curves.append(
             Survival(
                 times=times,
-                shares=[1 - kaplan_meier(time, event, at).value for at in times],
-                at_risk=[group.count(time >= at) for at in times],
-                events=[group.count(event & (time <= at)) for at in times],
+                shares=[1 - observed_risk(group.sets, at).value for at in times],
+                at_risk=[group.followed(at) for at in times],
+                events=[group.events_by(at) for at in times],
             )
         )
     return tuple(curves)

@@ -1,51 +1,18 @@
-"""Figures for times to an event that allow for right censoring."""
+"""Figures for times to an event, which allow for censoring, late entry and competing causes."""
 
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import replace
 
 import numpy as np
 
+from transsmap_coordinator.evidence.incidence import incidence
 from transsmap_coordinator.evidence.uncertainty import Figure, People
-from transsmap_shared.arrays import Flags, Floats, Ints
+from transsmap_shared.arrays import Floats, Ints
 from transsmap_shared.rounding import round_step, rounded
+from transsmap_shared.study.outcomes import RiskSets
 
 _FOLLOWED = 0.4
 """The share of rows still followed at the default horizon, at least."""
-
-
-@dataclass(frozen=True)
-class Timeline:
-    """The distinct times, in order. A row is at risk at each one up to its own."""
-
-    times: Floats
-    at: Ints
-    """Each row's place among them."""
-    event: Flags
-
-    @classmethod
-    def of(cls, time: Floats, event: Flags) -> Self:
-        return cls(*np.unique(time, return_inverse=True), event)
-
-    def leaving(self, values: Floats | Flags) -> Floats:
-        """At each time, the total over the rows that end there."""
-        return np.bincount(self.at, values, len(self.times)).astype(float)
-
-    def at_risk(self, values: Floats | None = None) -> Floats:
-        return self.leaving(np.ones(len(self.at)) if values is None else values)[::-1].cumsum()[::-1]
-
-    def hazard(self, eta: Floats) -> Floats:
-        """Breslow's step of the cumulative hazard at each time, for η = 0."""
-        return self.leaving(self.event) / self.at_risk(np.exp(eta))
-
-    def risk_means(self, x: Floats, eta: Floats) -> Floats:
-        """At each time, the mean of x that the model expects of a row with the event."""
-        return self.at_risk(x * np.exp(eta)) / self.at_risk(np.exp(eta))
-
-    def scores(self, x: Floats, eta: Floats) -> Floats:
-        """Each row's part in the slope of the partial likelihood along x."""
-        means, hazard = self.risk_means(x, eta), self.hazard(eta)
-        exposed = x * hazard.cumsum()[self.at] - (means * hazard).cumsum()[self.at]
-        return np.asarray(self.event * (x - means[self.at]) - np.exp(eta) * exposed)
+_STRETCHES = 200  # enough for a cumulative incidence to about four digits
 
 
 def centred(eta: Floats) -> Floats:
@@ -53,81 +20,119 @@ def centred(eta: Floats) -> Floats:
     return np.asarray(np.clip(eta - np.median(eta), -100, 100))
 
 
-def horizon_of(time: Floats) -> float:
-    """A round time at which many rows are still followed; zero if most have no follow-up."""
-    if (late := float(np.quantile(time, 1 - _FOLLOWED))) <= 0:
+def first_rows(sets: RiskSets, person: People) -> Ints:
+    """For each start-stop row, the place of its person's first row. Any other row is its own first."""
+    if person is None or not (sets.entry > 0).any():
+        return np.arange(len(sets.time))
+    order = np.argsort(sets.entry, kind="stable")
+    _, first, owner = np.unique(person[order], return_index=True, return_inverse=True)
+    found = np.empty_like(order)
+    found[order] = order[first[owner]]
+    return found
+
+
+def horizon_of(sets: RiskSets, person: People = None) -> float:
+    """A round time at which many are still followed, or yet to be; zero if most have no follow-up."""
+    ends = np.full(len(sets.time), -1.0)
+    np.maximum.at(ends, first_rows(sets, person), sets.time)
+    if (late := float(np.quantile(ends[ends >= 0], 1 - _FOLLOWED))) <= 0:
         return 0.0
-    step = round_step(late / 2)
+    step = round_step((late - max(min(sets.entry.min(), late * 0.999), 0)) / 2)
     return rounded(late // step * step, step)
 
 
-def kaplan_meier(time: Floats, event: Flags, at: float, person: People = None) -> Figure:
-    """The risk of the event by `at`. Without ids, its standard error is Greenwood's times √(n / (n − 1))."""
-    line = Timeline.of(time, event & (time <= at))
-    at_risk, events = line.at_risk(), line.leaving(line.event)
-    survival, left = float(np.prod(1 - events / at_risk)), np.maximum(at_risk - events, 1)
-    influence = line.event / left[line.at] - (events / at_risk / left).cumsum()[line.at]
-    return Figure.of(1 - survival, survival * influence, person)
+def observed_risk(sets: RiskSets, at: float, person: People = None) -> Figure:
+    """Aalen and Johansen's estimate of the risk of the event by `at`. With one cause, it is 1 − Kaplan–Meier.
 
-
-def risks_by(time: Floats, event: Flags, eta: Floats, at: float) -> Floats:
-    """Each row's risk by `at`, under the baseline hazard that these rows give η."""
-    line, eta = Timeline.of(time, event), centred(eta)
-    return np.asarray(-np.expm1(-line.hazard(eta)[line.times <= at].sum() * np.exp(eta)))
-
-
-def known_by(time: Floats, event: Flags, at: float) -> tuple[Floats, Floats]:
-    """Each row's weight as one with the event by `at`, and as one without: 1 / the chance of not yet being censored.
-
-    Where times tie, events come before censoring. A row still followed at `at` is one without.
+    Its influences are the infinitesimal jackknife's, as in R. With one cause and no ids, the standard error is then
+    Greenwood's times √(n / (n − 1)).
     """
-    case, control = event & (time <= at), (time > at) | (~event & (time == at))
-    line = Timeline.of(time, event)
-    lost = line.leaving(~event & (time < at)) / np.maximum(line.at_risk() - line.leaving(event), 1)
-    followed = np.maximum(np.cumprod(np.r_[1.0, 1 - lost[:-1]])[line.at], 1e-300)
-    return case / followed, control / followed
+    sets, at_risk, free = _until(sets, at)
+    ours, ending = sets.counts, sets.counts + sets.swapped.counts
+    gains = free[:-1] * ours / at_risk
+    later = (gains.sum() - gains.cumsum()) / np.maximum(at_risk - ending, 1)
+    influence = sets.lived((later * ending - gains) / at_risk)
+    influence[sets.events] += (free[:-1] / at_risk - later)[sets.when]
+    influence[sets.swapped.events] -= later[sets.swapped.when]
+    return Figure.of(gains.sum(), influence, person)
 
 
-def brier(time: Floats, event: Flags, risk: Floats, at: float, person: People = None) -> Figure:
-    """Graf's: the mean squared error of the risk by `at`."""
-    return squared_miss(*known_by(time, event, at), risk, person)
+def known_by(sets: RiskSets, at: float) -> tuple[Floats, Floats]:
+    """Each row's weight as one with the event by `at`, and as one without: 1 / the chance of being seen at that point.
+
+    Those without are the rows still followed at `at`, and those that a competing cause ended before. The weights' means
+    are the Aalen–Johansen risk and its complement. Where times tie, events come before censoring.
+    """
+    sets, at_risk, free = _until(sets, at)
+    ended, weights = np.flatnonzero(sets.event | sets.competing), np.zeros(len(sets.time))
+    followed = (sets.entry < at) & (at <= sets.time)
+    followed[ended] = False
+    weights[followed] = free[-1] / max(np.count_nonzero(followed), 1)
+    weights[ended] = (free[:-1] / at_risk)[sets.stop[ended] - 1]
+    return len(weights) * weights * sets.event, len(weights) * weights * ~sets.event
 
 
-def squared_miss(cases: Floats, controls: Floats, risk: Floats, person: People) -> Figure:
-    return Figure.mean(cases * (1 - risk) ** 2 + controls * risk**2, person)
+def _until(sets: RiskSets, at: float) -> tuple[RiskSets, Floats, Floats]:
+    """Without what happened after `at`; the rows at risk at each time; and the share free of every cause before each
+    time, and after the last."""
+    sets = replace(sets, event=sets.event & (sets.time <= at), competing=sets.competing & (sets.time <= at))
+    at_risk = sets.at_risk()
+    return sets, at_risk, np.cumprod(np.append(1.0, 1 - (sets.counts + sets.swapped.counts) / at_risk))
 
 
-def concordance(time: Floats, event: Flags, eta: Floats, person: People = None) -> Figure:
-    """Harrell's: of the pairs where it is known who had the event first, the share that η ranks so. 1/2 if none."""
-    place = 2 * np.unique(time, return_inverse=True)[1] + ~event
-    order = np.argsort(place, kind="stable")
-    place, event, rank = place[order], event[order], np.unique(eta, return_inverse=True)[1][order]
-    # Each row is set against the events before it, and each event against the rows after it.
-    pairs, right = np.zeros((2, len(place)))
-    pairs += np.searchsorted(place[event], place)
-    right += pairs - _beaten(rank[event], pairs.astype(np.intp), rank)
-    later = len(place) - np.searchsorted(place, place[event], "right")
-    pairs[event] += later
-    right[event] += _beaten(rank[::-1], later, rank[event])
+def risks_by(sets: RiskSets, etas: Floats, at: float, train: Ints | None = None) -> Floats:
+    """Each row's risk from time zero to `at`, under the baseline hazards that the rows, or the `train` rows, give η.
+
+    `etas` has a line for the event's hazard, and one for the competing causes' if there are any.
+    """
+    etas, train = np.array([centred(eta) for eta in etas]), np.arange(len(sets.time)) if train is None else train
+    sets = sets.take(train)
+    steps = [each.hazard(eta[train])[each.times <= at] for each, eta in zip([sets, sets.swapped], etas, strict=False)]
+    hazards = np.pad(steps, [(0, 0), (1, 0)]).cumsum(axis=1)
+    some = hazards[:, :: 1 + hazards.shape[1] // _STRETCHES]
+    return np.asarray(incidence(some, np.exp(etas), np.zeros_like(etas), hazards[:, -1:])[0])
+
+
+def brier_losses(cases: Floats, controls: Floats, risk: Floats) -> Floats:
+    """Each row's part in the Brier score, under the weights of `known_by`."""
+    return cases * (1 - risk) ** 2 + controls * risk**2
+
+
+def concordance(sets: RiskSets, score: Floats, person: People = None) -> Figure:
+    """Harrell's: of the pairs where it is known who had the event first, the share that `score` ranks so. 1/2 if none.
+
+    A row counts only against the events after its entry. One that a competing cause ended will never have the event,
+    so it counts against every later event too (Wolbers and others, 2009).
+    """
+    time, rank = np.where(sets.competing, np.inf, sets.time), np.unique(score, return_inverse=True)[1]
+    late, events = np.flatnonzero(sets.entry > 0), sets.events
+    places = 2 * np.unique(np.append(time, sets.entry[late]), return_inverse=True)[1] + 1
+    places[events] -= 1  # an event comes before the censoring and the entries at its time
+    totals = np.zeros((2, len(time)))
+    for sign, rows, place in [(1, np.arange(len(time)), places[: len(time)]), (-1, late, places[len(time) :])]:
+        # Each row is set against the events before it, and each event against the rows after it.
+        order, before = np.argsort(place, kind="stable"), np.searchsorted(places[events], place)
+        after = len(rows) - np.searchsorted(place[order], places[events], "right")
+        totals[:, rows] += sign * np.array([before, before - _beaten(rank[events], before, rank[rows])])
+        totals[:, events] += sign * np.array([after, _beaten(rank[rows[order[::-1]]], after, rank[events])])
+    pairs, right = totals
     value = right.sum() / pairs.sum() if pairs.any() else 0.5
-    influence = np.empty(len(place))
-    influence[order] = (right - value * pairs) / max(pairs.sum() / 2, 1)
-    return Figure.of(value, influence, person)
+    return Figure.of(value, (right - value * pairs) / max(pairs.sum() / 2, 1), person)
 
 
-def drift(line: Timeline, x: Floats, eta: Floats, person: People = None) -> Figure:
+def drift(sets: RiskSets, x: Floats, eta: Floats, person: People = None) -> Figure:
     """How much the log hazard ratio of x grows from the first event to the last: zero under proportional hazards.
 
     It is the slope of the Schoenfeld residuals on the rank of the event time (Grambsch and Therneau).
     """
-    x, events = x - x.mean(), line.leaving(line.event)
-    means = line.risk_means(x, eta)
-    information = events * np.maximum(line.risk_means(x**2, eta) - means**2, 0)
-    when = (events.cumsum() - events / 2) / max(events.sum(), 1)
+    x, events, weighed = x - x.mean(), sets.counts, sets.weigh(eta)
+    means, squares = (sets.efron_sums(each * weighed.risk) / weighed.denominators for each in (x, x**2))
+    information = np.maximum(squares - means**2, 0)
+    when = ((events.cumsum() - events / 2) / max(events.sum(), 1))[sets.when]
     when -= information @ when / max(information.sum(), 1e-300)
-    if (total := float(information @ when**2)) < 1e-9 * (x @ x) / len(x) + 1e-300:
-        return Figure.of(0.0, np.zeros(len(x)), person)
-    moves = line.event * (x - means[line.at]) * when[line.at] / total
+    moves = np.zeros(len(x))
+    if (total := float(information @ when**2)) >= 1e-9 * (x @ x) / len(x) + 1e-300:
+        moves[sets.events] = (x[sets.events] - means) * when / total
     return Figure.of(moves.sum(), moves, person)
 
 

@@ -76,14 +76,6 @@ class Baseline(Settings):
         return cls._of(times, added.cumsum(), variances, eta, stepped=False)
 
     @classmethod
-    def exact(cls, rows: "FollowUp") -> Self:
-        return cls.breslow(*rows)
-
-    @classmethod
-    def coarse(cls, rows: "FollowUp") -> Self:
-        return cls.fitted(*rows)
-
-    @classmethod
     def _of(cls, times: Floats, hazards: Floats, variances: Floats, eta: Floats, **keys: Any) -> Self:
         jumps = np.divide(variances, hazards, out=np.full(len(times), 1 / np.exp(eta).sum()), where=hazards > 0)
         return cls(times=times.tolist(), hazards=hazards.tolist(), jumps=jumps.tolist(), **keys)
@@ -99,11 +91,7 @@ class Baseline(Settings):
         """H at each time, which is 0 before time zero and stays level after the end."""
         return self._at(times, self._table[1]) * (times >= 0)
 
-    def bounds(self, times: Floats, eta: Floats, error: Floats, level: float) -> tuple[Floats, Floats]:
-        lower, upper = self.gain_bounds(times, np.zeros(1), error, level)
-        return lower * np.exp(eta), upper * np.exp(eta)
-
-    def gain_bounds(self, times: Floats, entry: Floats, error: Floats, level: float) -> tuple[Floats, Floats]:
+    def bounds(self, times: Floats, entry: Floats, error: Floats, level: float) -> tuple[Floats, Floats]:
         """Of what H gains from each row's entry, a line for each time, where `error` is the standard error of its η.
 
         H has Jeffreys' interval for a count. On the log scale, each side of it is added to η's in quadrature.
@@ -126,12 +114,6 @@ class Baseline(Settings):
         if self.stepped:
             return values[np.searchsorted(self._table[0], times, "right") - 1]
         return np.interp(times, self._table[0], values)
-
-
-class FollowUp(tuple[RiskSets, Floats, Ints | None]):
-    @classmethod
-    def of(cls, time: Floats, event: Flags, eta: Floats, person: Ints | None) -> Self:
-        return cls((RiskSets.of(np.column_stack([time, event])), eta, person))
 
 
 def risks_under(baselines: Sequence[Baseline], etas: Floats, entry: Floats, times: Floats) -> Floats:

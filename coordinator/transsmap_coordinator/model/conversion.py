@@ -7,11 +7,12 @@ from functools import cached_property, partial
 import numpy as np
 
 from transsmap_coordinator.averaging.target import Target
-from transsmap_coordinator.model.baseline import Baseline, FollowUp
-from transsmap_coordinator.model.predictor import Curve, Predictor, centres_at, gaps_of, patient
+from transsmap_coordinator.model.baseline import Baseline
+from transsmap_coordinator.model.predictor import Curve, Predictor, centres_at, curve_limits, gaps_of, patient
 from transsmap_shared.arrays import Floats
 from transsmap_shared.regression.basis import Basis
 from transsmap_shared.regression.design import modelled
+from transsmap_shared.study.outcomes import RiskSets
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Conversion:
             centres=centres,
             curves=curves,
             gaps=dict(zip(gaps_of(study), (self._probes[1:] @ scaled).tolist(), strict=True)),
+            limits=curve_limits(study, self.target.sample),
         )
         if study.outcome.time:
             return predictor.model_copy(update={"baseline": self._baseline(predictor)})
@@ -90,6 +92,5 @@ class Conversion:
     def _baseline(self, predictor: Predictor) -> Baseline:
         data, outcome = self.target.data, self.basis.outcome
         eta = np.concatenate(data.map(partial(predictor.eta, data.study)))
-        time, event = np.concatenate(data.map(lambda rows: outcome.response(rows.values))).T
-        rows = FollowUp.of(time, event > 0, eta, data.person)
-        return Baseline.exact(rows) if self.target.method.textbook else Baseline.coarse(rows)
+        sets = RiskSets.of(np.concatenate(data.map(lambda rows: outcome.response(rows.values))))
+        return (Baseline.breslow if self.target.method.textbook else Baseline.fitted)(sets, eta, data.person)

@@ -12,9 +12,10 @@ from scipy.special import ndtri, stdtrit
 
 from transsmap_coordinator.evidence.findings import Evidence
 from transsmap_coordinator.model.file import MAX_MODEL_BYTES, ModelFile
-from transsmap_coordinator.model.prediction import Prediction, suffixes
-from transsmap_coordinator.model.predictor import Predictor, patient
+from transsmap_coordinator.model.prediction import Prediction
+from transsmap_coordinator.model.predictor import Predictor, entry_of, patient
 from transsmap_coordinator.model.record import Appendix, Record
+from transsmap_coordinator.model.risks import Risks
 from transsmap_shared.arrays import Flags, Floats
 from transsmap_shared.errors import ConfigError, StorageError, warn
 from transsmap_shared.files import PathLike, read_small, write_atomically
@@ -47,7 +48,8 @@ class FittedModel:
         self.releases, self.papers = record.releases, record.papers
         self.left_out, self.stale = dict(record.left_out), dict(record.stale)
         self.weights = dict(record.weights)
-        self.coefficients = dict(record.predictor.coefficients)
+        self.competing_weights = dict(record.competing_weights)
+        self.coefficients = record.predictor.all_coefficients
         self.follow_up = record.predictor.baseline.follow_up if record.predictor.baseline else None
 
     @cached_property
@@ -87,6 +89,7 @@ class FittedModel:
     def predict(self, table: TableLike, kind: Kind = "median", impute: bool = False, *, at: At = None) -> Floats:
         """One value a row on the outcome's own scale: a probability for a yes/no outcome, or the risk by the time `at`.
 
+        A risk runs from the row's own `entry` if it has one, and with competing causes it is the cumulative incidence.
         Several times give a column each. For a log outcome, `kind` chooses between the median and the mean. A row that
         cannot be predicted gets NaN, with a warning that says why. `impute` fills a missing predictor from the
         training rows, as a study with `impute = true` always does.
@@ -105,11 +108,29 @@ class FittedModel:
         """`baseline`, for a typical patient, and each `effect_COLUMN`. They sum to the prediction on the link's scale.
 
         For a time to an event, that is log(−log(1 − risk)), or without `at` the log hazard ratio to that patient.
+        With competing causes, an effect on the risk includes what the column does through their hazard.
         """
-        untimed = self.follow_up is not None and at is None
-        found = self.predict_details(table, kind=kind, impute=impute, at=0 if untimed else at, explain=True)
-        effects = _warned(found).effects
-        return pl.DataFrame(effects | {"baseline": 0 * found.values} if untimed else effects)
+        if at is not None or self.follow_up is None:
+            found = self.predict_details(table, kind=kind, impute=impute, at=at, explain=True)
+        else:
+            found = self._for_table(table, partial(self._answer, times=(), impute=impute, explain=True))
+        return pl.DataFrame(_warned(found).effects)
+
+    def log_hazard_ratios(self, table: TableLike, impute: bool = False) -> tuple[Floats, Floats]:
+        """What `Predictor.risks` takes: a line of η for each hazard, NaN where a row has none, and each row's entry."""
+        etas, entries = [], []
+
+        def ask(batch: Batch) -> Prediction:
+            found, rows = (
+                self._answer(batch, (), impute=impute, explain=False),
+                self._filled(batch, impute=impute)[0].rows,
+            )
+            etas.append(self.record.predictor.etas(self.study, rows) + 0 * found.values)
+            entries.append(entry_of(self.study, rows))
+            return found
+
+        _warned(self._for_table(table, ask))
+        return np.hstack(etas), np.concatenate(entries)
 
     def predict_details(
         self,
@@ -123,6 +144,9 @@ class FittedModel:
     ) -> Prediction:
         """The predictions with each row's reason and flags, and no warning."""
         ask = partial(self.predict_batch, kind=kind, level=level, impute=impute, at=at, explain=explain)
+        return self._for_table(table, ask)
+
+    def _for_table(self, table: TableLike, ask: Callable[[Batch], Prediction]) -> Prediction:
         batches = read_to_predict(as_table(table, self.layout), self.study, yes_no=self.yes_no)
         return Prediction.join([*map(ask, batches)] or [ask(self.no_rows)])
 
@@ -138,8 +162,25 @@ class FittedModel:
     ) -> Prediction:
         if kind not in ("median", "mean"):
             raise ConfigError(f'\'kind\' is "median" or "mean", not {kind!r}.')
-        times, (batch, imputed) = self.times(at), self._filled(batch, impute=impute)
+        several = bool(np.ndim(np.array(at, object)))
+        return self._answer(batch, self.times(at), kind, level, impute=impute, explain=explain, several=several)
+
+    def _answer(
+        self,
+        batch: Batch,
+        times: tuple[float, ...],
+        kind: Kind = "median",
+        level: float | None = None,
+        *,
+        impute: bool,
+        explain: bool,
+        several: bool = False,
+    ) -> Prediction:
+        batch, imputed = self._filled(batch, impute=impute)
         study, predictor, rows, reasons = self.study, self.record.predictor, batch.rows, batch.faults
+        if times and study.outcome.entry in rows.values:
+            late = f"its {study.outcome.entry!r} is later than the time asked for, and both count from time zero"
+            reasons = dict.fromkeys(np.flatnonzero(entry_of(study, rows) > max(times)).tolist(), late) | reasons
         smearing = predictor.smearing if kind == "mean" else 1.0
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
             mean = predictor.expected(study, rows, times)
@@ -156,7 +197,7 @@ class FittedModel:
             found[..., failed], imputed[failed] = np.nan, False
             effects = {name: np.where(failed, np.nan, values) for name, values in effects.items()}
             cautions = {why: kept for why, flags in cautions.items() if (kept := flags & ~failed).any()}
-        values, *bounds = found.transpose(0, 2, 1) if times and np.ndim(at) else found[:, 0]  # type: ignore[arg-type]
+        values, *bounds = found.transpose(0, 2, 1) if several else found[:, 0]
         lower, upper = bounds or (None, None)
         return Prediction(values, lower, upper, reasons, imputed, cautions, effects, times)
 
@@ -167,19 +208,19 @@ class FittedModel:
 
     def times(self, at: At) -> tuple[float, ...]:
         """The times of a question, if this model can answer for them."""
-        if self.follow_up is None:
+        if (baseline := self.record.predictor.baseline) is None:
             if at is not None:
                 raise ConfigError(
                     f"'at' is for a time to an event, but this model predicts {self.study.outcome.predicted}."
                 )
             return ()
-        span = f"from 0 to {self.follow_up:.15g}, in the units of {self.study.outcome.time!r}"
+        span = f"from 0 to {baseline.follow_up:.15g}, in the units of {self.study.outcome.time!r}"
         if at is None:
             raise ConfigError(f"This model gives the risk of the event by a time. Say which with 'at' (--at): {span}.")
         times = np.atleast_1d(np.array(at, object))
         if not (0 < len(times) <= MOST_TIMES and all(_is_number(time) and time >= 0 for time in times)):
             raise ConfigError(f"'at' is a time, or a list of up to {MOST_TIMES} times, {span}.")
-        if times.max() > self.follow_up:
+        if times.max() > baseline.times[-1]:
             raise ConfigError(
                 f"'at' lies past the target's follow-up, where the risk would be a guess. Ask for a time {span}."
             )
@@ -204,28 +245,26 @@ class FittedModel:
             rows = replace(rows, values={**rows.values, **filled})
         return Batch(rows, reasons), np.asarray(gaps.any(axis=0))
 
-    def _bounds(self, batch: Batch, mean: Floats, times: Sequence[float], level: float) -> tuple[Floats, ...]:
+    def _bounds(self, batch: Batch, mean: Floats, times: tuple[float, ...], level: float) -> tuple[Floats, ...]:
         study, predictor = self.study, self.record.predictor
         check_level(level)
         if (covariance := self.appendix.covariance) is None:
             if self.evidence.intervals is None:
                 raise ConfigError("This model's file is too old to give an interval for a risk. Fit the model again.")
             return self.evidence.intervals.around(study.outcome, mean, level)
-        eta, error = predictor.eta(study, batch.rows), covariance.errors(predictor, study, batch.rows)
-        if predictor.baseline is None:
-            return tuple(
-                study.outcome.inverse_link(eta + side * ndtri((1 + level) / 2) * error)[None] for side in (-1, 1)
-            )
-        return tuple(-np.expm1(-hazard) for hazard in predictor.baseline.bounds(np.array(times), eta, error, level))
+        pairs = zip([covariance, self.appendix.competing_covariance], predictor.hazards.values(), strict=False)
+        errors = [of_hazard.errors(each, study, batch.rows) for of_hazard, each in pairs if of_hazard]
+        if times:
+            return Risks(predictor, study, batch.rows, times).bounds(errors, level)
+        eta, margin = predictor.eta(study, batch.rows), ndtri((1 + level) / 2) * errors[0]
+        return tuple(study.outcome.inverse_link(eta + side * margin)[None] for side in (-1, 1))
 
-    def _effects(self, batch: Batch, times: Sequence[float], smearing: float) -> dict[str, Floats]:
+    def _effects(self, batch: Batch, times: tuple[float, ...], smearing: float) -> dict[str, Floats]:
         predictor = self.record.predictor
-        factors = predictor.baseline.hazard(np.array(times)) if predictor.baseline else [smearing]
-        baselines = {
-            f"baseline{suffix}": np.full(len(batch.rows), predictor.intercept + np.log(factor))
-            for suffix, factor in zip(suffixes(times), factors, strict=True)
-        }
-        return baselines | {f"effect_{name}": part for name, part in predictor.effects(self.study, batch.rows).items()}
+        if times:
+            return Risks(predictor, self.study, batch.rows, times).explained()
+        effects = {f"effect_{name}": part for name, part in predictor.effects(self.study, batch.rows).items()}
+        return {"baseline": np.full(len(batch.rows), predictor.intercept + np.log(smearing))} | effects
 
     def __reduce__(self) -> tuple[Callable[[str], Self], tuple[str]]:
         """A pickle, like a saved model, holds no row."""

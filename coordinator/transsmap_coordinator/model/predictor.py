@@ -95,11 +95,11 @@ class Predictor(Settings):
         return eta
 
     def expected(self, study: Study, rows: Rows, times: Sequence[float] = ()) -> Floats:
-        """The inverse link of η, as one line. For a time to an event, a line of risks for each time.
+        """The inverse link of η, as one line or, for a time to an event, a line of risks for each of `times`.
 
         A risk runs from the row's entry, if it has one. With competing causes it is the cumulative incidence.
         """
-        if self.baseline is None:
+        if not times:
             return study.outcome.inverse_link(self.eta(study, rows))[None]
         return self.risks(self.etas(study, rows), entry_of(study, rows), np.array(times))
 

@@ -49,6 +49,8 @@ class Record(Settings):
     apart: tuple[str, ...] = ()
     """The columns in which the target stands so far from the sources that it borrowed nothing for them."""
     weights: dict[str, float]
+    competing_weights: dict[str, float] = Field(default_factory=dict)
+    """With competing causes, the weights for their hazard. `weights` are then for the event's."""
     releases: tuple[Release, ...]
     """Those that were weighted."""
     screened: tuple[Release, ...]
@@ -115,6 +117,7 @@ class Appendix(Settings):
     """Each coefficient's standard error. The lasso gives none."""
     covariance: Covariance | None = None
     """Only where the prediction is a risk."""
+    competing_covariance: Covariance | None = None
     alone: Predictor | None = None
     """What the same method gives without sources."""
 
@@ -128,6 +131,6 @@ class Appendix(Settings):
         errors = zip(record.predictor.coefficients, np.sqrt(np.maximum(covariance.diagonal()[1:], 0)), strict=False)
         return cls(
             errors={name: float(error) for name, error in errors},
-            covariance=Covariance.of(covariance) if outcome.binary or outcome.time else None,
+            covariance=Covariance.of(covariance) if outcome.risk else None,
             alone=alone,
         )

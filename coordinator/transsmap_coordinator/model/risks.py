@@ -94,7 +94,7 @@ class Risks:
         return np.asarray(np.maximum(at(np.array(self.times))[:, None] - at(self._entry), 0))
 
     def _hazard_bounds(self, hazard: int, error: Floats, level: float) -> Floats:
-        bounds = self._baselines[hazard].gain_bounds(np.array(self.times), self._entry, error, level)
+        bounds = self._baselines[hazard].bounds(np.array(self.times), self._entry, error, level)
         return np.array([self._gained(hazard), *bounds])
 
     def _scaled(self, etas: Floats, times: Sequence[float]) -> Floats:

@@ -4,8 +4,8 @@ from math import log
 
 import numpy as np
 
-from transsmap_coordinator.evidence.metrics import Scored
-from transsmap_coordinator.evidence.survival import Timeline, centred, drift
+from transsmap_coordinator.evidence.metrics import Scored, Timed
+from transsmap_coordinator.evidence.survival import centred, drift
 from transsmap_coordinator.evidence.uncertainty import Figure
 from transsmap_shared.arrays import Floats
 
@@ -27,9 +27,9 @@ def calibration_intercept(scored: Scored) -> Figure | None:
 
     For a time to an event, it is the observed less the predicted risk by the horizon, on the scale log(−log(1 − risk)).
     """
-    if not scored.outcome.time:
+    if not isinstance(scored, Timed):
         return _first_coefficient(scored, np.ones((len(scored.eta), 1)), scored.eta)
-    risks = scored.observed, Figure.mean(scored.predicted, scored.person)
+    risks = scored.observed, scored.expected
     if not all(0 < risk.value < 1 for risk in risks):
         return None
     hazards = [(-np.log1p(-risk.value), risk.influence / (1 - risk.value)) for risk in risks]
@@ -37,9 +37,9 @@ def calibration_intercept(scored: Scored) -> Figure | None:
     return observed - predicted
 
 
-def hazard_drift(scored: Scored, slope: float) -> Figure:
+def hazard_drift(scored: Timed, slope: float) -> Figure:
     """How much the calibration slope grows from the first event to the last."""
-    return drift(Timeline.of(*scored.follow_up), scored.eta, centred(slope * scored.eta), scored.person)
+    return drift(scored.sets, scored.eta, centred(slope * scored.eta), scored.person)
 
 
 def _first_coefficient(scored: Scored, x: Floats, offset: Floats) -> Figure | None:
@@ -57,8 +57,8 @@ def _first_coefficient(scored: Scored, x: Floats, offset: Floats) -> Figure | No
             break
     else:
         return None
-    if outcome.time:
-        influence = Timeline.of(*scored.follow_up).scores(x[:, 0], centred(x @ theta)) * inverse[0, 0]
+    if isinstance(scored, Timed):
+        influence = scored.sets.scores(x[:, 0], centred(x @ theta)) * inverse[0, 0]
     else:
         influence = (scored.y - outcome.inverse_link(x @ theta + offset)) * (x @ inverse[0])
     return Figure.of(theta[0], influence, scored.person)

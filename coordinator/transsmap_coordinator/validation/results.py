@@ -49,6 +49,8 @@ class Performance(Settings):
     at: float | None
     when: str = Field(exclude=True)
     """The horizon with its unit, such as " by 30 days", or nothing."""
+    basis: str = ""
+    """What a risk by a time allows for: late entry, and which competing causes."""
     level: float
     """Of every interval."""
     threshold: float | None
@@ -162,7 +164,7 @@ class Validation(Performance):
 
     @property
     def notes(self) -> list[str]:
-        notes = [TRAINING_ROWS] if self.training_rows else []
+        notes = [TRAINING_ROWS] * self.training_rows + [self.basis] * bool(self.basis)
         if not self.doubt:
             if not self.bias.low <= 0 <= self.bias.high:
                 notes.append(f"The predictions run {'high' if self.bias.value > 0 else 'low'} on these rows.")

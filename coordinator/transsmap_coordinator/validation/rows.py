@@ -7,12 +7,13 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from transsmap_coordinator.evidence.metrics import Scored, events_in
+from transsmap_coordinator.evidence.metrics import Scored
 from transsmap_coordinator.evidence.uncertainty import LEVEL
 from transsmap_coordinator.model.fitted import FittedModel
 from transsmap_coordinator.model.predictor import Predictor
 from transsmap_shared.arrays import Floats, Ints
 from transsmap_shared.data.digests import row_digests, table_digest
+from transsmap_shared.data.follow_up import check_spans, spans_of
 from transsmap_shared.data.gaps import usable
 from transsmap_shared.errors import TableError
 from transsmap_shared.regression.design import offset_of
@@ -51,18 +52,12 @@ class NewRows:
             what = f"people by {study.id!r}" if study.id else "usable rows"
             raise TableError(f"A validation needs at least 2 {what}, and {source.name} has {people}.{cause}")
         y, person = kept["y"].to_numpy(), kept["person"].rank("dense").to_numpy().astype(np.intp) if study.id else None
+        if at is not None:
+            check_spans(study, kept["span"].to_numpy(), person, source)
         ours, *alone = (
-            Scored(
-                study.outcome,
-                y,
-                events_in(study.outcome, y),
-                kept[eta].to_numpy(),
-                kept[predicted].to_numpy(),
-                person,
-                at or 0.0,
-            )
-            for eta, predicted in [("eta", "predicted"), ("eta alone", "predicted alone")]
-            if eta in kept.columns
+            Scored.given(study.outcome, y, kept[etas].to_numpy().T, kept[predicted].to_numpy(), person, at or 0.0)
+            for etas, predicted in [("etas", "predicted"), ("etas alone", "predicted alone")]
+            if etas in kept.columns
         )
         return cls(
             ours,
@@ -104,7 +99,10 @@ def _grouped(model: FittedModel, rows: Rows, by: str | None) -> Rows:
 def _predicted(model: FittedModel, rows: Rows, at: float | None, origin: str) -> pl.DataFrame:
     """The mean is NaN for a row with too few values to fill in."""
     study, outcome, times = model.study, model.study.outcome, () if at is None else (at,)
-    found = model.predict_batch(Batch(rows, {}), kind="mean", level=LEVEL if model.evidence.intervals else None, at=at)
+    from_zero = replace(rows, values={name: values for name, values in rows.values.items() if name != outcome.entry})
+    found = model.predict_batch(
+        Batch(from_zero, {}), kind="mean", level=LEVEL if model.evidence.intervals else None, at=at
+    )
     fits: dict[str, Predictor | None] = {
         "": model.record.predictor,
         " alone": model.alone if len(model.weights) > 1 else None,
@@ -114,17 +112,22 @@ def _predicted(model: FittedModel, rows: Rows, at: float | None, origin: str) ->
         for suffix, fit in fits.items():
             if fit:
                 columns |= {
-                    f"eta{suffix}": fit.eta(study, rows),
-                    f"predicted{suffix}": fit.expected(study, rows, times)[0],
+                    f"etas{suffix}": fit.etas(study, rows).T,
+                    f"predicted{suffix}": fit.expected(study, from_zero, times)[0],
                 }
-        sizes = [columns["eta"], columns["predicted"], rows.values[outcome.column], np.nan_to_num(found.values)]
-        sizes += [np.exp(columns["eta"])] if outcome.transform else []
+        sizes = [*columns["etas"].T, columns["predicted"], rows.values[outcome.column], np.nan_to_num(found.values)]
+        sizes += [np.exp(columns["etas"][:, 0])] if outcome.transform else []
     if not (sound := (np.abs(sizes) < _LARGEST).all(axis=0)).all():
         raise TableError(
             f"{origin}, row {rows.lines[sound.argmin()]}: a value is so extreme that the error overflows. "
             "Fix the cell, or remove the row."
         )
-    more: dict[str, object] = {"mean": found.values, "filled": found.imputed, "outside": found.outside}
+    more: dict[str, object] = {
+        "span": spans_of(study, rows),
+        "mean": found.values,
+        "filled": found.imputed,
+        "outside": found.outside,
+    }
     if found.lower is not None and found.upper is not None:
         more["inside"] = (found.lower <= rows.values[outcome.column]) & (rows.values[outcome.column] <= found.upper)
     more |= {"person": rows.labels[study.id].hash()} if study.id else {}

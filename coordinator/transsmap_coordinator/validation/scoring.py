@@ -5,6 +5,7 @@ from math import hypot, inf, log, sqrt
 import numpy as np
 
 from transsmap_coordinator.evidence.counts import Counts
+from transsmap_coordinator.evidence.metrics import Timed
 from transsmap_coordinator.evidence.scores import calibration, survival_curves
 from transsmap_coordinator.evidence.uncertainty import LEVEL, Estimate, Figure, Reading
 from transsmap_coordinator.evidence.verdict import gain_of
@@ -47,14 +48,16 @@ def validate(
     _check_threshold(model.study, threshold)
     check_level(level)
     rows = NewRows.read(model, table, by, at := _horizon(model, at))
-    if at is not None and not _followed(rows):
-        raise TableError(f"No new row is followed for as long as {at:g}. Give an earlier time with 'at' (--at).")
+    if isinstance(rows.ours, Timed) and not _followed(rows.ours):
+        raise TableError(
+            f"No new row is followed at {at:g}. Give an earlier time, or one after they enter, with 'at' (--at)."
+        )
     if rows.are_training:
         warn(TRAINING_ROWS)
     ours, evidence, scores = rows.ours, model.evidence, model.evidence.with_sources
     whole, curve = _performance(rows, threshold, level), decision_curve(ours, rows.alone)
-    expected = (scores.concordance and 1 - scores.concordance) if ours.outcome.time else scores.loss
-    ratio = None if expected is None else _ratio(_error(rows), expected, model.record.people).positive(level)
+    expected = (scores.concordance and 1 - scores.concordance) if isinstance(ours, Timed) else scores.loss
+    ratio = None if expected is None else _ratio(ours.error, expected, model.record.people).positive(level)
     miscalibration, beyond_doubt = _miscalibration(whole, rows)
     unsure = ratio is not None and bool(evidence.verdict.lacking)  # the expected error rests on a few events
     word = "unclear" if unsure else _word(ratio, miscalibrated=bool(miscalibration))
@@ -75,7 +78,7 @@ def validate(
         by=by,
         groups={name: _performance(group, threshold, level) for name, group in (rows.groups(by) if by else ())},
         calibration=calibration(ours, level),
-        survival=survival_curves(ours) if ours.outcome.time else (),
+        survival=survival_curves(ours) if isinstance(ours, Timed) else (),
         decision_curve=in_full_cells(curve, [ours, *filter(None, [rows.alone])]) if public else curve,
     )
 
@@ -83,19 +86,21 @@ def validate(
 def _performance(rows: NewRows, threshold: float | None, level: float) -> Performance:
     ours, more, outcome = rows.ours, rows.more, rows.ours.outcome
     events, people = None if ours.event is None else ours.count(ours.event), ours.count()
-    observed = Figure.mean(np.exp(ours.y), ours.person) if outcome.transform else ours.observed
-    predicted = Figure.mean(more["mean"].to_numpy(), ours.person)
+    observed, predicted = ours.observed, ours.expected
+    if outcome.transform:
+        observed, predicted = (Figure.mean(each, ours.person) for each in (np.exp(ours.y), more["mean"].to_numpy()))
     slope, intercept = calibration_slope(ours, more["offset"].to_numpy()), calibration_intercept(ours)
-    error = _error(rows).share(level) if outcome.time else _error(rows).positive(level)
-    when = f" by {duration(ours.horizon, outcome.unit)}" if outcome.time else ""
-    early = outcome.time and ours.known and ours.count(ours.known[0] > 0) < FEW_PEOPLE
+    timed = ours if isinstance(ours, Timed) else None
+    error = ours.error.share(level) if timed else ours.error.positive(level)
+    when = f" by {duration(ours.horizon, outcome.unit)}" if timed else ""
+    early = timed and timed.events_by(ours.horizon) < FEW_PEOPLE
     return Performance(
         rows=len(more),
         people=people,
         events=events,
         counts=Counts(rows=len(more), people=None if ours.person is None else people, events=events),
         lacking=ours.lacking or (f"events{when}" if early else ""),
-        metric="share of pairs ranked wrongly" if outcome.time else outcome.metric,
+        metric="share of pairs ranked wrongly" if timed else outcome.metric,
         error=error,
         gain=rows.alone and gain_of(ours, rows.alone, level),
         observed_mean=observed.value,
@@ -107,24 +112,13 @@ def _performance(rows: NewRows, threshold: float | None, level: float) -> Perfor
         auc=ours.auc and ours.auc.share(level),
         concordance=ours.concordance and Estimate(value=1 - error.value, low=1 - error.high, high=1 - error.low),
         brier=ours.brier and ours.brier.positive(level),
-        hazard_drift=hazard_drift(ours, slope.value).estimate(level) if slope and outcome.time else None,
-        at=ours.horizon if outcome.time else None,
+        hazard_drift=hazard_drift(timed, slope.value).estimate(level) if slope and timed else None,
+        at=ours.horizon if timed else None,
+        basis=outcome.caveat,
         when=when,
         level=level,
         threshold=threshold,
         **({} if threshold is None else dict(Classification.of(ours, threshold, level))),
-    )
-
-
-def _error(rows: NewRows) -> Figure:
-    """The verdict's measure, except that a partial likelihood grows with the rows, so two tables cannot share it."""
-    ours = rows.ours
-    if not ours.outcome.time:
-        return Figure.mean(ours.losses, ours.person)
-    return (
-        Figure.of(1 - ours.concordance.value, -ours.concordance.influence)
-        if ours.concordance
-        else Figure.of(0.5, np.zeros(1))
     )
 
 
@@ -168,7 +162,7 @@ def _word(ratio: Estimate | None, *, miscalibrated: bool) -> Word:
 
 
 def _check_threshold(study: Study, threshold: float | None) -> None:
-    if threshold is not None and not (study.outcome.binary or study.outcome.time):
+    if threshold is not None and not study.outcome.risk:
         raise ConfigError(f"'threshold' is for a predicted risk, but this model predicts {study.outcome.predicted}.")
     if threshold is not None and not 0 < threshold < 1:
         raise ConfigError(f"'threshold' is a risk between 0 and 1, such as 0.2 for 20%, and {threshold} is not.")
@@ -184,9 +178,6 @@ def _horizon(model: FittedModel, at: float | None) -> float | None:
     return times[0] if times else None
 
 
-def _followed(rows: NewRows) -> bool:
-    """Whether the risk by the horizon can be known: someone is still followed then, or the last has had the event."""
-    if not rows.ours.outcome.time:
-        return True
-    time, event = rows.ours.follow_up
-    return bool(time.max() >= rows.ours.horizon or event[time == time.max()].all())
+def _followed(rows: Timed) -> bool:
+    """Whether the risk by the horizon can be known: someone is followed then, or all before have had some event."""
+    return bool(np.isclose(np.add(*rows.known).mean(), 1))

@@ -1,10 +1,12 @@
-"""How a split is scored. Each method gives the linear predictor η at all of the target's rows."""
+"""How a split is scored. Each method gives `etas`: for each hazard, η at all of the target's rows."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from transsmap_coordinator.evidence.survival import concordance, horizon_of, known_by
+from transsmap_coordinator.evidence.metrics import Scored
+from transsmap_coordinator.evidence.survival import brier_losses, horizon_of, risks_by
+from transsmap_coordinator.evidence.uncertainty import People
 from transsmap_shared.arrays import Flags, Floats
 from transsmap_shared.errors import FitError
 from transsmap_shared.study import Outcome
@@ -18,20 +20,21 @@ class Scorer:
     outcome: Outcome
     y: Floats
     horizon: float | None = None
+    person: People = None
 
     @staticmethod
-    def of(outcome: Outcome, y: Floats, at: float | None) -> "Scorer":
-        if not outcome.time:
+    def of(outcome: Outcome, y: Floats, at: float | None, person: People = None) -> "Scorer":
+        if (sets := outcome.risk_sets(y)) is None:
             return Scorer(outcome, y)
-        if at is not None and at > y[:, 0].max():
+        if at is not None and at > sets.time.max():
             raise FitError(f"Its follow-up ends before {at:g}.")
-        return _RiskScorer(outcome, y, horizon_of(y[:, 0]) if at is None else at)
+        return _RiskScorer(outcome, y, horizon_of(sets, person) if at is None else at, person)
 
-    def losses(self, eta: Floats, train: Flags) -> Floats:
+    def losses(self, etas: Floats, train: Flags) -> Floats:
         """Of each held-out row."""
-        return self.outcome.deviance(self.y[~train], eta[~train])
+        return self.outcome.deviance(self.y[~train], etas[0, ~train])
 
-    def further(self, eta: Floats, train: Flags) -> dict[str, float]:
+    def further(self, etas: Floats, train: Flags) -> dict[str, float]:
         """The figures that are reported beside the error."""
         return {}
 
@@ -41,13 +44,14 @@ class _RiskScorer(Scorer):
 
     horizon: float
 
-    def losses(self, eta: Floats, train: Flags) -> Floats:
-        eta = np.clip(eta - np.median(eta), -100, 100)
-        sets = RiskSets.of(self.y[train])
-        risk = -np.expm1(-sets.hazard(eta[train])[sets.times <= self.horizon].sum() * np.exp(eta))
-        cases, controls = known_by(self.y[:, 0], self.y[:, 1] > 0, self.horizon)
-        return np.asarray(cases * (1 - risk) ** 2 + controls * risk**2)[~train]
+    def losses(self, etas: Floats, train: Flags) -> Floats:
+        scored = self._scored(etas, train)
+        assert scored.known
+        return brier_losses(*scored.known, scored.predicted)[~train]
 
-    def further(self, eta: Floats, train: Flags) -> dict[str, float]:
-        time, event = self.y[~train].T
-        return {"concordance": concordance(time, event > 0, eta[~train]).value}
+    def further(self, etas: Floats, train: Flags) -> dict[str, float]:
+        return {"concordance": 1 - self._scored(etas, train).take(np.flatnonzero(~train)).error.value}
+
+    def _scored(self, etas: Floats, train: Flags) -> Scored:
+        risks = risks_by(RiskSets.of(self.y), etas, self.horizon, np.flatnonzero(train))
+        return Scored.given(self.outcome, self.y, etas, risks, self.person, self.horizon)

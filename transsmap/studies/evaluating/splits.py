@@ -78,13 +78,13 @@ class Run:
     @quietly()
     def _add(self, number: int, trial: Trial, train: Flags, scorer: Scorer, protocol: Protocol) -> None:
         estimates = {name: METHODS[name](trial) for name in protocol.methods}
-        losses = {name: scorer.losses(each.eta, train) for name, each in estimates.items()}
+        losses = {name: scorer.losses(each.etas, train) for name, each in estimates.items()}
         if not losses[ALONE].mean() > 1e-28 * np.mean(estimates[ALONE].eta ** 2):
             raise FitError("The target alone predicts without error, so nothing can improve on it.")
         ours, alone = losses[protocol.weighted], losses[ALONE]
         self.totals[:, ~train] += [ours, alone]
         scores = {
-            name: {"error": float(losses[name].mean()), **scorer.further(each.eta, train)}
+            name: {"error": float(losses[name].mean()), **scorer.further(each.etas, train)}
             for name, each in estimates.items()
         }
         weights = estimates[protocol.weighted].weights or {}
@@ -104,7 +104,7 @@ def _scorer(site: Member, at: float | None) -> Scorer:
     y = outcome.response(site.rows.values)
     if not np.ptp(y, axis=0).any():
         raise FitError("Every row has the same outcome.")
-    return Scorer.of(outcome, y, at)
+    return Scorer.of(outcome, y, at, site.data.person)
 
 
 def _trials(target: Part, parts: Sequence[Part], protocol: Protocol) -> Iterator[tuple[Trial, Flags]]:

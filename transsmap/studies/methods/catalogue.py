@@ -20,7 +20,8 @@ def borrowing(trial: Trial, method: MethodName, folds: int | str = 5) -> Estimat
     data, releases = trial.target.data, [Borrowed.of(source.release) for source in trial.sources]
     model = fit_model(data, releases, method=method, folds=folds, seed=trial.seed)
     beta = np.array(list(model.coefficients.values()))
-    return Estimate(model.record.predictor.eta(data.study, trial.new), beta, model.weights)
+    eta, *competing = model.record.predictor.etas(data.study, trial.new)
+    return Estimate(eta, beta, model.weights, *competing)
 
 
 def target_only(trial: Trial) -> Estimate:
@@ -34,11 +35,11 @@ METHODS: Mapping[str, Callable[[Trial], Estimate]] = {
     "auto": partial(borrowing, method="auto"),
     "refit": partial(borrowing, method="refit"),
     "paper": partial(borrowing, method="paper"),
-    "simple-average": baselines.simple_average,
-    "smoothed-bic": partial(baselines.smoothed, price=log),
-    "smoothed-aic": partial(baselines.smoothed, price=lambda n: 2.0),
+    "simple-average": partial(Trial.by_hazard, method=baselines.simple_average),
+    "smoothed-bic": partial(Trial.by_hazard, method=partial(baselines.smoothed, price=log)),
+    "smoothed-aic": partial(Trial.by_hazard, method=partial(baselines.smoothed, price=lambda n: 2.0)),
     "target-only": target_only,
-    "pooled": baselines.pooled,
+    "pooled": partial(Trial.by_hazard, method=baselines.pooled),
     "trans-lasso": partial(baselines.on_raw_rows, fit=lassos.trans_lasso),
     "trans-glm": partial(baselines.on_raw_rows, fit=lassos.trans_glm),
 }

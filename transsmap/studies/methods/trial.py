@@ -1,9 +1,9 @@
 """One target, its sources and some new rows: what every method is given, and what it gives back."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -21,6 +21,7 @@ from transsmap_shared.progress import LOGGER
 from transsmap_shared.regression.design import Design, offset_of
 from transsmap_shared.regression.learners import LocalFit
 from transsmap_shared.release.wire import Release
+from transsmap_shared.study.outcomes import COMPETING
 from transsmap_shared.table.rows import Rows
 
 
@@ -36,6 +37,13 @@ class Member:
     """The disclosure rules for its release, if any."""
     secret: str = ""
     """Keys the blur of a release under the rules."""
+    whole: "Member | None" = None
+    """If this is one of a member's two `hazards`, that member."""
+
+    @cached_property
+    def hazards(self) -> dict[str, "Member"]:
+        views = self.data.hazards
+        return {p: replace(self, data=view, whole=self) for p, view in views.items()} if len(views) > 1 else {"": self}
 
     @cached_property
     def rows(self) -> Rows:
@@ -53,6 +61,8 @@ class Member:
     def release(self) -> Release:
         """As an agent would make it or, without rules, the paper's β̂: no row is dropped and no term withheld."""
         study = self.data.study
+        if self.whole:
+            return self.whole.release.for_hazard(self is self.whole.hazards[COMPETING])
         if self.rules is not None:
             return Protection(rules=self.rules).prepare(self.data).release(self.name, self.secret.encode())
         return new_release(study, self.name, self.local.coefficients, errors=self._errors(), exact=True)
@@ -89,6 +99,12 @@ class Estimate:
     """In the table's units, for the target's terms."""
     weights: Mapping[str, float] | None = None
     """By site, from the methods that cross-validate them."""
+    competing: Floats | None = None
+    """With competing causes, the linear predictor of their hazard."""
+
+    @property
+    def etas(self) -> Floats:
+        return np.array([self.eta] if self.competing is None else [self.eta, self.competing])
 
 
 @dataclass(frozen=True)
@@ -102,6 +118,16 @@ class Trial:
     seed: int = 0
     count_splines: bool = True
     """Whether AIC and BIC count all of a fit's degrees of freedom, or only its linear terms."""
+
+    def by_hazard(self, method: "Callable[[Trial], Estimate]") -> Estimate:
+        """A method that knows of one regression only, applied to each that the study needs."""
+
+        def seen_by(prefix: str) -> Trial:
+            sources, others = ([each.hazards[prefix] for each in sites] for sites in (self.sources, self.others))
+            return replace(self, target=self.target.hazards[prefix], sources=sources, others=others)
+
+        ours, *other = map(method, map(seen_by, self.target.hazards))
+        return replace(ours, competing=other[0].eta) if other else ours
 
     def estimate(self, theta: Floats) -> Estimate:
         """From θ on the basis of the target's own fit."""

@@ -13,7 +13,7 @@ from transsmap_shared.wording import plain
 
 class Binomial(Glm):
     own_keys = frozenset({"levels"})
-    binary = True
+    binary = risk = True
     spread = np.pi / np.sqrt(3)
     ratio = "Odds ratio"
 

@@ -41,6 +41,7 @@ class Cox(Outcome):
 
     own_keys = frozenset({"levels", "time", "entry", "competing", "times", "risks", "competing_risks"})
     separable = False
+    risk = True
     ratio = "Hazard ratio"
 
     @model_validator(mode="after")
@@ -120,6 +121,21 @@ class Cox(Outcome):
     @property
     def effect(self) -> str:
         return f"log hazard of {plain(self.column)}"
+
+    @property
+    def caveat(self) -> str:
+        causes = " or ".join(plain(self.level_labels.get(code, code)) for code in self.competing)
+        sentences = {
+            f"The competing {'causes are' if self.competing[1:] else 'cause is'} {causes}. A risk is the cumulative "
+            "incidence: the chance of having the event first. Observed risks are Aalen–Johansen "
+            "estimates.": self.competing,
+            f"Rows are at risk only after {plain(self.entry or '')}, and the figures here are for risks from time "
+            "zero.": self.entry,
+        }
+        return " ".join(sentence for sentence, applies in sentences.items() if applies)
+
+    def risk_sets(self, y: Floats) -> RiskSets:
+        return RiskSets.of(y)
 
     @property
     def metric(self) -> str:
@@ -239,6 +255,8 @@ class Cox(Outcome):
 class CauseSpecific(Cox):
     """The event's own hazard, for which a competing cause is censoring."""
 
+    of_hazard = " of the event's hazard"
+
     @property
     def hazards(self) -> dict[str, Outcome]:
         return {"": self}
@@ -248,6 +266,7 @@ class CompetingCauses(CauseSpecific):
     """The one hazard of all the competing causes, for which the event is censoring."""
 
     event_name = "a competing cause"
+    of_hazard = " of the competing hazard"
 
     @property
     def effect(self) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 from transsmap_shared.arrays import Flags, Floats
 from transsmap_shared.release.wire import COMPETING as COMPETING
 from transsmap_shared.study.columns import Levelled, Variable
+from transsmap_shared.study.outcomes.risk_sets import RiskSets
 
 Values = Mapping[str, Floats]
 """Typed columns, by name."""
@@ -35,6 +36,8 @@ class Outcome(Levelled):
     """Whether the loss is a sum over the rows, so that they can be taken a chunk at a time."""
     binary: ClassVar[bool] = False
     """Whether each row is an event or a non-event, and the prediction a probability."""
+    risk: ClassVar[bool] = False
+    """Whether the prediction is a risk: a probability, or the risk by a time."""
     dispersion: ClassVar[tuple[float, float]] = (1.0, 1.0)
     """The bounds of an estimate of var(y) / variance(mean)."""
     spread: ClassVar[float] = 1.0
@@ -42,6 +45,8 @@ class Outcome(Levelled):
     ratio: ClassVar[str | None] = None
     """What exp(coefficient) is called."""
     event_name: ClassVar[str] = "the event"
+    of_hazard: ClassVar[str] = ""
+    """For one of two `hazards`, the words that tell a message about it from one about the other."""
 
     @property
     @abstractmethod
@@ -62,6 +67,15 @@ class Outcome(Levelled):
     def hazards(self) -> dict[str, "Outcome"]:
         """The outcome of each regression that a model of it needs, by the prefix of that one's coefficients."""
         return {"": self}
+
+    @property
+    def caveat(self) -> str:
+        """What a reader of its observed and predicted figures must know, in sentences, if anything."""
+        return ""
+
+    def risk_sets(self, y: Floats) -> RiskSets | None:
+        """Who is at risk when, for a time to an event."""
+        return None
 
     @property
     def metric(self) -> str:
