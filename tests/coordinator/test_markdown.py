@@ -45,7 +45,7 @@ def test_a_reader_of_the_equation_gets_the_models_predictions(family, outcome, m
             start, _, *powers = pieces[pieces[:, 0] <= row[name]][-1]
             eta += np.polyval(powers[::-1], row[name] - start)
         for _, value, centre, slope, *_ in section(text, "Equation"):
-            value = re.sub(r"is (\w),", r"== '\1'", value.replace("×", "*").replace(" (mg)", ""))
+            value = re.sub(r"is “(\w)”,", r"== '\1'", value.replace("×", "*").replace(" (mg)", ""))
             eta += float(slope) * (eval(value, {"ln": np.log}, row) - float(centre))
         mean = np.exp(eta) * (2 if "ln(stay)" in text else 1)
         formulas = {"binomial": mean / (1 + mean), "cox": 1 - np.exp(-hazard * mean), "poisson": mean}

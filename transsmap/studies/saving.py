@@ -22,10 +22,10 @@ def check_places(paths: Sequence[Path]) -> None:
 
 
 def save_rows(rows: Iterable[Sequence[object]], path: PathLike) -> None:
-    """As CSV, with text that a spreadsheet would run as a formula marked as text."""
+    """As CSV that only its owner can read, with text that a spreadsheet would run as a formula marked as text."""
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(_cell, row) for row in rows)
-    write_atomically(path, text.getvalue().encode(), private=False)
+    write_atomically(path, text.getvalue().encode())
 
 
 def save_frame(frame: pl.DataFrame, path: PathLike) -> None:

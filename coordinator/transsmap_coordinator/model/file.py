@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from transsmap_coordinator.evidence import older
 from transsmap_coordinator.evidence.findings import Evidence
+from transsmap_coordinator.model.audience import notice_of
 from transsmap_coordinator.model.predictor import Curve, Predictor, centres_at, patient
 from transsmap_coordinator.model.record import Appendix, Record
 from transsmap_coordinator.model.scope import Scope, given_names, unseen_levels
@@ -27,7 +28,7 @@ class ModelFile(Settings):
     appendix: Appendix
 
     def to_json(self) -> str:
-        content = {"format": FORMAT, **json.loads(self.model_dump_json())}
+        content = {"format": FORMAT, "notice": notice_of(self.model.rows), **json.loads(self.model_dump_json())}
         return json.dumps({**content, "checksum": _checksum(content)}, indent=1, ensure_ascii=False) + "\n"
 
     @classmethod
@@ -62,6 +63,7 @@ def _current(file: dict[str, Any], origin: str) -> dict[str, Any]:
             f"{origin} is damaged: it was changed after it was saved, so its checksum does not match. "
             "Copy it again from where it was fitted, or fit again."
         )
+    file.pop("notice", None)
     if file.pop("format") == 2:
         model = file["model"]
         model["scope"]["extremes"] = model["method"] != "auto" or not model["date"]

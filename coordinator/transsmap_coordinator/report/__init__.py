@@ -1,6 +1,7 @@
 """A model as HTML. Everything comes from the saved model, and nothing needs a plotting library."""
 
-from transsmap_coordinator.model.fitted import CONFIDENTIAL, FittedModel
+from transsmap_coordinator.model.audience import CONFIDENTIAL, notice_of
+from transsmap_coordinator.model.fitted import FittedModel
 from transsmap_coordinator.report import figures, summary
 from transsmap_coordinator.report.coefficients import Comparison
 from transsmap_coordinator.report.edition import BLURRED, Edition
@@ -8,8 +9,6 @@ from transsmap_coordinator.report.equation import Equation
 from transsmap_coordinator.report.page import templates
 from transsmap_coordinator.report.provenance import left_out_of, lenders_of, settings_of
 from transsmap_coordinator.validation.results import Validation
-
-_FOR_MEMBERS = "This page holds each site's release, so it is for the members of the network only."
 
 
 def render_report(model: FittedModel) -> str:
@@ -22,7 +21,8 @@ def render_edition(edition: Edition, validation: Validation | None = None) -> st
     model, evidence, lenders = edition.model, edition.model.evidence, lenders_of(edition.model)
     used, verdict = [lender for lender in lenders if lender.used], evidence.verdict
     fits = {"With the sources": evidence.with_sources} if used else {}
-    bins = {title: scores.calibration for title, scores in (fits | {"Target alone": evidence.alone}).items()}
+    fits |= {} if used and edition.public else {"Target alone": evidence.alone}  # two groupings could be subtracted
+    bins = {title: scores.calibration for title, scores in fits.items()}
     horizon = evidence.survival.horizon if evidence.survival else None
     return render(
         "model.html",
@@ -68,6 +68,6 @@ def render(template: str, edition: Edition, *packages: str, **values: object) ->
     """A page about a model, from this package's templates or those of `packages`."""
     model = edition.model
     shared = {"edition": edition, "model": model, "outcome": model.study.outcome, "summary": summary}
-    notice = CONFIDENTIAL if model.rows or values["validation"] else _FOR_MEMBERS
+    notice = CONFIDENTIAL if values["validation"] else notice_of(model.rows)
     notices = {"notice": "" if edition.public else notice, "blurred": BLURRED * model.evidence.blurred}
     return templates(*packages).get_template(template).render(shared | notices | values)

@@ -89,6 +89,7 @@ class Equation:
             ends = np.array([low, *(knot for knot in curve.knots if low < knot < high), high])
             spline = BSpline(np.pad(curve.knots, degree, "edge"), curve.coefficients, degree)
             pieces = np.array([spline(ends[:-1], power) / factorial(power) for power in range(degree + 1)]).T
+            pieces[np.abs(pieces) < 1e-13 * np.abs(pieces).max(axis=0)] = 0
             powers = [*_POWERS, *(f"c{power} × u^{power}" for power in range(len(_POWERS), degree + 1))][: degree + 1]
             beyond = "is left out" if span else "stays at its value at the nearer end"
             yield Heading(f"The curve f({plain(name)})")
@@ -186,7 +187,7 @@ class Equation:
             for word, bound in zip(("max", "min"), coefficient.stretch or (), strict=False):
                 value = f"{word}({value}, {_whole(bound)})" if np.isfinite(bound) else value
             if variable.levels and level is not None:
-                value = f"1 if {value} is {plain(study.label(column, variable.levels[level]))}, else 0"
+                value = f"1 if {value} is “{plain(study.label(column, variable.levels[level]))}”, else 0"
             factors.append(f"ln({value})" if variable.log else value)
         return factors[0] if len(factors) == 1 else " × ".join(f"({factor})" for factor in factors)
 

@@ -11,7 +11,7 @@ from transsmap_coordinator.model.predictor import Curve, Predictor
 from transsmap_coordinator.report.charts import Axis, Chart, Corners, Line, Point
 from transsmap_coordinator.report.edition import Edition
 from transsmap_coordinator.report.provenance import Lender
-from transsmap_coordinator.report.summary import MOST_SITES
+from transsmap_coordinator.report.summary import MOST_SITES, effect
 from transsmap_coordinator.validation.decisions import NetBenefit
 from transsmap_shared.arrays import Floats
 from transsmap_shared.study import Study
@@ -58,7 +58,7 @@ def curves(edition: Edition, used: Sequence[Lender]) -> list[Chart]:
     least = _LEAST_EFFECT * ((model.evidence.verdict.alone or 0.0) ** 0.5 if study.outcome.quadratic else 1.0)
     drawn = [(line.tone, y) for each in lines.values() for line in each for _, y in line.corners if np.isfinite(y)]
     reach = 2 * max([least, *(abs(y) for tone, y in drawn if tone != "other")])
-    y = Axis.over([-least, least, *(y for _, y in drawn if abs(y) <= reach)], f"Change in {study.outcome.effect}")
+    y = Axis.over([-least, least, *(y for _, y in drawn if abs(y) <= reach)], f"Change in {effect(study)}")
     charts = []
     for name, each in lines.items():
         label = plain(study.label(name))
@@ -140,6 +140,6 @@ def _curve(
             effects += (slopes[each.name] or 0.0) * (column - column[middle])
             known &= (np.diff(column) == 0) | (slopes[each.name] is not None)
     corners: list[tuple[float, float]] = []
-    for value, effect, joined in zip(values.tolist(), effects.tolist(), [True, *known], strict=True):
-        corners += [(value, effect)] if joined else [(value, np.nan), (value, effect)]
+    for value, height, joined in zip(values.tolist(), effects.tolist(), [True, *known], strict=True):
+        corners += [(value, height)] if joined else [(value, np.nan), (value, height)]
     return corners

@@ -11,6 +11,7 @@ from transsmap_coordinator.report.edition import BLURRED, Edition
 from transsmap_coordinator.report.provenance import Lender, lenders_of
 from transsmap_coordinator.sources.trust import TARGET
 from transsmap_shared.study import Study
+from transsmap_shared.text import fold
 from transsmap_shared.wording import aligned, counted, duration, number, paragraph, plain
 
 LEVEL = 0.95
@@ -70,9 +71,23 @@ def brief_of(model: FittedModel) -> Brief:
 
 
 def predicted(study: Study) -> str:
-    """What a model predicts, led by the outcome's label if it has one."""
+    """What a model predicts, in the study's labels."""
     outcome = study.outcome
-    return f"{plain(outcome.label)}: {outcome.predicted}" if outcome.label else outcome.predicted
+    if outcome.binary or outcome.time:
+        return f"the risk {event_of(study)}" + " by a given time" * bool(outcome.time)
+    return plain(outcome.label) if outcome.label else outcome.predicted
+
+
+def event_of(study: Study) -> str:
+    """Such as "of death", or "that status is relapse"."""
+    column, level = study.outcome.column, study.outcome.codes[1]
+    label, event = plain(study.label(column)), plain(study.label(column, level))
+    return f"of {label}" if fold(event) in ("1", "yes", "true") else f"that {label} is {event}"
+
+
+def effect(study: Study) -> str:
+    """What coefficients and curves add to, in the study's labels."""
+    return study.outcome.model_copy(update={"column": study.label(study.outcome.column)}).effect
 
 
 def fitted_on(model: FittedModel) -> str:

@@ -11,12 +11,14 @@ from starlette.datastructures import UploadFile
 
 from transsmap_coordinator.averaging.methods import MethodName
 from transsmap_coordinator.config import FitOptions
+from transsmap_coordinator.model.audience import notice_of
 from transsmap_coordinator.publishing.publication import GIVES_AWAY, RISK, refusal
-from transsmap_coordinator.report.edition import Edition
+from transsmap_coordinator.report.edition import BLURRED, Edition
+from transsmap_coordinator.report.summary import predicted
 from transsmap_coordinator.server.bodies import Checks, invalid
 from transsmap_coordinator.server.models import report_reply
 from transsmap_coordinator.server.pages.fields import typed_number
-from transsmap_coordinator.server.pages.result import is_risk, predicted
+from transsmap_coordinator.server.pages.result import is_risk
 from transsmap_coordinator.server.pages.visits import AnalystVisit, PageRoute
 from transsmap_shared.release.signing import key_fingerprint
 from transsmap_shared.text import fold
@@ -104,6 +106,8 @@ async def compare(visit: AnalystVisit) -> Response:
         "compare.html",
         listed=listed,
         fitted=fitted,
+        notice=notice_of(max(each.rows for each in fitted)),
+        blurred=BLURRED * any(each.evidence.blurred for each in fitted),
         sites=dict.fromkeys(site for each in fitted for site in each.weights),
         names=dict.fromkeys(name for each in fitted for name in each.coefficients),
     )
@@ -119,7 +123,9 @@ async def model(id: str, visit: AnalystVisit) -> Response:
         listed=listed,
         model=fitted,
         is_risk=is_risk(fitted),
-        predicts=predicted(fitted),
+        predicts=predicted(fitted.study),
+        notice=notice_of(fitted.rows),
+        blurred=BLURRED * fitted.evidence.blurred,
         current=await models.current(),
         entries=await models.record(ENTRIES_A_PAGE, model=listed.id),
         limit=visit.service.config.limits.body_bytes,

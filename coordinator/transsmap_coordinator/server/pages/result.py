@@ -7,10 +7,10 @@ from math import exp
 from typing import Literal
 
 from transsmap_coordinator.model.fitted import FittedModel
+from transsmap_coordinator.report.summary import event_of, predicted
 from transsmap_coordinator.server.bodies import Answer
 from transsmap_coordinator.server.pages.fields import TIME
 from transsmap_shared.study import Study
-from transsmap_shared.text import fold
 from transsmap_shared.wording import number, plain
 
 LEVEL = 0.9
@@ -43,14 +43,6 @@ def is_risk(model: FittedModel) -> bool:
     return model.study.outcome.binary or model.follow_up is not None
 
 
-def predicted(model: FittedModel) -> str:
-    """What the model predicts, in the study's labels."""
-    outcome = model.study.outcome
-    if is_risk(model):
-        return f"the risk {_event(model.study)}" + " by a given time" * (model.follow_up is not None)
-    return plain(outcome.label) if outcome.label else outcome.predicted
-
-
 def in_labels(study: Study, message: str) -> str:
     """A message that quotes the names of columns, with their labels in their place."""
     labels = {repr(name): plain(each.label) for name, each in study.declared.items() if each.label}
@@ -80,7 +72,7 @@ def result_of(model: FittedModel, found: Answer, entered: Mapping[str, str]) -> 
     times = {"from": entered.get(outcome.entry or ""), "by": entered.get(TIME)}
     span = "".join(f" {word} {time}" for word, time in times.items() if time)
     return Result(
-        what=f"Risk {_event(study)}{span}" if risk else f"Predicted: {predicted(model)}",
+        what=f"Risk {event_of(study)}{span}" if risk else f"Predicted: {predicted(study)}",
         figure=written(value),
         unit=None if risk else outcome.unit,
         sentences=sentences,
@@ -88,12 +80,6 @@ def result_of(model: FittedModel, found: Answer, entered: Mapping[str, str]) -> 
         drivers=_drivers(study, found, entered),
         scale=f"Each figure is the {measure} against a typical patient.",
     )
-
-
-def _event(study: Study) -> str:
-    column, level = study.outcome.column, study.outcome.codes[1]
-    label, event = plain(study.label(column)), plain(study.label(column, level))
-    return f"of {label}" if fold(event) in ("1", "yes", "true") else f"that {label} is {event}"
 
 
 def _only(numbers: list[float | None] | list[list[float | None]] | None) -> float | None:

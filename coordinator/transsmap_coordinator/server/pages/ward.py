@@ -6,9 +6,10 @@ from contextlib import suppress
 from fastapi import APIRouter, HTTPException, Response
 
 from transsmap_coordinator.model.fitted import FittedModel
+from transsmap_coordinator.report.summary import predicted
 from transsmap_coordinator.server.bodies import Question, Row
 from transsmap_coordinator.server.pages.fields import TIME, Entry, Field, fields_of
-from transsmap_coordinator.server.pages.result import LEVEL, Result, in_labels, predicted, result_of
+from transsmap_coordinator.server.pages.result import LEVEL, Result, in_labels, result_of
 from transsmap_coordinator.server.pages.visits import AnyVisit, PageRoute, Visit
 from transsmap_coordinator.server.predictions import answer
 from transsmap_coordinator.store import CURRENT
@@ -37,7 +38,7 @@ async def ward(visit: AnyVisit, model: str = CURRENT) -> Response:
         "ward.html",
         409 if replaced else 422 if marked or isinstance(found, str) else 200,
         model=fitted,
-        predicts=predicted(fitted),
+        predicts=predicted(fitted.study),
         fields=fields,
         entries=entries,
         replaced=replaced,
