@@ -14,7 +14,7 @@ import numpy as np
 
 from transsmap.drafting.curves import curved_columns, round_knots
 from transsmap.drafting.figures import rough_figures, sample_of
-from transsmap.drafting.hindsight import entry_readings, restates
+from transsmap.drafting.hindsight import entry_readings, why_hindsight
 from transsmap.drafting.identifiers import find_person, is_follow_up, why_no_predictor
 from transsmap.drafting.kinds import is_category, may_be_category
 from transsmap.drafting.outcome import Readings, combined, outcome_readings, response
@@ -104,7 +104,7 @@ def draft_study(
         kept = [column for column in kept if {"entry": column.name} not in entries.values()]
         ends = {meaning: keys for meaning, keys in time.readings.items() if "missing" not in keys}
         readings = combined(combined(readings, entries), ends)
-    left_out |= {c: why for c in kept if (why := _why_unfit(c) or _why_uninformative(c, cohort, given[:2]))}
+    left_out |= {c: why for c in kept if (why := _why_unfit(c) or _why_uninformative(c, cohort, (outcome, time)))}
     left_out |= _beyond_the_rows([column for column in kept if column not in left_out], cohort)
     kept = [column for column in kept if column not in left_out]
     notes = [*_notes(readings, person, given, kept), *_left_out_notes(left_out)]
@@ -128,16 +128,17 @@ def _measure(table: Table, top: dict[str, Any], parts: Mapping[Column, Readings]
 
     Reading it also shows now what would stop a fit.
     """
-    notes, settings = [], top | {"impute": True}
-    for turn in range(max(map(len, parts.values()))):
+    notes, failures, settings = [], [], top | {"impute": True}
+    for turn in range(turns := max(map(len, parts.values()))):
         chosen = {column.name: [*each.values()][min(turn, len(each) - 1)] for column, each in parts.items()}
         outcome, *_ = chosen.values()
         study = Study.from_dict(settings | {"outcome": outcome, "linear": dict([*chosen.items()][1:])})
         try:
             rows = sample_of(study, table)
-        except TableError:
-            if not turn:
-                raise
+        except TableError as failure:
+            failures.append(failure)
+            if len(failures) == turns:
+                raise failures[0] from None
             continue  # whoever chooses this reading is told why it cannot be fitted
         figures = rough_figures(study, rows)
         for name, keys in chosen.items():
@@ -148,11 +149,13 @@ def _measure(table: Table, top: dict[str, Any], parts: Mapping[Column, Readings]
         if "impute" not in top and (share > MAX_INCOMPLETE or any(lopsided.found())):
             top["impute"] = True
             notes.append(f"{share:.0%} of the rows lack a predictor, so the draft keeps them with impute = true.")
-        if not turn and (lacking := [name for name in chosen if name not in figures]):
+        if turn > len(failures):  # the first reading that can be fitted has said the rest
+            continue
+        if lacking := [name for name in chosen if name not in figures]:
             notes.append(f"Too few people to draft figures for {', '.join(map(repr, lacking))}. Add them by hand.")
-        elif not turn:
+        else:
             top["baseline"] = "shared"
-    return notes
+    return notes + [f"One of the answers could not be fitted as the table is. {failure}" for failure in failures[:1]]
 
 
 def _column_entry(column: Column, readings: Readings) -> dict[str, Any] | Choice:
@@ -223,7 +226,7 @@ def _why_unfit(column: Column) -> str | None:
     return None
 
 
-def _why_uninformative(column: Column, cohort: _Cohort, given: list[Column]) -> str | None:
+def _why_uninformative(column: Column, cohort: _Cohort, given: tuple[Column, Column | None]) -> str | None:
     """Why a readable column says nothing of the outcome, or says what is known only afterwards."""
     if cohort.events is not None and is_follow_up(column):
         return "it looks like follow-up time, which is known only afterwards. To model a time to the event, use --time"
@@ -233,8 +236,8 @@ def _why_uninformative(column: Column, cohort: _Cohort, given: list[Column]) -> 
         return f"no row that has the outcome has a value for it. {SEPARATE_ROWS.rstrip('.')}"
     if cohort.count(column.known) < min(FEW_PEOPLE, cohort.count(np.ones_like(with_outcome)) / 2):
         return f"fewer than {FEW_PEOPLE} people have both it and the outcome"
-    if twin := next((each for each in given if restates(column, each)), None):
-        return f"it gives {twin.name!r} away, as if it were the same thing in other words"
+    if why := why_hindsight(column, *given):
+        return why
     if cohort.events is not None and np.ptp(cohort.events[with_outcome]) == 0:
         alike = np.mean(cohort.events[~np.isnan(cohort.y)] == cohort.events[with_outcome][0])
         if alike ** cohort.count(column.known) < 1e-3:

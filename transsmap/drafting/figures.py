@@ -22,7 +22,7 @@ from transsmap_shared.thresholds import FEW_EVENTS, FEW_PEOPLE
 Figures = dict[str, Any]
 """The keys that give one column its figures, as a study file has them."""
 
-MAX_TIMES = 4
+MAX_PIECES = 4
 _SMALL_GROUP = FEW_PEOPLE / 2  # what a group of fewer than FEW_PEOPLE counts as
 _FENCE = 1.5  # times the distance from the median to the third most extreme person
 
@@ -176,9 +176,10 @@ def _risks(entry: Floats, time: Floats, causes: Mapping[str, Flags], people: Int
         [np.clip(np.minimum(time, b) - np.maximum(entry, a), 0, None).sum() for a, b in zip(starts, ends, strict=True)]
     )
     piece = np.searchsorted(ends, time)
-    hazards = np.array([_rates(piece[cause], people[cause], at_risk) for cause in causes.values()])
-    # Before late entry begins nobody is at risk, and the hazard there is taken as slight.
-    steps = np.where(at_risk > 0, hazards * np.diff([0, *ends]), 1e-3).clip(1e-9, 3)
+    # Before late entry begins next to nobody is at risk, and the hazard there is taken as slight.
+    entered = np.array(ends) > _third(np.sort(entry), people[np.argsort(entry)])
+    hazards = np.array([_rates(piece[cause], people[cause], at_risk * entered) for cause in causes.values()])
+    steps = np.where(entered, np.minimum(hazards, 1e100) * np.diff([0, *ends]), 1e-3).clip(1e-9, 3)
     leaving = -np.diff(np.exp(-np.cumsum([0, *steps.sum(axis=0)])))
     risks = np.cumsum(leaving * steps / steps.sum(axis=0), axis=1)
     risks *= min(1, 0.95 / risks[:, -1].sum())
@@ -186,30 +187,35 @@ def _risks(entry: Floats, time: Floats, causes: Mapping[str, Flags], people: Int
 
 
 def _times(entry: Floats, time: Floats, events: Flags, people: Ints) -> list[float]:
-    """Times that part the events evenly, with FEW_PEOPLE of them in each piece, and that end inside follow-up."""
-    last = min(float(np.quantile(time, 0.95)), _third(-np.sort(-time), people[np.argsort(-time)]))
-    last = min(last, float(np.quantile(time[events], 0.95))) if _count(people[events]) >= FEW_PEOPLE else last
-    ends = [_plain(roughly(last, last / 5)) if last > 0 else 1.0]
-    for pieces in range(MAX_TIMES, 1, -1):
-        if _count(people[events]) >= pieces * FEW_PEOPLE:
-            cuts = np.quantile(time[events], np.arange(1, pieces) / pieces).tolist()
-            tried = sorted({_roughly(cut) for cut in cuts if 0 < cut < ends[-1] / 1.1} | {ends[-1]})
-            piece = np.searchsorted(tried, time)
-            if all(_count(people[events & (piece == at)]) >= FEW_PEOPLE for at in range(len(tried))):
-                ends = tried
-                break
+    """Round times up to near the end of follow-up, which part the events evenly, with FEW_PEOPLE in each piece."""
     first = _third(np.sort(entry), people[np.argsort(entry)])
-    return [round_below(first, round_step(first / 5)), *ends] if 0 < first < ends[0] else ends
+    last = min(float(np.quantile(time, 0.97)), _third(-np.sort(-time), people[np.argsort(-time)]))
+
+    def round_time(at: float) -> float:
+        return _plain(roughly(at, (at - first) / 5))
+
+    if last <= first:
+        return [_plain(round_step(2 * first or 1))]
+    ends = [round_time(last)]
+    for pieces in range(min(MAX_PIECES, _count(people[events]) // FEW_PEOPLE), 0, -1):
+        *cuts, nearly_all = np.quantile(time[events], [*np.arange(1, pieces) / pieces, 0.9]).tolist()
+        cuts += [nearly_all] * (last - first > 2 * (nearly_all - first))  # a long, quiet stretch is a piece of its own
+        tried = sorted({round_time(cut) for cut in cuts if first < cut < first + (ends[0] - first) / 1.2})
+        piece = np.searchsorted(tried, time[events])
+        if all(_count(people[events][piece == at]) >= FEW_PEOPLE for at in range(len(tried))):
+            ends = [*tried, *ends]
+            break
+    start = round_below(first, round_step(min(first, last - first) / 5)) if first > 0 else 0
+    return [start, *ends] if 0 < start < ends[0] else ends
 
 
 def _rates(piece: Ints, people: Ints, at_risk: Floats) -> Floats:
-    """Events for each unit of time at risk. Where a piece has few, all pieces share one rate."""
-    within = piece < len(at_risk)
-    counts = np.bincount(piece[within], minlength=len(at_risk))
-    if all(_count(people[piece == at]) >= FEW_PEOPLE for at in np.flatnonzero(counts)) and within.any():
-        return np.asarray(counts / np.maximum(at_risk, 1e-300))
-    total = counts.sum() if _count(people[within]) >= FEW_PEOPLE else _SMALL_GROUP
-    return np.full(len(at_risk), total / max(at_risk.sum(), 1e-300))
+    """Events for each unit of time at risk. The pieces that have few share one rate, no higher than the rest."""
+    counts = np.bincount(piece, minlength=len(at_risk))[: len(at_risk)]
+    few = np.array([_count(people[piece == at]) < FEW_PEOPLE for at in range(len(at_risk))])
+    pooled = counts[few].sum() if _count(people[np.isin(piece, np.flatnonzero(few))]) >= FEW_PEOPLE else _SMALL_GROUP
+    rates = counts / np.maximum(at_risk, 1e-300)
+    return np.where(few, rates[~few].min(initial=pooled / max(at_risk[few].sum(), 1e-300)), rates)
 
 
 def _rising(risks: Floats) -> list[float]:

@@ -14,9 +14,15 @@ from transsmap.drafting.survey import Column
 from transsmap_shared.arrays import Flags, Floats, Ints
 from transsmap_shared.text import words
 
-_SAME = 0.995  # a rank correlation, or an area under the ROC curve
+_SAME_ORDER = 0.995  # a rank correlation
+_SAME_EVENTS = 0.985  # an area under the ROC curve
+_OFTEN = 0.2  # of the rows
 _BY_CHANCE = 5  # rows on which a rule would fail if it held by chance
 _NAMES_AN_ENTRY = re.compile(r"\b(t?start|entry|enter(ed)?|begin|from|left|trunc\w*|t0|time ?[01]|age)\b|entry|start")
+_NAMES_AN_OUTCOME = re.compile(
+    r"(.+ )?(cnsr|cens|censor\w*)|(vital |[a-z])?stat(us)?|event|(death|died|dead|alive|relapsed?|recur(rence)?"
+    r"|progress(ion|ed)|os|pfs|dfs|rfs|efs)( (status|event|flag|ind))?|cause of death"
+)
 _NAMES_AN_AGE = re.compile(r"\bage|age\b")
 
 
@@ -26,23 +32,37 @@ def entry_readings(columns: Iterable[Column], time: Column, people: Ints) -> Rea
     for column in filter(lambda each: each.numeric and not each.constant, columns):
         known = ~np.isnan(column.numbers + time.numbers)
         begins, ends = column.numbers[known], time.numbers[known]
-        if known.mean() < 0.5 or begins.min() < 0 or (begins > ends).any() or np.mean(begins == ends) > 0.05:
+        name, on_age = words(column.name), bool(_NAMES_AN_AGE.search(words(time.name)))
+        named = bool(_NAMES_AN_ENTRY.search(name)) and (on_age or not _NAMES_AN_AGE.search(name))
+        # Where the name says entry, a few rows that end before they begin are slips, which the reader will name.
+        if known.mean() < 0.5 or begins.min() < 0 or np.mean(begins > ends) > 0.02 * named:
+            continue
+        if np.mean(begins == ends) > _OFTEN:
             continue
         order = np.lexsort((ends, people[known]))
         later = people[known][order][1:] == people[known][order][:-1]
         chained = later.any() and np.mean((begins[order][1:] == ends[order][:-1])[later]) > 0.5
-        name, on_age = words(column.name), bool(_NAMES_AN_AGE.search(words(time.name)))
-        named = bool(_NAMES_AN_ENTRY.search(name)) and (on_age or not _NAMES_AN_AGE.search(name))
         crossings = np.searchsorted(np.sort(ends), begins).mean()  # of the rows, were they paired at random
-        if chained or (named and crossings >= _BY_CHANCE):
+        if chained or (named and crossings >= _BY_CHANCE + 3 * np.sum(begins > ends)):
             return {"": {"entry": column.name}}
-        unexplained = crossings >= _BY_CHANCE and not (is_follow_up(column) or restates(column, time))
-        if unexplained or (named and not is_category(column)):
+        unexplained = crossings >= _BY_CHANCE and not (is_follow_up(column) or _restates(column, time))
+        if unexplained or (named and (begins <= ends).all() and not is_category(column)):
             found[f"{column.name!r} is when follow-up began, on the scale of {time.name!r}"] = {"entry": column.name}
     return found | {"everyone is followed from time 0" * bool(found): {}}
 
 
-def restates(column: Column, outcome: Column) -> bool:
+def why_hindsight(column: Column, outcome: Column, time: Column | None) -> str | None:
+    """Why a column seems to be known only once the outcome is, if it does."""
+    if twin := next((each for each in (outcome, time) if each and _restates(column, each)), None):
+        return f"it gives {twin.name!r} away, as if it were the same thing in other words"
+    if time and column.numeric and not column.may_be_codes and np.mean(column.numbers == time.numbers) > _OFTEN:
+        return f"it often equals {time.name!r}, as the time to another event does"
+    if time and len(column.levels) <= MAX_STATUSES and _NAMES_AN_OUTCOME.fullmatch(words(column.name)):
+        return "it is named like another outcome, which is known only afterwards"
+    return None
+
+
+def _restates(column: Column, outcome: Column) -> bool:
     """Whether a column is the outcome, or its time, in other words: a flag for censoring, or months beside days."""
     known = column.known & outcome.known
     if is_category(column) and len(column.levels) * _BY_CHANCE > known.sum():
@@ -51,7 +71,7 @@ def restates(column: Column, outcome: Column) -> bool:
         if not column.numeric or known.sum() < 2 * _BY_CHANCE:
             return False
         ranks = pl.DataFrame({"x": column.numbers[known], "y": outcome.numbers[known]})
-        return bool(abs(ranks.select(pl.corr("x", "y", method="spearman")).item()) >= _SAME)
+        return bool(abs(ranks.select(pl.corr("x", "y", method="spearman")).item()) >= _SAME_ORDER)
     rows = pl.DataFrame({"x": column.text, "y": outcome.text.str.to_lowercase()}).filter(known)
     for level in rows["y"].unique():
         rate = rows.select((pl.col("y") == level).mean().over("x")).to_series().to_numpy()
@@ -65,4 +85,4 @@ def _separates(score: Floats, events: Flags) -> bool:
     if math.comb(count + others, min(count, others, 20)) < 10_000:  # among so few, it may well be chance
         return False
     area = (pl.Series(score).rank().to_numpy()[events].sum() - count * (count + 1) / 2) / (count * others)
-    return bool(abs(area - 0.5) >= _SAME - 0.5)
+    return bool(abs(area - 0.5) >= _SAME_EVENTS - 0.5)

@@ -191,7 +191,7 @@ class Column:
             (self.codes if sure else self.doubts).append(spelt(code))
         if status:
             self.codes += [self.levels.pop(key).spelling for key in [*self.levels] if says_missing(key)]
-        self.mixed_units = None if found else other_unit(*self._finder.kept)
+        self.mixed_units = None if found else other_unit(self._finder)
         if found:
             self.numbers = np.where(np.isin(self.numbers, found), np.nan, self.numbers)
         self.doubtful_levels = {code: self.levels[code] for code in self.doubts if code in self.levels}

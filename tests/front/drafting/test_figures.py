@@ -71,5 +71,5 @@ def test_risks_follow_kaplan_meier(shape, scale):
     days, died = np.minimum(due, lost), due < lost
     outcome = drafted({"y": died, "days": days}, {"family": "cox", "time": "days"}).outcome
     seen = 1 - KaplanMeierFitter().fit(days, died).predict(list(outcome.times))
-    assert len(outcome.times) == 4 and outcome.times[-1] < days.max()
+    assert len(outcome.times) >= 4 and outcome.times[-1] == pytest.approx(np.quantile(days, 0.97), rel=0.1)
     assert outcome.risks == pytest.approx(seen.tolist(), rel=0.2)

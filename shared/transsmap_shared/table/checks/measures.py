@@ -42,7 +42,7 @@ class Measures:
             why = self._dates(finder.kept[0]) if name == self._study.outcome.time else None
             if name not in derived and (codes := finder.found()):
                 why = why or self._undeclared(name, codes)
-            if why := why or (None if timed else other_unit(*finder.kept)):
+            if why := why or (None if timed else other_unit(finder)):
                 yield f"the column {title(name)} {why}"
 
     def _undeclared(self, name: str, codes: list[float]) -> str:

@@ -43,6 +43,7 @@ class CodeFinder:
     def __init__(self, value_labels: Mapping[Any, str] | None = None) -> None:
         self._values: Floats = np.zeros(0)
         self._rows: Ints = np.zeros((2, 0), int)  # each value's person, and its row's number
+        self.first: Floats = np.zeros(0)  # unlike the kept values, these do not favour the ends
         self._inner = (math.inf, -math.inf)  # a value between these says nothing new
         self._labelled = [
             value
@@ -57,6 +58,7 @@ class CodeFinder:
         self.labelled.update(code for code in self._labelled if (values == code).any())
         if not len(self._values):
             self._values, self._rows = values[:_KEPT_ROWS], np.array([people[:_KEPT_ROWS], lines[:_KEPT_ROWS]])
+            self.first = self._values
             values, people, lines = values[_KEPT_ROWS:], people[_KEPT_ROWS:], lines[_KEPT_ROWS:]
         if len(values):
             if len(self._values) >= (_KEPT_ROWS if math.isinf(self._inner[0]) else 4 * _KEPT_ROWS):

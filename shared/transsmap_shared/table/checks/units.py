@@ -2,22 +2,24 @@
 
 import numpy as np
 
-from transsmap_shared.arrays import Floats, Ints
+from transsmap_shared.table.checks.missing_codes import CodeFinder
 from transsmap_shared.thresholds import FEW_EVENTS
 from transsmap_shared.wording import number
 
 LEAST_GAP = 4
+SURE_FACTOR = 15
+"""Very ill people may have ten times the usual value, so a group that is nearer than this must stand out more."""
 _LEAST_DISTINCT = 10
-_SPREADS = 5  # of the interquartile range, which is twice the distance from the 5th to the 95th percentile
 _LISTED_ROWS = 12
 
 
-def other_unit(values: Floats, people: Ints, lines: Ints) -> str | None:
+def other_unit(column: CodeFinder) -> str | None:
     """What to say of a column in which several people's values lie a large factor away from all the others'.
 
-    On a logarithmic scale, the gap must be far wider than the larger group, and the smaller group no wider than the
-    gap. A long tail has no such gap, and a lone value is left to the fit.
+    On a logarithmic scale, the gap must be several times the spread of the larger group, and no less than that of the
+    smaller. A long tail has no such gap, and a lone value is left to the fit.
     """
+    values, people, lines = column.kept
     order = np.flatnonzero(values > 0)
     if len(order) < _LEAST_DISTINCT + FEW_EVENTS or (values < 0).any():
         return None
@@ -25,14 +27,17 @@ def other_unit(values: Floats, people: Ints, lines: Ints) -> str | None:
     logs = np.log(values[order])
     for cut in np.flatnonzero(np.diff(logs) >= np.log(LEAST_GAP)) + 1:
         few, many = sorted([slice(cut), slice(cut, None)], key=lambda part: len(logs[part]))
-        gap, (low, middle, high) = logs[cut] - logs[cut - 1], np.percentile(logs[many], [25, 50, 75])
-        odd = order[few]
-        varied = len(np.unique(logs[many])) >= _LEAST_DISTINCT and len(np.unique(logs[few])) >= FEW_EVENTS
-        spread = max(_SPREADS * (high - low), np.ptp(np.percentile(logs[few], [25, 75])))
-        if varied and gap >= spread and len(np.unique(people[odd])) >= FEW_EVENTS:
+        least, most = values[order[many][[0, -1]]]
+        usual = np.log(column.first[(least <= column.first) & (column.first <= most)])
+        if len(np.unique(usual)) < _LEAST_DISTINCT or len(np.unique(logs[few])) < FEW_EVENTS:
+            continue
+        gap, odd, (low, middle, high) = logs[cut] - logs[cut - 1], order[few], np.percentile(usual, [10, 50, 90])
+        theirs = np.percentile(logs[few], [25, 50, 75])
+        spread = max((2.2 if abs(theirs[1] - middle) >= np.log(SURE_FACTOR) else 4) * (high - low), np.ptp(theirs))
+        if gap >= spread and len(np.unique(people[odd])) >= FEW_EVENTS:
             rows = ", ".join(map(str, np.sort(lines[odd])[:_LISTED_ROWS])) + " and others" * (len(odd) > _LISTED_ROWS)
             return (
-                f"seems to mix two units. It is about {number(np.exp(np.median(logs[few])), 2)} in rows {rows}, and "
+                f"seems to mix two units. It is about {number(np.exp(theirs[1]), 2)} in rows {rows}, and "
                 f"about {number(np.exp(middle), 2)} in the rest, with nothing between. Convert those rows, in the "
                 "table or with 'derive'. If the values are right, give the column a 'range' that covers them."
             )

@@ -11,13 +11,14 @@ import pytest
 
 import transsmap
 from support.commands import invoke
+from support.drafts import answers
 from support.tables import clean, grid, typed, write_csv, write_workbook
 from transsmap_shared.study import Study
 
 N = 240
 RANDOM = np.random.default_rng(1)  # for constants only: in a test, its draws would depend on which ran before
 BASE = clean(N)
-INPUTS = Path(__file__).parents[1] / "inputs"
+INPUTS = Path(__file__).parents[2] / "inputs"
 
 
 def draft(path, *options, outcome="cost"):
@@ -274,3 +275,37 @@ def test_a_wide_table_of_few_rows_still_fits(tmp_path):
 def test_an_unusable_outcome_gets_an_error_and_no_draft(options, message, tmp_path):
     done = invoke("init", with_columns(tmp_path, fate=["kuru"] + ["well"] * (N - 1)), *options)
     assert (done.code, done.out) == (1, "") and message in done.err
+
+
+@pytest.mark.parametrize("values", [[0, 1, 2, 3, 6, 9], [4.99, 9.99, 19.99, 29.99, 99.99]])
+def test_a_schedule_or_a_price_list_has_no_missing_code(values, tmp_path):
+    study, _ = draft(with_columns(tmp_path, v=np.resize(values, N)))
+    assert not study.linear["v"].missing and not study.impute
+
+
+@pytest.mark.parametrize(
+    ("cells", "code"), [([*np.linspace(1, 30, 187).round(2), *[99.99] * 53], "99.99"), ([1, 2, 3, 4, 9] * 48, "9")]
+)
+def test_where_it_cannot_tell_a_code_it_asks_and_offers_the_range_first(cells, code, tmp_path):
+    path = with_columns(tmp_path, v=cells)
+    real, unknown, *_ = studies = answers(invoke("init", path, "--outcome", "cost").out)
+    assert real.linear["v"].range[1] > float(code) and unknown.linear["v"].missing == (code,)
+    assert all(transsmap.fit(study, path).rows == N and not study.lacks_figures for study in studies)
+
+
+def test_one_and_two_leave_the_event_to_the_user(tmp_path):
+    text = invoke("init", with_columns(tmp_path, cost=[1, 1, 1, 2] * (N // 4)), "--outcome", "cost").out
+    assert [(each.outcome.levels[1], each.outcome.mean) for each in answers(text)] == [("2", 0.25), ("1", 0.75)]
+
+
+@pytest.mark.parametrize("options", [["cost"], ["smoker"], ["smoker", "--time", "age"], ["age", "--family", "poisson"]])
+def test_a_draft_gives_a_private_release_with_its_baseline(options, tmp_path):
+    study, _ = draft(path := with_columns(tmp_path), *options[1:], outcome=options[0])
+    release = transsmap.release(study, path, site="a")
+    assert release.kind == "private" and release.baseline
+
+
+def test_ten_rows_get_a_draft_without_figures(tmp_path):
+    BASE[:10].write_csv(tmp_path / "rows.csv")
+    done = invoke("init", tmp_path / "rows.csv", "--outcome", "cost")
+    assert "Too few people" in done.err and Study.from_dict(tomllib.loads(done.out)).baseline == "local"
