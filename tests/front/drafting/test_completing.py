@@ -65,7 +65,7 @@ def test_it_only_adds_and_keeps_the_fingerprint(folder):
     assert [line.split()[0] for line in removed] == ["age", "sex", "smoker", "bmi"]
     assert "age = { knots = [50, 70], mean = 60, sd = 10 }   # years\n" in text
     assert "\n\n# The shared columns.\n[linear]" in text and "\n\n# Ours alone.\n[smooth]" in text
-    assert transsmap.release(after, "rows.csv", site="b").kind == "private"
+    assert transsmap.release(after, "rows.csv", site="b", secret="k").kind == "private"
     assert "a" in transsmap.fit(after, "rows.csv", sources=[earlier]).weights
     complete()
     assert (folder / "study.toml").read_text() == text

@@ -301,7 +301,7 @@ def test_one_and_two_leave_the_event_to_the_user(tmp_path):
 @pytest.mark.parametrize("options", [["cost"], ["smoker"], ["smoker", "--time", "age"], ["age", "--family", "poisson"]])
 def test_a_draft_gives_a_private_release_with_its_baseline(options, tmp_path):
     study, _ = draft(path := with_columns(tmp_path), *options[1:], outcome=options[0])
-    release = transsmap.release(study, path, site="a")
+    release = transsmap.release(study, path, site="a", secret="k")
     assert release.kind == "private" and release.baseline
 
 
