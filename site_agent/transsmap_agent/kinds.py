@@ -38,7 +38,7 @@ class Prepared:
         """Draw the noise. It is fresh on every call, unless a simulation keys it with a `secret`."""
         if self.found:
             return self.found.release(site, secret)
-        return privacy.draw(self.data, self.budget, site, secret)
+        return privacy.draw(self.data, self.budget, site, secret or None)
 
 
 @dataclass(frozen=True)

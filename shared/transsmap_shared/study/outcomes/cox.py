@@ -226,7 +226,7 @@ class Cox(Outcome):
         sets, share = RiskSets.of(y), np.ones(len(eta))
         for _ in range(3):  # a row that swamps its risk sets gives up most of its share in each turn
             expected = sets.weigh(eta + np.log(share)).expected / share
-            share = 1 / np.maximum(expected / (_MOST_EXPECTED * clip), 1)
+            share = np.maximum(expected / (_MOST_EXPECTED * clip), 1) ** -2
         fading = np.maximum(1 - expected * np.exp(level) / (2 * clip), 0)
         faded = clip * (1 - fading**2)
         return sets.event * fading - faded, np.array(clip), np.maximum(faded, LEAST_WEIGHT)
