@@ -12,6 +12,7 @@ from transsmap_coordinator.model.baseline import Baseline, risks_under
 from transsmap_shared.arrays import Flags, Floats
 from transsmap_shared.regression.design import linear_columns, modelled, offset_of
 from transsmap_shared.regression.splines import Spline
+from transsmap_shared.rounding import round_above, round_below, round_step
 from transsmap_shared.settings import Settings
 from transsmap_shared.study import Coefficient, Study
 from transsmap_shared.study.outcomes import COMPETING, RiskSets
@@ -72,6 +73,16 @@ class Predictor(Settings):
         return {"": self} | ({COMPETING: self.competing} if self.competing else {})
 
     @property
+    def baselines(self) -> list[Baseline]:
+        return [each.baseline for each in self.hazards.values() if each.baseline]
+
+    def bounds(self, term: Coefficient) -> tuple[float, ...]:
+        """What a stretch of a shared curve clips its column to, with the curve's limits. Another term has none."""
+        if not term.stretch:
+            return ()
+        return tuple(np.clip(term.stretch, *self.limits.get(term.parts[0][0], (-np.inf, np.inf))).tolist())
+
+    @property
     def all_coefficients(self) -> dict[str, float]:
         """Those of each of the `hazards`, under the names that a release gives them."""
         return {p + name: value for p, each in self.hazards.items() for name, value in each.coefficients.items()}
@@ -109,7 +120,7 @@ class Predictor(Settings):
 
     def risks(self, etas: Floats, entry: Floats, times: Floats) -> Floats:
         """A line of risks for each time, for rows with these `etas` that are free of any event at `entry`."""
-        return risks_under([each.baseline for each in self.hazards.values() if each.baseline], etas, entry, times)
+        return risks_under(self.baselines, etas, entry, times)
 
     def expected_events(self, study: Study, rows: Rows, until: float = np.inf) -> Floats:
         """The event's cumulative hazard over each row's own follow-up, up to `until`. It depends on that row alone."""
@@ -175,7 +186,8 @@ def curve_limits(study: Study, rows: Rows | None = None) -> dict[str, tuple[floa
     """Where each shared curve levels off, in its column's own units.
 
     The curve is known between its knots, over the target's `rows`, and, where the baseline is shared, within three
-    standard deviations of the study's mean. It goes on for a tenth of that span at each end, on the modelled scale.
+    standard deviations of the study's mean. It goes on for a tenth of that span at each end, on the modelled scale,
+    and then to a round number, since the limits are printed.
     """
     limits = {}
     for name in study.curves:
@@ -187,7 +199,10 @@ def curve_limits(study: Study, rows: Rows | None = None) -> dict[str, tuple[floa
         ends = np.array([np.nanmin(known), np.nanmax(known)])
         ends += _BEYOND * (ends - ends[::-1])
         low, high = (np.exp(ends) if declared.transform else ends).tolist()
-        limits[name] = low, high
+        limits[name] = (
+            round_below(low, round_step((abs(low) if declared.transform else high - low) / 50)),
+            round_above(high, round_step((high - low) / 50)),
+        )
     return limits
 
 

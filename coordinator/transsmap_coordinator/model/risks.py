@@ -9,7 +9,6 @@ from functools import cached_property
 
 import numpy as np
 
-from transsmap_coordinator.model.baseline import Baseline
 from transsmap_coordinator.model.prediction import suffixes
 from transsmap_coordinator.model.predictor import Predictor, entry_of
 from transsmap_shared.arrays import Floats
@@ -84,17 +83,13 @@ class Risks:
     def _entry(self) -> Floats:
         return entry_of(self.study, self.rows)
 
-    @cached_property
-    def _baselines(self) -> list[Baseline]:
-        return [each.baseline for each in self.predictor.hazards.values() if each.baseline]
-
     def _gained(self, hazard: int) -> Floats:
         """What one baseline's H gains from each row's entry."""
-        at = self._baselines[hazard].hazard
+        at = self.predictor.baselines[hazard].hazard
         return np.asarray(np.maximum(at(np.array(self.times))[:, None] - at(self._entry), 0))
 
     def _hazard_bounds(self, hazard: int, error: Floats, level: float) -> Floats:
-        bounds = self._baselines[hazard].bounds(np.array(self.times), self._entry, error, level)
+        bounds = self.predictor.baselines[hazard].bounds(np.array(self.times), self._entry, error, level)
         return np.array([self._gained(hazard), *bounds])
 
     def _scaled(self, etas: Floats, times: Sequence[float]) -> Floats:
