@@ -65,8 +65,8 @@ def _plain(folder, rows):
 
 def _norwegian_workbook(folder, rows):
     theirs = rows.with_columns(pl.col("creatinine") * 88.4, pl.col("sex").replace({"male": "Mann", "female": "Kvinne"}))
-    theirs.rename({"age": "Alder", "sex": "Kjønn", "creatinine": "Kreatinin"}).write_excel(folder / "bergen.xlsx")
-    answers = ["The column 'Alder'", "The column 'Kjønn'", "The column 'Kreatinin'"]
+    theirs.rename({"age": "Alder", "creatinine": "Creatinine"}).write_excel(folder / "bergen.xlsx")
+    answers = ["The column 'Alder'", "'Kvinne' is 'female'", "It is in another unit: use creatinine / 88.4"]
     return Site("Bergen", "bergen.xlsx", rows, answers)
 
 
@@ -74,7 +74,7 @@ def _german_text(folder, rows):
     theirs = rows.with_columns(pl.col("died_60").replace_strict({0: "nein", 1: "ja"}), pl.col("albumin") * 10)
     text = theirs.rename(str.upper).write_csv(separator=";", decimal_comma=True, null_value="k.A.")
     (folder / "köln.csv").write_text("Auszug für die Studie\n\n" + text, encoding="cp1252")
-    return Site("Köln", "köln.csv", rows)
+    return Site("Köln", "köln.csv", rows, ["The value is unknown", "It is in another unit: use albumin / 10"])
 
 
 def _spss(folder, rows):
