@@ -19,7 +19,8 @@ __all__ = ["Finding", "examine"]
 def examine(path: Path) -> Iterator[Finding]:
     """Raises ConfigError if the config itself cannot be read."""
     if "studies" not in keys_of(path):
-        kind, findings = "target", examine_target(CoordinatorConfig.load(path))
+        config = CoordinatorConfig.load(path)
+        kind, findings = "hub" if config.is_hub else "target", examine_target(config)
     else:
         kind, findings = "source", examine_source(SiteConfig.load(path))
     versions = f"transsmap {version('transsmap')}, release format {FORMAT}, Python {python_version()}"

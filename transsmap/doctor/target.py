@@ -1,6 +1,7 @@
 """The checks of a coordinator.toml."""
 
 from collections.abc import Iterator
+from typing import Literal
 
 from transsmap.doctor.findings import Finding, against_figures, attempt_each, certificate, file_rights, serving
 from transsmap.doctor.state import disk, examined
@@ -57,8 +58,13 @@ def _sources(config: CoordinatorConfig, study: Study) -> Iterator[Finding]:
     if config.may_borrow_from_itself:
         yield Finding("warn", "site", NO_SITE)
     found = [
-        Finding("FAIL" if isinstance(result, TranssmapError) else "ok", f"source {name}", str(result))
+        Finding(_grade(config, name, result), f"source {name}", str(result))
         for name, result in try_sources(config, study)
     ]
     none = "No site is a member yet. Invite one" if config.is_hub else "No other site is listed, so a fit is alone. Add"
     yield from found or [Finding("warn", "sources", f"{none}{', or add' * config.is_hub} [sources.NAME].")]
+
+
+def _grade(config: CoordinatorConfig, name: str, result: str | TranssmapError) -> Literal["ok", "warn", "FAIL"]:
+    """A site that was invited and has yet to push is no fault of the hub's."""
+    return "ok" if isinstance(result, str) else "FAIL" if name in config.sources else "warn"

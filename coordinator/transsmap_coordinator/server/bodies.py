@@ -69,7 +69,8 @@ class Answer(BaseModel):
     upper: Numbers | list[Numbers] | None = None
     baseline: Numbers | list[Numbers] | None = None
     effects: Annotated[
-        dict[str, Numbers] | None, Field(description="By column. With `baseline` they sum to the link-scale value.")
+        dict[str, Numbers | list[Numbers]] | None,
+        Field(description="By column. With `baseline` they sum to the link-scale value."),
     ] = None
     warnings: Annotated[dict[int, str], Field(description="Why a prediction should not be trusted, by position.")]
     reasons: Annotated[dict[int, str], Field(description="Why a row has null, by its position from 0.")]

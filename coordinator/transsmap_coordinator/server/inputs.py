@@ -46,7 +46,7 @@ class Inputs(BaseModel):
 def inputs_of(id: str, model: FittedModel) -> Inputs:
     """As the API reads them, which is through the site's own names and codes."""
     study, layout = model.study, model.layout
-    inputs = [input_of(model, name, layout) for name in asked_of(study)]
+    inputs = [input_of(model, name, layout) for name in study.inputs]
     patient = {each.name: _typical(model, each) for each in inputs if each.column in study.predictors}
     example: dict[str, Any] = {"rows": [patient]}
     if model.follow_up is not None:
@@ -64,13 +64,8 @@ def inputs_of(id: str, model: FittedModel) -> Inputs:
     )
 
 
-def asked_of(study: Study) -> list[str]:
-    """The columns that a prediction reads: the predictors and, with late entry, the time at which the risk begins."""
-    return [*study.predictors, *(name for name in study.variables if name == study.outcome.entry)]
-
-
 def input_of(model: FittedModel, column: str, layout: Layout) -> Input:
-    study, variable, declared = model.study, model.study.variables[column], model.study.declared.get(column)
+    study, variable, declared = model.study, model.study.inputs[column], model.study.declared.get(column)
     spellings = spellings_of(study, column, layout)
     codes = {"0": "0", "1": "1"} if _is_yes_no(model, column) else spellings
     helps = getattr(declared, "level_help", {})
@@ -91,7 +86,7 @@ def input_of(model: FittedModel, column: str, layout: Layout) -> Input:
 
 def spellings_of(study: Study, column: str, layout: Layout) -> dict[str, str]:
     """For each level, a value that is read as that level: its own name, unless the site's codes give it another use."""
-    variable, codes = study.variables[column], layout.codes(column)
+    variable, codes = study.inputs[column], layout.codes(column)
     rule, levels = level_rule(column, variable, codes, ()), variable.levels or ()
 
     def means(text: str, level: str) -> bool:
@@ -127,7 +122,7 @@ def _fitted_range(model: FittedModel, name: str) -> Span | None:
 
 def _typical(model: FittedModel, input: Input) -> str | float:
     typical = model.record.typical.get(input.column, 1.0)  # an exposure has none
-    if levels := model.study.variables[input.column].levels:
+    if levels := model.study.inputs[input.column].levels:
         spellings = spellings_of(model.study, input.column, model.layout)
         return spellings.get(levels[int(typical)]) or next(iter(spellings.values()))
     if _is_yes_no(model, input.column):

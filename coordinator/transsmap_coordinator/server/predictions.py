@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from transsmap_coordinator.model.fitted import FittedModel
-from transsmap_coordinator.model.prediction import Prediction
+from transsmap_coordinator.model.prediction import Prediction, suffixes
 from transsmap_coordinator.server.bodies import Answer, Question, Row, invalid
-from transsmap_coordinator.server.inputs import asked_of, spellings_of
+from transsmap_coordinator.server.inputs import spellings_of
 from transsmap_shared.arrays import Floats
 from transsmap_shared.errors import ConfigError
 from transsmap_shared.study import Study
@@ -20,7 +20,6 @@ from transsmap_shared.table import Layout, as_table, read_to_predict
 from transsmap_shared.table.rows import Rows
 from transsmap_shared.text import fold
 
-_EFFECT = "effect_"
 _OUTSIDE = "the model is only for"
 
 
@@ -33,11 +32,9 @@ def answer(id: str, model: FittedModel, question: Question, layout: Layout) -> A
     arrays = {"predictions": found.values, "lower": found.lower, "upper": found.upper}
     numbers = {key: _numbers(values) for key, values in arrays.items() if values is not None}
     if question.explain:
-        parts = {name: _numbers(values) for name, values in found.effects.items()}
-        baselines = [parts.pop(name) for name in found.effects if not name.startswith(_EFFECT)]
-        by_time = found.values.ndim > 1
-        numbers["baseline"] = list(map(list, zip(*baselines, strict=True))) if by_time else baselines[0]
-        numbers["effects"] = {name.removeprefix(_EFFECT): values for name, values in parts.items()}
+        numbers["baseline"] = _part(found, "baseline")
+        parts = {name: _part(found, f"effect_{name}") for name in model.study.predictors}
+        numbers["effects"] = {name: part for name, part in parts.items() if part is not None}
     return Answer(
         model=id,
         **numbers,
@@ -46,6 +43,14 @@ def answer(id: str, model: FittedModel, question: Question, layout: Layout) -> A
         imputed=found.imputed.nonzero()[0].tolist(),
         outside=found.outside.nonzero()[0].tolist(),
     )
+
+
+def _part(found: Prediction, key: str) -> Any:
+    """A number for each row or, if it depends on the time and a list of times was asked for, a list."""
+    timed = [found.effects.get(key + suffix) for suffix in suffixes(found.times)]
+    if found.values.ndim > 1 and (key == "baseline" or key not in found.effects) and timed[0] is not None:
+        return _numbers(np.array(timed).T)
+    return _numbers(found.effects[key]) if key in found.effects else None
 
 
 def _predict(model: FittedModel, question: Question, layout: Layout) -> Prediction:
@@ -58,7 +63,7 @@ def _predict(model: FittedModel, question: Question, layout: Layout) -> Predicti
         explain=question.explain,
     )
     study, parts, start = model.study, [], 0
-    columns = columns_of(question.rows, asked_of(study), layout)
+    columns = columns_of(question.rows, study.inputs, layout)
     for batch in read_to_predict(as_table(columns, layout), study, yes_no=model.yes_no):
         faults = {
             at: why if why.startswith(_OUTSIDE) else _fault(study, layout, batch.rows, at, columns, start + at)
@@ -105,12 +110,12 @@ def _fault(study: Study, layout: Layout, rows: Rows, at: int, columns: dict[str,
 
 
 def _expected(study: Study, name: str, layout: Layout) -> str:
-    variable = study.variables[name]
+    variable = study.inputs[name]
     if variable.levels:
         levels = ", ".join(spellings_of(study, name, layout).values())
         return f"one of the study's levels ({shorten(levels, 200, placeholder=' …')})"
     span = " from {:g} to {:g}".format(*variable.range) if variable.range else ""
-    return f"a {'positive ' if variable.log else ''}number{span}"
+    return f"a {'positive ' if variable.log else ''}number{span or ' from zero up' * (variable.role == 'time')}"
 
 
 def _numbers(values: Floats) -> Any:

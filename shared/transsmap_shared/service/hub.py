@@ -64,7 +64,7 @@ class Invitation(Settings):
             fields = fields_of(_text_of(path))
         if "invitation" not in fields:
             raise ConfigError(f"{path} is not an invitation, or is damaged. Ask the hub's lead to send it again.")
-        if fields["invitation"] != 1:
+        if isinstance(format := fields["invitation"], int) and format > 1:
             raise ConfigError(f"{path} was written by a newer transsmap. Upgrade transsmap here.")
         invitation = check_settings(cls, fields, str(path))
         Peer(invitation.url)

@@ -1,5 +1,6 @@
 """How a field reads what is typed, and that the API reads what `/inputs` advertises."""
 
+import re
 from functools import cache
 
 import numpy as np
@@ -113,3 +114,33 @@ def test_a_derived_column_is_advertised_under_a_name_that_takes_the_studys_unit(
     assert "'dose' must be a number" in bad and "secret" not in bad
     with pytest.raises(Exception, match="Send one kind"):
         ask(model, [ready, {"dose": 8840} | patient])
+
+
+def test_with_competing_causes_and_late_entry_the_api_gives_and_explains_the_models_risks():
+    rows, random = rows_of("cox"), np.random.default_rng(0)
+    status = np.where(rows.y, random.choice(["relapse", "death"], 200), "well")
+    keys = {"time": "days", "entry": "start", "levels": ["well", "relapse"], "competing": ["death"]}
+    study = study_of(outcome={"column": "y", "family": "cox", **keys})
+    model = saved_fit(study, rows.assign(y=status, start=rows.days // 3))
+    assert [(each.label, each.required) for each in fields_of(model)[-2:]] == [("Risk from", True), ("Risk by", True)]
+    assert [(each.name, each.required) for each in inputs_of("id", model).inputs[-1:]] == [("start", False)]
+    patient, times = {"dose": 120, "ward": "b", "age": 70}, [100, 300]
+    found = answer("id", model, Question(rows=[patient, patient | {"start": 50}], at=times, explain=True), model.layout)
+    expected = model.predict({name: [value] * 2 for name, value in patient.items()} | {"start": [0, 50]}, at=times)
+    assert np.array(found.predictions) == pytest.approx(expected) and found.effects.keys() == patient.keys()
+    assert -np.expm1(-np.exp(np.sum([found.baseline, *found.effects.values()], axis=0))) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("method", ["auto", "refit", "paper"])
+def test_a_predict_token_is_told_no_patients_extreme_value_or_time(method):
+    rows = rows_of("cox").round()
+    rows.loc[0, ["dose", "days", "y"]] = 171.37, 1234.56, 1
+    model = saved_fit(study_of("cox"), rows, method=method)
+    told = inputs_of("id", model)
+    said = [told.model_dump_json(), *(each.hint for each in fields_of(model))]
+    said += [answer("id", model, Question(rows=[{"dose": 900, "ward": "a", "age": 5}], at=9), model.layout).warnings[0]]
+    with pytest.raises(Exception, match="past the") as refused:
+        answer("id", model, Question(rows=[], at=9999), model.layout)
+    numbers = set(map(float, re.findall(r"\d+(?:\.\d+)?", " ".join([*said, str(refused.value)]))))
+    extremes = [rows.days.max(), *(end for name in ("dose", "age") for end in (rows[name].min(), rows[name].max()))]
+    assert told.follow_up in numbers and not numbers & {*extremes}

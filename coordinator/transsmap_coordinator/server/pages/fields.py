@@ -5,7 +5,7 @@ from math import exp, inf, isfinite
 from typing import Self
 
 from transsmap_coordinator.model.fitted import FittedModel
-from transsmap_coordinator.server.inputs import Span, asked_of, input_of
+from transsmap_coordinator.server.inputs import Span, input_of
 from transsmap_shared.table.cells import Missing
 from transsmap_shared.table.layout import PLAIN
 from transsmap_shared.table.numbers import readings
@@ -46,7 +46,7 @@ class Field:
     @classmethod
     def of(cls, model: FittedModel, name: str) -> Self:
         study, input = model.study, input_of(model, name, PLAIN)
-        variable, labels = study.variables[name], input.level_labels
+        variable, labels = study.inputs[name], input.level_labels
         meanings = [f"{labels[level]}: {text}" for level, text in input.level_help.items()]
         return cls(
             name,
@@ -90,7 +90,7 @@ class Field:
             level = next((level for level in self.choices if level.strip() == text), None)
             return Entry(text, level, None if level else "Choose one from the list.")
         try:
-            value = typed_number(text, self.known)
+            value = typed_number(text, self.known or self.range)
         except ValueError as why:
             return Entry(text, problem=str(why))
         unit = f"Is it in {self.unit}?" if self.unit else "Is it in the study's unit?"
@@ -107,7 +107,7 @@ class Field:
 
 def fields_of(model: FittedModel) -> list[Field]:
     """One for each column that the model reads and, for a time to an event, one for the time of the risk."""
-    outcome, fields = model.study.outcome, {name: Field.of(model, name) for name in asked_of(model.study)}
+    outcome, fields = model.study.outcome, {name: Field.of(model, name) for name in model.study.inputs}
     if model.follow_up is not None:
         time = Field(TIME, "Risk by", outcome.unit or outcome.time, range=(0, model.follow_up))
         if outcome.entry in fields:  # left empty, it would give an old patient the risk of a whole life

@@ -68,9 +68,9 @@ def result_of(model: FittedModel, found: Answer, entered: Mapping[str, str]) -> 
     if found.imputed:
         unknown = [plain(study.label(name)) for name in study.predictors if name not in entered]
         warnings.append(f"It was predicted without {', '.join(unknown)}.")
-    measure = "effect on the cumulative hazard of the risk," if causes else (outcome.ratio or "difference").lower()
-    times = {"from": entered.get(outcome.entry or ""), "by": entered.get(TIME)}
-    span = "".join(f" {word} {time}" for word, time in times.items() if time)
+    measure = "ratio of −log(1 − risk)" if causes else (outcome.ratio or "difference").lower()
+    times = {" by": entered.get(TIME), ", counting from": entered.get(outcome.entry or "")}
+    span = "".join(f"{word} {time}" for word, time in times.items() if time)
     return Result(
         what=f"Risk {event_of(study)}{span}" if risk else f"Predicted: {predicted(study)}",
         figure=written(value),
@@ -105,7 +105,7 @@ def _sentence(text: str) -> str:
 
 
 def _drivers(study: Study, found: Answer, entered: Mapping[str, str]) -> list[Driver]:
-    effects = {column: each[0] for column, each in (found.effects or {}).items() if each[0]}
+    effects = {column: effect for column, each in (found.effects or {}).items() if (effect := _only(each))}
     largest = max(map(abs, effects.values()), default=0.0)
     return [
         Driver(
