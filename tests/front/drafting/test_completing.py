@@ -56,7 +56,7 @@ def complete(data="rows.csv"):
 
 def test_it_only_adds_and_keeps_the_fingerprint(folder):
     before = Study.load("study.toml")
-    earlier = transsmap.release(before, "rows.csv", site="a")
+    earlier = transsmap.release(before, pd.read_csv("rows.csv")[::-1].eval("cost = cost + age / 9"), site="a")
     after, _ = complete()
     text = (folder / "study.toml").read_text()
     assert (after.fingerprint, after.lacks_figures, after.linear["pulse"].mean) == (before.fingerprint, (), 80)

@@ -73,6 +73,10 @@ def test_start_stop_rows_are_drafted_with_their_entry():
     study = drafted(folder / "rows.csv", "--outcome", "died", "--time", "tstop")
     assert (study.id, study.outcome.entry, [*study.linear]) == ("id", "tstart", [*STUDY.linear])
     whole = drafted(folder / "clean.csv", "--outcome", "died", "--time", "days")
+    assert creatinine(study, folder / "rows.csv") == pytest.approx(creatinine(whole, folder / "clean.csv"), abs=0.01)
+    assert transsmap.fit(study, folder / "rows.csv").predict(NEW, at=730) == pytest.approx([0.197], abs=0.02)
+    with pytest.raises(TableError, match="tstart"):
+        transsmap.fit(changed(time="tstop").model_copy(update={"id": "id"}), folder / "rows.csv")
     assert study.outcome.risks[:3] == whole.outcome.risks[:3]
 
 
@@ -142,6 +146,7 @@ def test_three_values_draft_a_competing_cause_and_leave_the_event_open():
     first, second = answers(invoke("init", path, "--outcome", "status", "--time", "days").out)
     assert (first.outcome.codes, second.outcome.codes) == (("0", "1", "2"), ("0", "2", "1"))
     assert second.outcome.risks[-1] > 5 * second.outcome.competing_risks[-1] and not second.lacks_figures
+    assert creatinine(second, path) == pytest.approx(RIGHT, abs=0.05)
     with pytest.raises(TableError, match='leaves out "0"') as stop:
         transsmap.fit(changed(column="status"), Table(path, levels={"status": {"0": "1", "1": "2"}}))
     assert "Did you mean" not in str(stop.value)

@@ -87,6 +87,7 @@ def test_a_group_in_another_unit_is_named_until_a_range_confirms_it(n, odd, spre
         lambda random, n: random.lognormal(0, 2, n),
         lambda random, n: random.pareto(0.8, n) + 1,
         lambda random, n: random.exponential(size=n),
+        lambda random, n: np.append(random.normal(18, 2, n - 3), [0.9, 1.1, 1.4]),  # three who failed a test
         lambda random, n: np.append(random.lognormal(0, 0.3, n - 3), [7, 9, 11]),  # three people on dialysis
         lambda random, n: np.where(random.random(n) < 0.2, random.lognormal(9, 1, n), random.lognormal(5, 1, n)),
     ],

@@ -9,6 +9,7 @@ from transsmap_shared.wording import number
 LEAST_GAP = 4
 SURE_FACTOR = 15
 """Very ill people may have ten times the usual value, so a group that is nearer than this must stand out more."""
+_FACTOR_BELOW = 35
 _LEAST_DISTINCT = 10
 _LISTED_ROWS = 12
 
@@ -16,8 +17,8 @@ _LISTED_ROWS = 12
 def other_unit(column: CodeFinder) -> str | None:
     """What to say of a column in which several people's values lie a large factor away from all the others'.
 
-    On a logarithmic scale, the gap must be several times the spread of the larger group, and no less than that of the
-    smaller. A long tail has no such gap, and a lone value is left to the fit.
+    On a logarithmic scale, the gap must be several times the spread of the larger group, and the smaller group
+    no wider than that. A long tail has no such gap, and a lone value is left to the fit.
     """
     values, people, lines = column.kept
     order = np.flatnonzero(values > 0)
@@ -33,8 +34,12 @@ def other_unit(column: CodeFinder) -> str | None:
             continue
         gap, odd, (low, middle, high) = logs[cut] - logs[cut - 1], order[few], np.percentile(usual, [10, 50, 90])
         theirs = np.percentile(logs[few], [25, 50, 75])
-        spread = max((2.2 if abs(theirs[1] - middle) >= np.log(SURE_FACTOR) else 4) * (high - low), np.ptp(theirs))
-        if gap >= spread and len(np.unique(people[odd])) >= FEW_EVENTS:
+        factor, spread = np.exp(abs(theirs[1] - middle)), high - low
+        # On a scale that reaches down to zero, a few small values are any factor away from the rest.
+        if theirs[1] < middle and (factor < _FACTOR_BELOW or (values == 0).any()):
+            continue
+        apart = gap >= (2.2 if factor >= SURE_FACTOR else 4) * spread and np.ptp(theirs) <= 1.2 * spread
+        if apart and len(np.unique(people[odd])) >= FEW_EVENTS:
             rows = ", ".join(map(str, np.sort(lines[odd])[:_LISTED_ROWS])) + " and others" * (len(odd) > _LISTED_ROWS)
             return (
                 f"seems to mix two units. It is about {number(np.exp(theirs[1]), 2)} in rows {rows}, and "
