@@ -133,8 +133,9 @@ def test_with_competing_causes_and_late_entry_the_api_gives_and_explains_the_mod
 
 @pytest.mark.parametrize("method", ["auto", "refit", "paper"])
 def test_a_predict_token_is_told_no_patients_extreme_value_or_time(method):
-    rows = rows_of("cox").round()
-    rows.loc[0, ["dose", "days", "y"]] = 171.37, 1234.56, 1
+    rows, extremes = rows_of("cox"), [173, 87, 1237, 37, 13]
+    rows.loc[0, ["dose", "age", "days", "y"]] = *extremes[:3], 1
+    rows.loc[1, ["dose", "age"]] = extremes[3:]
     model = saved_fit(study_of("cox"), rows, method=method)
     told = inputs_of("id", model)
     said = [told.model_dump_json(), *(each.hint for each in fields_of(model))]
@@ -142,5 +143,4 @@ def test_a_predict_token_is_told_no_patients_extreme_value_or_time(method):
     with pytest.raises(Exception, match="past the") as refused:
         answer("id", model, Question(rows=[], at=9999), model.layout)
     numbers = set(map(float, re.findall(r"\d+(?:\.\d+)?", " ".join([*said, str(refused.value)]))))
-    extremes = [rows.days.max(), *(end for name in ("dose", "age") for end in (rows[name].min(), rows[name].max()))]
     assert told.follow_up in numbers and not numbers & {*extremes}
