@@ -25,7 +25,9 @@ def examples(
     columns = {}
     for place, (name, each) in enumerate(spellings.items()):
         cells = [_cell(model, name, each, (row + place) % _WHOLE) for row in range(_WHOLE + 1)]
-        columns[each.column] = [*cells[:-1], None if place == len(spellings) - 1 else cells[-1], None]
+        if name == model.study.outcome.entry:
+            cells = [None, *(roughly(share * np.max(at or 0), np.max(at or 0) / 50) for share in (0, 0.5, 0.9, 0.2))]
+        columns[each.column] = [*cells[:-1], None if place == len(model.study.predictors) - 1 else cells[-1], None]
     found = model.predict_details(columns, kind=kind, impute=impute, at=at).values.reshape(_WHOLE + 2, -1)
     return [
         Example(list(cells), [None if np.isnan(answer) else answer for answer in answers])
@@ -34,7 +36,7 @@ def examples(
 
 
 def _cell(model: FittedModel, name: str, spellings: Spellings, turn: int) -> str | float | None:
-    variable = model.study.variables[name]
+    variable = model.study.inputs[name]
     if variable.levels:
         unseen = model.record.scope.unseen.get(name, ())
         seen = [index for index in range(len(variable.levels)) if index not in unseen]

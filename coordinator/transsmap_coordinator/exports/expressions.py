@@ -7,6 +7,8 @@ from typing import Union
 
 Operand = Union["Expression", float]
 
+LARGEST_EXPONENT = 709.78  # beyond it, some languages raise an error
+
 
 class Expression:
     def __add__(self, other: Operand) -> "Call":
@@ -89,6 +91,10 @@ class Swapped(Expression):
 
 def call(operation: str, *operands: Operand) -> Call:
     return Call(operation, operands)
+
+
+def bounded_exp(power: Expression, largest: float = LARGEST_EXPONENT) -> Call:
+    return call("exp", call("min", call("max", power, -largest), largest))
 
 
 def parts_of(operand: Operand) -> Iterator[Operand]:

@@ -17,11 +17,21 @@ import numpy as np
 
 from transsmap_coordinator.exports import numerals
 from transsmap_coordinator.exports.examples import Example, examples
-from transsmap_coordinator.exports.expressions import Cell, Expression, Lookup, Operand, Step, call
+from transsmap_coordinator.exports.expressions import (
+    LARGEST_EXPONENT,
+    Cell,
+    Expression,
+    Lookup,
+    Operand,
+    Step,
+    bounded_exp,
+    call,
+)
+from transsmap_coordinator.exports.risks import risks
 from transsmap_coordinator.exports.spellings import BAD, MISSING, Spellings
 from transsmap_coordinator.model.fitted import At, FittedModel, Kind, fewest_values
 from transsmap_coordinator.model.prediction import suffixes
-from transsmap_coordinator.model.predictor import Curve, gaps_of, linear_of
+from transsmap_coordinator.model.predictor import Curve, Predictor, gaps_of, linear_of
 from transsmap_coordinator.model.scope import beyond_range, unseen_level
 from transsmap_shared.study import Coefficient
 from transsmap_shared.table.cells import in_four_bytes
@@ -30,7 +40,6 @@ from transsmap_shared.wording import plain
 TOLERANCE = 1e-8
 
 _ADDENDS = 20  # in one step, since every language limits an expression's length or depth
-_LARGEST_EXPONENT = 709.78  # beyond it, some languages raise an error
 
 
 @dataclass(frozen=True)
@@ -44,23 +53,26 @@ class Formula:
     warnings: list[str]
     """`doubt` is a place in this list, where the first is empty."""
     examples: list[Example]
+    optional: list[str]
+    """The columns that a table may lack altogether."""
 
     @classmethod
     def of(cls, model: FittedModel, *, at: At = None, kind: Kind = "median", impute: bool = False) -> Self:
         times, impute = model.times(at), impute or model.study.impute
-        spellings = {name: Spellings.of(model, name) for name in model.study.predictors}
+        spellings = {name: Spellings.of(model, name) for name in model.study.inputs}
         builder = _Builder(model)
         for name, each in spellings.items():
             builder.read(name, each)
-        refused, eta = builder.refused(impute=impute), builder.eta()
+        refused = builder.refused(times, impute=impute)
         outputs: dict[str, Expression] = {
             f"prediction{suffix}": (refused > 0).then(call("nothing"), value)
-            for suffix, value in zip(suffixes(times), builder.predictions(eta, times, kind), strict=True)
+            for suffix, value in zip(suffixes(times), builder.predictions(times, kind), strict=True)
         }
         doubt, warnings = builder.doubt(refused)
         made_up = examples(model, spellings, at=times or None, kind=kind, impute=impute)
         notes, columns = _notes(model, spellings, times, kind, impute=impute), [s.column for s in spellings.values()]
-        return cls(notes, columns, builder.steps, outputs, doubt, warnings, made_up)
+        optional = [each.column for name, each in spellings.items() if name not in model.study.predictors]
+        return cls(notes, columns, builder.steps, outputs, doubt, warnings, made_up, optional)
 
 
 @dataclass
@@ -85,14 +97,14 @@ class _Builder:
         return self.step(label, reduce(add, addends) if addends else 0.0)
 
     def read(self, name: str, spellings: Spellings) -> None:
-        variable, cell = self.model.study.variables[name], Cell(spellings.column)
+        variable, cell = self.model.study.inputs[name], Cell(spellings.column)
         text, missing = self.step(f"text {name}", call("text", cell)), dict.fromkeys(spellings.missing, MISSING)
         if variable.levels:
             value = state = self._level(name, cell, text, spellings)
         else:
             numeric, value = self._number(name, cell, text, flag="true" in spellings.values)
             allowed: Operand = (value > 0).then(0.0, BAD) if variable.log else 0.0
-            outside = [*spellings.excluded]
+            outside = [*spellings.excluded, *[(-math.inf, 0.0)] * (variable.role == "time")]
             if variable.range:
                 low, high = variable.range
                 outside += [(-math.inf, min(low, in_four_bytes(low))), (max(high, in_four_bytes(high)), math.inf)]
@@ -110,7 +122,8 @@ class _Builder:
             state = self.step(f"state {name}", Lookup(text, dict.fromkeys(spellings.values, 0.0) | missing, allowed))
         self.states[name] = state
         self.values[name] = value = self.step(
-            f"value {name}", (state < 0).then(self.model.record.typical.get(name, 1.0), value)
+            f"value {name}",
+            (state < 0).then(self.model.record.typical.get(name, float(variable.role == "exposure")), value),
         )
         self.modelled[name] = self.step(f"log {name}", call("log", value)) if variable.log else value
 
@@ -155,21 +168,24 @@ class _Builder:
         found = self.total(f"coded {name}", [value.equals(code).then(3 + each, 0.0) for code, each in states.items()])
         return (found > 0).then(found - 3.0, otherwise)
 
-    def refused(self, *, impute: bool) -> Step:
+    def refused(self, times: Sequence[float], *, impute: bool) -> Step:
         """Above 0 for a row that gets no prediction."""
         fillable = self.model.study.fillable if impute else ()
-        faults = [(state < (MISSING if name in fillable else 0)).then(1.0, 0.0) for name, state in self.states.items()]
+        spared = {*fillable, entry := self.model.study.outcome.entry}
+        faults = [(state < (MISSING if name in spared else 0)).then(1.0, 0.0) for name, state in self.states.items()]
+        if entry:
+            faults.append((self.values[entry] > max(times)).then(1.0, 0.0))
         if fillable:
             given = self.total("values given", [(self.states[name] < 0).then(0.0, 1.0) for name in fillable])
             faults.append((given < fewest_values(self.model.study)).then(1.0, 0.0))
         return self.total("reasons to refuse", faults)
 
-    def eta(self) -> Step:
-        study, predictor = self.model.study, self.model.record.predictor
+    def eta(self, predictor: Predictor) -> Step:
+        study = self.model.study
         parts: dict[tuple[str, ...], list[Operand]] = {}
         for each in linear_of(study):
             if slope := predictor.coefficients[each.name]:
-                part = (self._term(each) - predictor.centres[each.name]) * slope
+                part = (self._term(each, predictor.bounds(each)) - predictor.centres[each.name]) * slope
                 parts.setdefault(tuple(column for column, _ in each.parts), []).append(part)
         for name, curve in predictor.curves.items():
             parts.setdefault((name,), []).extend(self._pieces(name, curve))
@@ -187,22 +203,19 @@ class _Builder:
         addends += [self.modelled[study.outcome.exposure]] if study.outcome.exposure else []
         return self.total("linear predictor", [*addends, predictor.intercept])
 
-    def predictions(self, eta: Step, times: Sequence[float], kind: Kind) -> list[Operand]:
+    def predictions(self, times: Sequence[float], kind: Kind) -> list[Operand]:
         outcome, predictor = self.model.study.outcome, self.model.record.predictor
-        if predictor.baseline:
-            relative = self.step("relative hazard", _exp(eta, 300.0))
-            hazards = (
-                self.step("cumulative hazard", relative * -h) for h in predictor.baseline.hazard(np.array(times))
-            )
-            return [call("-", 1.0, _exp(hazard)) for hazard in hazards]
+        eta, *others = map(self.eta, predictor.hazards.values())
+        if times:
+            return risks(self, predictor.baselines, [eta, *others], self.values.get(outcome.entry or ""), times)
         if outcome.binary:
-            return [call("/", 1.0, _exp(self.step("log odds against", eta * -1.0)) + 1.0)]
+            return [call("/", 1.0, bounded_exp(self.step("log odds against", eta * -1.0)) + 1.0)]
         if outcome.transform:
             logged = self.step("log of the mean", eta + math.log(predictor.smearing)) if kind == "mean" else eta
-            return [(logged > _LARGEST_EXPONENT).then(call("nothing"), _exp(logged))]
+            return [(logged > LARGEST_EXPONENT).then(call("nothing"), bounded_exp(logged))]
         if outcome.quadratic:
             return [eta]
-        return [_exp(eta, float(outcome.link(outcome.inverse_link(np.array(_LARGEST_EXPONENT)))))]
+        return [bounded_exp(eta, float(outcome.link(outcome.inverse_link(np.array(LARGEST_EXPONENT)))))]
 
     def doubt(self, refused: Step) -> tuple[Step, list[str]]:
         """The last reason to trust a prediction less, if there is any."""
@@ -218,13 +231,13 @@ class _Builder:
             warnings.append(warning)
         return self.step("doubt", (refused > 0).then(0.0, doubt)), warnings
 
-    def _term(self, coefficient: Coefficient) -> Expression:
+    def _term(self, coefficient: Coefficient, bounds: Sequence[float]) -> Expression:
         factors: list[Expression] = [
             self.modelled[column] if level is None else self.values[column].equals(level).then(1.0, 0.0)
             for column, level in coefficient.parts
         ]
         logged = self.model.study.variables[coefficient.parts[0][0]].log
-        for operation, bound in zip(("max", "min"), coefficient.stretch or (), strict=False):
+        for operation, bound in zip(("max", "min"), bounds, strict=False):
             if math.isfinite(bound):
                 factors[0] = call(operation, factors[0], math.log(bound) if logged else bound)
         return factors[0] * factors[1] if len(factors) > 1 else factors[0]
@@ -242,10 +255,6 @@ class _Builder:
                 gain = (gain + power) * share
             pieces.append(gain)
         return [*pieces, curve.coefficients[0]]
-
-
-def _exp(power: Step, largest: float = _LARGEST_EXPONENT) -> Expression:
-    return call("exp", call("min", call("max", power, -largest), largest))
 
 
 def _notes(
@@ -271,7 +280,9 @@ def _notes(
 
 
 def _described(model: FittedModel, name: str, spellings: Spellings) -> str:
-    variable, scope = model.study.variables[name], model.record.scope
+    variable, scope = model.study.inputs[name], model.record.scope
+    if name == model.study.outcome.entry:
+        return "optional, the time from which the risk runs. Empty means time zero; past the last time, no prediction"
     if variable.levels:
         unseen = scope.unseen.get(name, ())
         codes = {at: code for at in range(len(variable.levels)) if (code := spellings.level(at)) is not None}

@@ -32,7 +32,7 @@ def as_sql(formula: Formula, table: str, *, lowercase: bool = False) -> str:
     >>> connection.execute(as_sql(Formula.of(model), "visits"))  # doctest: +SKIP
     """
     spelt = str.lower if lowercase else str
-    sql = Language(_SQL, lambda column: f"t.{_sql_name(spelt(column))}", _sql_lookup, _sql_swap)
+    sql = Language(_SQL, lambda c: "t." * (c not in formula.optional) + _sql_name(spelt(c)), _sql_lookup, _sql_swap)
     parts = table.split(".")
     if not all(parts) or "\0" in "".join([table, *formula.columns]):
         raise ConfigError(f"{table!r} with this model's columns is not a table that SQL can name. Check --table.")
@@ -40,7 +40,15 @@ def as_sql(formula: Formula, table: str, *, lowercase: bool = False) -> str:
     rows = (_listed([*each.cells, *each.answers], _sql_text, "NULL") for each in formula.examples)
     columns = ", ".join(map(_sql_name, [*map(spelt, formula.columns), *expected]))
     test = f"WITH {_sql_name(parts[-1])} ({columns}) AS (VALUES\n  (" + "),\n  (".join(rows) + "))"
-    source = ".".join(map(_sql_name, parts))
+    source = (
+        ".".join(map(_sql_name, parts))
+        + " AS t"
+        + "".join(
+            "\n-- This stands in where the table lacks the column. In PostgreSQL, the table's own must be numeric."
+            f"\nNATURAL LEFT JOIN (SELECT CAST(NULL AS DOUBLE PRECISION) AS {_sql_name(spelt(column))}) AS lacking"
+            for column in formula.optional
+        )
+    )
     advice = (
         "It runs in PostgreSQL, and in SQLite from 3.35, on a database in UTF-8. `warning` says why to trust a "
         "prediction less. To test it on made-up patients, remove the dashes before the lines below, and any schema "
@@ -50,9 +58,7 @@ def as_sql(formula: Formula, table: str, *, lowercase: bool = False) -> str:
     reasons = "".join(f"\n  WHEN {at} THEN {_sql_text(why)}" for at, why in enumerate(formula.warnings) if at)
     added.append(f'CASE {_sql_value(formula, sql, formula.doubt)} WHEN 0 THEN NULL{reasons}\nEND AS "warning"')
     commented = "-- " + re.sub(r"[\r\n]", r"\g<0>-- ", test)
-    return (
-        f"{_comment('--', [*formula.notes, advice])}\n{commented}\nSELECT t.*, {', '.join(added)}\nFROM {source} AS t\n"
-    )
+    return f"{_comment('--', [*formula.notes, advice])}\n{commented}\nSELECT t.*, {', '.join(added)}\nFROM {source}\n"
 
 
 def as_python(formula: Formula) -> str:
@@ -64,6 +70,7 @@ def as_python(formula: Formula) -> str:
         doubt=formula.doubt.name,
         result=values[0] if len(values) == 1 else f"[{', '.join(values)}]",
         columns=ascii(formula.columns),
+        optional=ascii(formula.optional),
         swaps="\n".join(f"{each.name} = {each.pairs!a}" for each in _swaps(formula)),
         warnings=ascii(formula.warnings),
         examples="\n".join(f"    {(each.cells, each.answers)!a}," for each in formula.examples),
@@ -82,6 +89,7 @@ def as_r(formula: Formula) -> str:
         notes=_comment("#", [*formula.notes, advice]),
         steps="\n".join(f"  {name} <- {_R.write(value)}" for name, value in formula.steps.items()),
         swaps="\n".join(f"  {each.name} <- c({_listed(sum(each.pairs, ()), _r_text, '')})" for each in _swaps(formula)),
+        optional=_listed(formula.optional, _r_text, ""),
         blanks=_r_text(f"[{BLANKS}]"),
         doubt=formula.doubt.name,
         result=",\n".join(f"    {value}" for value in values),
@@ -204,6 +212,7 @@ import unicodedata
 import warnings
 
 COLUMNS = {columns}
+OPTIONAL = {optional}
 WARNINGS = {warnings}
 # These replacements reduce a text to its shape, which says whether it is a number and with which decimal mark.
 {swaps}
@@ -224,7 +233,8 @@ def _cell(row, column):
     for name in [column] if column in row else row.keys():
         if _text(name) == _text(column):
             return row[name]
-    raise KeyError("The row has no column %r." % column)
+    if column not in OPTIONAL:
+        raise KeyError("The row has no column %r." % column)
 
 
 def _text(cell):
@@ -291,6 +301,7 @@ _R_SCRIPT = """\
 predict_model <- function(data) {{
   cells <- function(name) {{
     at <- c(match(name, names(data)), match(as_text(c(name, make.names(name))), as_text(names(data))))
+    if (all(is.na(at)) && name %in% c({optional})) return(rep(NA_real_, nrow(data)))
     if (all(is.na(at))) stop("The data have no column ", name, call. = FALSE)
     data[[at[!is.na(at)][1]]]
   }}

@@ -35,7 +35,7 @@ class Spellings:
 
     @classmethod
     def of(cls, model: FittedModel, name: str) -> Self:
-        layout, levels = model.layout, model.study.variables[name].levels
+        layout, levels = model.layout, model.study.inputs[name].levels
         column = layout.prepared(name)
         known = [*(code for code, _ in layout.codes(name)), *(levels or ()), *layout.numbers.get(name, ())]
         known += layout.missing_of(model.study, name)
@@ -72,7 +72,7 @@ class Spellings:
 def _read(model: FittedModel, name: str, cells: Sequence[Any]) -> list[float | None]:
     """Each cell's value: NaN if it is missing, and None if its row is refused."""
     table = as_table({model.layout.prepared(name): list(cells)}, model.layout)
-    reading = Reading(table, model.study, {name: model.study.variables[name]}, purpose="predict", yes_no=model.yes_no)
+    reading = Reading(table, model.study, {name: model.study.inputs[name]}, purpose="predict", yes_no=model.yes_no)
     values = ((batch, batch.rows.values[name].tolist()) for _, batch in batches(reading))
     return [None if at in batch.faults else value for batch, each in values for at, value in enumerate(each)]
 
@@ -89,6 +89,6 @@ def _limits(model: FittedModel, name: str) -> list[float]:
     column = model.layout.prepared(name)
     own = [each for each in model.layout.conditions({name: column}) if [*map(fold, each.columns)] == [fold(column)]]
     nodes = [node for each in own for node in each.walk()]
-    if model.study.variables[name].levels or any(node.does not in _COMPARING for node in nodes):
+    if model.study.inputs[name].levels or any(node.does not in _COMPARING for node in nodes):
         return []
     return sorted({float(node.value) for node in nodes if isinstance(node.value, int | float)})

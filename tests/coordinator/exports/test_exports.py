@@ -19,7 +19,7 @@ import pytest
 
 import transsmap
 from support.commands import invoke
-from support.exported import TABLE, calculate, database, filled_workbook, load, numbers, postgresql
+from support.exported import TABLE, calculate, database, filled_workbook, in_python, in_r, load, numbers, postgresql
 from support.simulated import rows, study, with_cell
 from transsmap_coordinator.exports.formula import Formula
 from transsmap_coordinator.exports.programs import as_python, as_r, as_sql
@@ -41,6 +41,7 @@ LINEAR = {
     "x1:year": {},
 }
 SMOOTH = {"z": {}, "age": {"df": 4, "degree": 2, "transform": "log"}}
+CAUSES = {"column": "cause", "competing": [2], "entry": "began"}
 CASES = {
     "gaussian": ({}, {}, {}),
     "log": ({"outcome": {"column": "cost", "transform": "log"}}, {"method": "refit"}, {"kind": "mean", "impute": True}),
@@ -48,6 +49,8 @@ CASES = {
     "binomial": ({"family": "binomial", "impute": True}, {}, {}),
     "poisson": ({"family": "poisson", "outcome": {"exposure": "stay"}, "impute": True}, {"method": "refit"}, {}),
     "cox": ({"family": "cox", "impute": True}, {}, {"at": [0, 90, 365]}),
+    "entry": ({"family": "cox", "outcome": {"entry": "began"}}, {"method": "refit"}, {"at": [10, 35]}),
+    "competing": ({"family": "cox", "outcome": CAUSES}, {}, {"at": [365, 0, 90], "impute": True}),
 }
 
 
@@ -62,17 +65,20 @@ def table_of(count, seed, family="gaussian"):
         grade=rng.integers(1, 4, count),
         Alter=rng.uniform(20, 90, count),
         stay=rng.uniform(1, 3, count),
+        cause=pl.col("y") * rng.integers(1, 3, count),
+        began=pl.Series(rng.integers(2, size=count)) * (pl.col("days") // 3 if family == "cox" else 40 * pl.col("z")),
         ward=pl.col("ward").replace("a", "Ost"),
     )
 
 
 def faulty_rows():
     """As text, the way a CSV file is loaded."""
-    table = table_of(30, 9).drop("y", "cost", "eta").cast(pl.String)
+    table = table_of(30, 9).drop("y", "cost", "cause", "eta").cast(pl.String)
     cells = [("x1", None), ("x1", "-8"), ("x1", "9.5"), ("x2", "NA"), ("x2", "many"), ("x2", "-1e3"), ("x2", "<0")]
     cells += [("dose", "0"), ("z", "7"), ("z", ""), ("Alter", "3"), (NAME, None), (NAME, "other"), (NAME, "NEVER")]
     cells += [("grade", "2.0"), ("grade", "4"), ("smoker", "TRUE"), ("year", "true"), ("stay", None), ("ward", " B ")]
-    cells += [("x2", "2024-01-02"), ("ward", "a"), ("year", "1e9")]
+    cells += [("x2", "2024-01-02"), ("ward", "a"), ("year", "1e9"), ("began", None), ("began", "-1")]
+    cells += [("began", "366"), ("began", "30")]
     for at, (column, cell) in enumerate(cells):
         table = with_cell(table, column, at, cell)
     table = with_cell(with_cell(table, "x1", 27, None), NAME, 27, None)
@@ -116,12 +122,34 @@ def case(request, cases):
 
 
 def test_sql(case, database):
-    load(database, NEW, {"x1": "double precision", "grade": "numeric", "dose": "numeric", "stay": "double precision"})
+    load(
+        database,
+        NEW,
+        {
+            "began": "numeric",
+            "x1": "double precision",
+            "grade": "numeric",
+            "dose": "numeric",
+            "stay": "double precision",
+        },
+    )
     found = database.execute(as_sql(case.formula, TABLE))
     assert [each[0] for each in found.description] == [*NEW.columns, *case.formula.outputs, "warning"]
     found = found.fetchall()
     case.check([row[NEW.width : -1] for row in found])
     assert [bool(row[-1]) for row in found] == case.doubtful.tolist()
+
+
+def test_a_table_without_the_entry_is_followed_from_time_zero(cases, database, tmp_path):
+    formula, empty = cases["competing"].formula, NEW.with_columns(began=None)
+    expected = numbers(in_python(formula, empty[23:27].iter_rows(named=True)))
+    load(database, lacking := NEW[23:27].drop("began"), {})
+    found = [[row[lacking.width : -1] for row in database.execute(as_sql(formula, TABLE)).fetchall()]]
+    found += [in_python(formula, lacking.iter_rows(named=True))]
+    found += [in_r(formula, lacking, tmp_path, "check.names = FALSE")] if shutil.which("Rscript") else []
+    assert np.isfinite(expected).all() and expected[0] == pytest.approx(cases["competing"].expected[23])
+    for each in found:
+        np.testing.assert_allclose(numbers(each), expected, atol=1e-9)
 
 
 def test_the_test_patients_in_sql_run_once_their_dashes_are_removed(case, database):

@@ -1,0 +1,60 @@
+"""The risk by each time, as steps of a formula. It is `evidence.incidence`, written out stretch by stretch."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Protocol
+
+import numpy as np
+
+from transsmap_coordinator.exports.expressions import Expression, Operand, Step, bounded_exp, call
+from transsmap_coordinator.model.baseline import Baseline
+
+_LARGEST_ETA = 300.0
+_LARGEST_HAZARD = 100.0  # PostgreSQL refuses a product that underflows
+
+
+class Steps(Protocol):
+    def step(self, label: str, value: Operand) -> Step: ...
+
+    def total(self, label: str, addends: Sequence[Operand]) -> Step: ...
+
+
+def risks(
+    steps: Steps, baselines: Sequence[Baseline], etas: Sequence[Step], entry: Step | None, times: Sequence[float]
+) -> list[Operand]:
+    """From the event's baseline and η, and then the competing causes' if there are any."""
+    ratios = [steps.step("relative hazard", bounded_exp(eta, _LARGEST_ETA)) for eta in etas]
+    entered = [_at_entry(steps, each, entry, max(times)) for each in baselines] if entry else []
+
+    def free(hazards: Sequence[float]) -> Expression:
+        """The chance of neither ending, by a time at which the baselines have reached these hazards."""
+        gains: Sequence[Operand] = hazards
+        if entered:
+            gains = [call("max", call("-", hazard, at), 0.0) for hazard, at in zip(hazards, entered, strict=True)]
+        ours, *other = (ratio * gain for ratio, gain in zip(ratios, gains, strict=True))
+        return call("exp", call("min", ours + other[0] if other else ours, _LARGEST_HAZARD) * -1.0)
+
+    if len(baselines) == 1:
+        return [call("-", 1.0, free([hazard])) for hazard in baselines[0].hazard(np.array(times)).tolist()]
+    ends = np.unique(np.concatenate([[-1.0], times, *(each.times for each in baselines)]))
+    hazards = np.transpose([each.hazard(ends[ends <= max(times)]) for each in baselines]).tolist()
+    odds = steps.step("competing over own", bounded_exp(etas[1] - etas[0], _LARGEST_ETA))
+    found: dict[float, Operand] = {}
+    parts: list[Operand] = []
+    for end, (before, after) in zip(ends[1:].tolist(), pairwise(hazards), strict=False):
+        if (gain := after[0] - before[0]) > 0:
+            parts.append(call("/", free(before) - free(after), odds * ((after[1] - before[1]) / gain) + 1.0))
+        if end in times:
+            found[end] = steps.total("cumulative incidence", parts)
+            parts = [found[end]]
+    return [found[time] for time in times]
+
+
+def _at_entry(steps: Steps, baseline: Baseline, entry: Step, last: float) -> Step:
+    """The baseline's cumulative hazard at the row's entry, as the sum of what it gained in each stretch before."""
+    gains: list[Operand] = [(entry > 0).then(baseline.hazards[0], 0.0)]
+    for (start, before), (end, after) in pairwise(zip(baseline.times, baseline.hazards, strict=True)):
+        if start <= last and after > before:
+            share = call("/", call("min", call("max", entry, start), end) - start, end - start)
+            gains.append(((entry < end).then(0.0, 1.0) if baseline.stepped else share) * (after - before))
+    return steps.total("hazard before entry", gains)
