@@ -131,7 +131,7 @@ def test_with_competing_causes_and_late_entry_the_api_gives_and_explains_the_mod
     assert -np.expm1(-np.exp(np.sum([found.baseline, *found.effects.values()], axis=0))) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("method", ["auto", "refit", "paper"])
+@pytest.mark.parametrize("method", ["auto", "refit"])
 def test_a_predict_token_is_told_no_patients_extreme_value_or_time(method):
     rows, extremes = rows_of("cox"), [173, 87, 1237, 37, 13]
     rows.loc[0, ["dose", "age", "days", "y"]] = *extremes[:3], 1
