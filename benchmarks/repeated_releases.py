@@ -45,7 +45,7 @@ def recovered(family: str, kind: str, patient: str, draws: int, trials: int) -> 
         table = pl.DataFrame(x, schema=list(study.linear)).with_columns(y=y)
         prepared = (protection := Protection()).prepare(protection.load(study, table))
         releases = [prepared.release("site", f"{trial} {draw}".encode()) for draw in range(draws)]
-        means.append(np.mean([[1.0, *each.coefficients.values()] for each in releases], axis=0))
+        means.append(np.array([[1.0, *each.coefficients.values()] for each in releases], float).mean(axis=0))
     residuals = theirs - np.array(means) @ np.linalg.lstsq(np.array(means), theirs)[0]
     return float(1 - residuals @ residuals / (trials - 5) / theirs.var(ddof=1))
 

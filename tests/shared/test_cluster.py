@@ -41,6 +41,8 @@ def test_a_person_in_several_partitions_counts_once(client):
     table = simulated.visits(30, 6).sample(fraction=1, shuffle=True, seed=0)
     with pytest.raises(transsmap.DisclosureError, match="50 people, and 30"):
         transsmap.release(study(id="patient"), spread(table), "site")
+    table = simulated.visits(80, 6).sample(fraction=1, shuffle=True, seed=0)
+    same_release(study(id="patient"), table, spread(table))
 
 
 def test_a_folder_with_a_schedulers_address_gives_the_same_release(client, tmp_path):

@@ -3,13 +3,14 @@
 With A the penalised Gram matrix and R the released terms, uᵢ = (A⁻¹_RR)^(−1/2) (A⁻¹xᵢ)_R is row i with all
 other columns projected out, whitened. Its partial leverage is ‖uᵢ‖², and its partial Cook's distance is
 ‖uᵢ‖² eᵢ² / ((1 − hᵢ)² p σ²), where hᵢ = xᵢᵀA⁻¹xᵢ. Rows of a yes/no or count outcome are weighted as in the fit.
+For a person's rows U and e, the leverage is ‖U‖², and ‖Ue‖² takes the place of ‖uᵢ‖² eᵢ².
 """
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
+from transsmap_agent.disclosure.people import each_person, repeated
 from transsmap_shared.arrays import Flags, Floats, Ints
 from transsmap_shared.data.dataset import Dataset
 from transsmap_shared.data.rules import Rules
@@ -30,32 +31,28 @@ class _Gauge:
     cook_limit: float
     """Times p σ²."""
 
-    def parts(self, design: Design) -> tuple[Floats, Floats, Floats]:
-        """u (one column a row), e, and the weights' roots."""
+    def worst(self, design: Design, person: Ints | None = None) -> list[tuple[float, int]]:
+        """The highest score of a row, and then of a person, in a chunk of `by_person`, each with its place."""
         root, residual = design.outcome.linearise(design.y, design.eta(self.theta))
-        return self.whiten @ design.matrix.T * root, residual, root
-
-    def worst_row(self, design: Design) -> tuple[float, int]:
-        u, residual, root = self.parts(design)
+        u = self.whiten @ design.matrix.T * root
         leverage = np.einsum("ji,ji->i", u, u)
         hat = np.einsum("ji,ji->i", self.inverse @ design.matrix.T, design.matrix.T) * root**2
-        cook = leverage * (residual / np.maximum(1 - hat, _LEAST_SLACK)) ** 2
-        scores = np.append(self._score(leverage, cook), 0.0)
-        return float(scores.max()), int(scores.argmax())
+        scores = np.append(self._score(leverage, leverage * residual**2, hat), 0.0)
+        found = [(float(scores.max()), int(scores.argmax())), (0.0, 0)]
+        if person is not None and len(person):
+            total, squares, visits = each_person(np.array([leverage, residual**2, np.ones(len(person))]), person)
+            suspects = self._score(total, total * squares / visits, total) > 1  # cheap bounds on the two below
+            for suspect in np.unique(person)[suspects]:
+                rows = person == suspect
+                own, shift = np.linalg.norm(u[:, rows], 2) ** 2, u[:, rows] @ residual[rows]
+                # A person's visits are alike, so their Cook's distance is taken for each visit.
+                score = float(self._score(own, shift @ shift / rows.sum(), own))
+                found[1] = max(found[1], (score, int(suspect)))
+        return found
 
-    def sums(self, design: Design, person: Ints) -> tuple[Ints, Floats]:
-        """The people in a chunk, and the leverage and squared residuals that each adds up to."""
-        u, residual, _ = self.parts(design)
-        people, at = np.unique(person, return_inverse=True)
-        return people, np.array([np.bincount(at, (u**2).sum(axis=0)), np.bincount(at, residual**2)])
-
-    def of_person(self, leverage: Floats, pull: Floats, visits: Ints) -> Floats:
-        """A person's visits are alike, so their Cook's distance is taken for each visit."""
-        cook = pull / visits / np.maximum(1 - leverage, _LEAST_SLACK) ** 2
-        return self._score(leverage, cook)
-
-    def _score(self, leverage: Floats, cook: Floats) -> Floats:
-        return np.maximum(leverage / self.leverage_limit, cook / self.cook_limit)
+    def _score(self, leverage: Floats, shift: Floats, hat: Floats) -> Floats:
+        cook = shift / np.maximum(1 - hat, _LEAST_SLACK) ** 2
+        return np.asarray(np.maximum(leverage / self.leverage_limit, cook / self.cook_limit))
 
 
 def most_influential(data: Dataset, local: LocalFit, released: Flags, rules: Rules) -> Flags | None:
@@ -69,31 +66,8 @@ def most_influential(data: Dataset, local: LocalFit, released: Flags, rules: Rul
     whiten = (vectors / np.sqrt(np.maximum(values, 1e-16 * values[-1]))).T @ inverse[terms]
     cook_limit = rules.max_cook * len(terms) * max(fit.dispersion, 1e-12)
     gauge = _Gauge(fit.theta, inverse, whiten, rules.max_leverage, cook_limit)
-    worst = local.designs.map(gauge.worst_row)
-    chunk = max(range(len(worst)), key=lambda index: worst[index][0])
-    if worst[chunk][0] > 1:
-        return np.asarray(np.arange(data.n) == sum(data.chunks.sizes[:chunk]) + worst[chunk][1])
-    return None if data.person is None else _worst_person(data.person, local, gauge)
-
-
-def _worst_person(person: Ints, local: LocalFit, gauge: _Gauge) -> Flags | None:
-    """For a person's rows U and e, leverage is ‖U‖² and the pull is ‖Ue‖². Cheap bounds pick the suspects."""
-    visits = np.bincount(person)
-    totals = np.zeros((2, len(visits)))
-    for people, sums in local.designs.map(gauge.sums, person):
-        totals[:, people] += sums
-    suspects = np.flatnonzero(gauge.of_person(totals[0], totals[0] * totals[1], visits) > 1)
-    if not len(suspects):
-        return None
-    chosen = np.isin(person, suspects)
-    pieces = local.designs.map(partial(_parts_of, gauge), chosen)
-    u, residual = (np.concatenate(each, axis=-1) for each in zip(*pieces, strict=True))
-    theirs = [person[chosen] == suspect for suspect in suspects]
-    leverage = np.array([np.linalg.norm(u[:, rows], 2) ** 2 for rows in theirs])
-    pull = np.array([np.sum((u[:, rows] @ residual[rows]) ** 2) for rows in theirs])
-    scores = gauge.of_person(leverage, pull, visits[suspects])
-    return np.asarray(person == suspects[scores.argmax()]) if scores.max() > 1 else None
-
-
-def _parts_of(gauge: _Gauge, design: Design, chosen: Flags) -> tuple[Floats, Floats]:
-    return gauge.parts(design.take(chosen))[:2]
+    rows, people = zip(*local.designs.map(gauge.worst, *repeated(data)), strict=True)
+    chunk = max(range(len(rows)), key=lambda index: rows[index][0])
+    if rows[chunk][0] > 1:
+        return np.asarray(np.arange(data.n) == sum(data.chunks.sizes[:chunk]) + rows[chunk][1])
+    return np.asarray(data.person == max(people)[1]) if max(people)[0] > 1 else None

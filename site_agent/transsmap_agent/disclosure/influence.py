@@ -12,7 +12,7 @@ from typing import Self
 
 import numpy as np
 
-from transsmap_agent.disclosure.people import by_person, each_person, repeated
+from transsmap_agent.disclosure.people import each_person, repeated
 from transsmap_shared.arrays import Floats, Ints
 from transsmap_shared.data.dataset import Dataset
 from transsmap_shared.regression.design import Design
@@ -33,10 +33,9 @@ class Influence:
 
     @classmethod
     def of(cls, data: Dataset, local: LocalFit, moves: Floats, spreads: Spreads) -> Self:
-        """`moves` holds the coefficients' rows of H⁻¹."""
-        grouped, correlation = by_person(data), 0.0
-        designs = local.designs if grouped is data else grouped.chunks.then(local.basis.design)
-        if person := repeated(grouped):
+        """`data` comes from `by_person`, and `moves` holds the coefficients' rows of H⁻¹."""
+        designs, correlation = local.designs, 0.0
+        if person := repeated(data):
             together, apart, pairs = np.sum(designs.map(partial(_likeness, spreads), *person), axis=0)
             correlation = float(np.clip((together / (apart + 1e-300) - 1) / (pairs / data.n), 0, 1))
         total, squares, sandwich = np.sum(designs.map(partial(_parts, spreads, moves, correlation), *person), axis=0)

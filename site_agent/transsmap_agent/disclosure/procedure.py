@@ -82,6 +82,7 @@ def disclose(data: Dataset, rules: Rules = DEFAULT_RULES, *, exact: bool = False
         >>> disclose(load_dataset(study, "rows.csv")).release("Leeds").kind
         'blurred'
     """
+    data = by_person(data if exact else _in_fixed_order(data))
     fits, keep = _without_outliers(data, rules) if exact else (_fenced_fits(data, rules), np.ones(data.n, bool))
     values, errors, reasons, equations = dict[str, float](), dict[str, float](), dict[str, str](), {}
     for prefix, found in fits.items():
@@ -112,13 +113,17 @@ def coarse(errors: Floats) -> Floats:
     return np.asarray(np.exp2(np.round(np.log2(np.maximum(errors, 1e-300)))))
 
 
+def _in_fixed_order(data: Dataset) -> Dataset:
+    """The lasso deals rows into folds by their order. Under one secret, two orders must not give two fits."""
+    if not data.study.penalty or data.chunks.store.remote or not 0 < data.n <= SAMPLE_ROWS:
+        return data
+    rows = data.collect(np.ones(data.n, bool)).take(np.argsort(row_hashes(data)))
+    return replace(data, chunks=Dataset.from_rows(data.study, [rows]).chunks)
+
+
 def _fenced_fits(data: Dataset, rules: Rules) -> dict[str, Examination]:
-    """For a blurred release. The lasso deals rows into folds by their order, which must not change its answer."""
-    if data.study.penalty and not data.chunks.store.remote and 0 < data.n <= SAMPLE_ROWS:
-        rows = data.collect(np.ones(data.n, bool)).take(np.argsort(row_hashes(data)))
-        data = replace(data, chunks=Dataset.from_rows(data.study, [rows]).chunks)
     cells = {prefix: count_cells(view, rules) for prefix, view in data.hazards.items()}
-    return {prefix: Examination.of(view, cells[prefix]) for prefix, view in fenced(by_person(data)).hazards.items()}
+    return {prefix: Examination.of(view, cells[prefix]) for prefix, view in fenced(data).hazards.items()}
 
 
 def _without_outliers(data: Dataset, rules: Rules) -> tuple[dict[str, Examination], Flags]:

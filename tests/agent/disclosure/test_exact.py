@@ -11,6 +11,7 @@ from support.simulated import BETA, rows, study
 from transsmap_agent.disclosure import Rules
 from transsmap_agent.disclosure.examination import Examination, count_cells
 from transsmap_agent.disclosure.influence import Influence, unclipped
+from transsmap_agent.disclosure.people import by_person
 from transsmap_shared.data import dataset
 from transsmap_shared.data.dataset import load_dataset
 
@@ -19,7 +20,7 @@ FAMILIES = ["gaussian", "binomial", "poisson", "cox"]
 
 def influence_of(table, the_study):
     """The effective people and the sandwich standard errors, in the order of BETA."""
-    data = load_dataset(the_study, table)
+    data = by_person(load_dataset(the_study, table))
     found = Examination.of(data, count_cells(data, Rules()))
     spreads = unclipped(data, found.local, two_valued=found.cells.two_valued)
     influence, order = Influence.of(data, found.local, found.moves, spreads), [found.names.index(k) for k in BETA]
