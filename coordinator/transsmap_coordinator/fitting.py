@@ -1,24 +1,31 @@
 """From the target's rows and the sources' coefficients to a model."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from transsmap_coordinator.averaging.average import WeightedFit
 from transsmap_coordinator.averaging.methods import MethodName
 from transsmap_coordinator.averaging.panel import Panel
+from transsmap_coordinator.averaging.pool import Pool
 from transsmap_coordinator.averaging.screening import stands_apart, unusable
 from transsmap_coordinator.averaging.target import Target
-from transsmap_coordinator.evidence.examiner import Examiner
+from transsmap_coordinator.evidence.counts import Counts
+from transsmap_coordinator.evidence.examiner import Examiner, stamp_of
+from transsmap_coordinator.evidence.findings import Evidence
 from transsmap_coordinator.model.fitted import FittedModel
 from transsmap_coordinator.model.hazards import with_competing
+from transsmap_coordinator.model.network import network_id
 from transsmap_coordinator.model.record import Appendix, Record
 from transsmap_coordinator.model.scope import given_names
 from transsmap_coordinator.sources.borrowed import Borrowed
 from transsmap_coordinator.sources.own import SAME_ROWS, own_releases
 from transsmap_shared.data.dataset import Dataset
-from transsmap_shared.errors import warn
+from transsmap_shared.errors import FitError, warn
+from transsmap_shared.regression.basis import Basis
 from transsmap_shared.study import Study
+from transsmap_shared.table import Layout
 
 
 def fit_model(
@@ -34,22 +41,72 @@ def fit_model(
 ) -> FittedModel:
     """Weight the candidates by their cross-validated loss on the target's rows.
 
-    `sources` have been checked against the study, and their sites differ.
+    `sources` have been checked against the study, and their sites differ. Where it shares a baseline, a target with
+    too few rows for that gets the network model, updated by any that it has.
     """
+    if not data.n and method == "auto" and (data.study.baseline == "shared" or not data.incomplete):
+        if data.incomplete:
+            warn(f"{data.shortfall}, so the model is the network's alone.{data.remedy}")
+        return network_model(data.study, sources, site=site, left_out=left_out, stale=stale, layout=data.layout)
     own, unchecked = own_releases(data, sources, site)
     for name in own:
         warn(f"{name} is left out. {SAME_ROWS}")
     sources = [source for source in sources if source.site not in own]
     left_out = {**(left_out or {}), **dict.fromkeys(own, SAME_ROWS)}
-    options = {"method": method, "folds": folds, "seed": seed, "site": site}
+    options = {"method": method, "folds": folds, "seed": seed, "site": site, "left_out": left_out, "stale": stale or {}}
+    options["network_id"] = data.study.baseline == "shared" and network_id(data.study, sources)
     fits = [
-        _fit_hazard(view, _about(sources, data.study, prefix), unchecked, left_out, stale or {}, options)
+        _fit_hazard(view, _about(sources, data.study, prefix), unchecked, options)
         for prefix, view in data.hazards.items()
     ]
     if len(fits) == 1:
         return fits[0][0]
     (ours, examiner), (other, other_examiner) = fits
-    return with_competing(data.study, ours, other, partial(examiner.evidence, other_examiner))
+    return with_competing(data.study, ours, other, partial(_evidence, examiner, other_examiner))
+
+
+def network_model(
+    study: Study,
+    sources: Sequence[Borrowed],
+    *,
+    site: str | None = None,
+    left_out: Mapping[str, str] | None = None,
+    stale: Mapping[str, str] | None = None,
+    layout: Layout | None = None,
+) -> FittedModel:
+    """The model that the sources agree on, for a site with no rows. It depends on the study and on them alone.
+
+    Args:
+        study: One with `baseline = "shared"`. Its local and smooth terms differ by site, so the model has none.
+        sources: Checked against the study, each from another site.
+        site, left_out, stale, layout: For the record, as in `fit_model`.
+
+    Returns:
+        A model with no `rows`, whose `network` says who took part.
+
+    Example:
+        >>> network_model(study, [Borrowed.of(release) for release in releases]).network.members[0].share
+    """
+    if study.baseline != "shared":
+        raise FitError(
+            "Without rows, only the network model can be fitted, and this study's sites share no baseline for one. "
+            'Set baseline = "shared" in the study and have them release again, or give the target\'s rows.'
+        )
+    study = study.without(name for name in (*study.local, *study.smooth) if name not in study.absent)
+    options = {"method": "auto", "folds": 0, "seed": 0, "site": site, "layout": layout or Layout()}
+    options |= {"left_out": left_out or {}, "stale": stale or {}, "network_id": network_id(study, sources)}
+    evidence = partial(Evidence.without_folds, study, Counts(rows=0))
+    models = []
+    for prefix, view in study.hazards.items():
+        if not (pool := Pool.of(view, viewed := _about(sources, study, prefix))):
+            raise FitError("The network model needs sources, and there are none. Give the sites' releases.")
+        panel = _panel(viewed, pool.basis(), pool)
+        _warn_of(panel, view)
+        if not len(panel):
+            raise FitError("No source is left for the network model. The warnings say why.")
+        record = Record.of_network(panel, viewed, **options)
+        models.append(FittedModel(record, evidence, partial(Appendix.of_network, panel, record)))
+    return with_competing(study, models[0], models[1], evidence) if len(models) > 1 else models[0]
 
 
 def _about(sources: Sequence[Borrowed], study: Study, prefix: str) -> list[Borrowed]:
@@ -59,23 +116,35 @@ def _about(sources: Sequence[Borrowed], study: Study, prefix: str) -> list[Borro
 
 
 def _fit_hazard(
-    data: Dataset,
-    sources: Sequence[Borrowed],
-    unchecked: frozenset[str],
-    left_out: Mapping[str, str],
-    stale: Mapping[str, str],
-    options: Mapping[str, Any],
+    data: Dataset, sources: Sequence[Borrowed], unchecked: frozenset[str], options: Mapping[str, Any]
 ) -> tuple[FittedModel, Examiner]:
     """The model of one of `Study.hazards`, which for most studies is the whole model."""
-    target = Target.of(data, options["method"], options["folds"], options["seed"])
-    panel = Panel.of(sources, target.folded.basis)
-    panel = panel.without(unusable(panel))
+    target = Target.of(data, options["method"], options["folds"], options["seed"], sources)
+    panel = _panel(sources, target.folded.basis, target.pool)
+    if not len(panel) and target.folds == 1:
+        _warn_of(panel, data.study)
+        raise FitError("The target has too few rows for a model of its own, and every source is left out.")
     fit = WeightedFit.of(target.folded, panel, target.method)
-    for name, reason in fit.shortlist.panel.left_out.items():
-        warn(f"{name} is left out{data.study.outcome.of_hazard}. {reason}")
-    for column in fit.shortlist.panel.apart:
+    _warn_of(fit.shortlist.panel, data.study)
+    record, examiner = Record.of(target, fit, sources, **options), Examiner(data, target, panel, fit, unchecked)
+    return FittedModel(record, partial(_evidence, examiner), partial(Appendix.of, target, fit, record)), examiner
+
+
+def _panel(sources: Sequence[Borrowed], basis: Basis, pool: Pool | None) -> Panel:
+    """With a shared baseline no target need check a source, so one that is out of line with the others is left out."""
+    panel = replace(Panel.of(sources, basis), pool=pool)
+    return panel.without((panel.network.out_of_line if panel.network else {}) | unusable(panel))
+
+
+def _warn_of(panel: Panel, study: Study) -> None:
+    for name, reason in panel.left_out.items():
+        warn(f"{name} is left out{study.outcome.of_hazard}. {reason}")
+    for column in panel.apart:
         warn(stands_apart(column))
-    screened = [source for source in sources if source.site in panel.sites and source.site not in fit.site_weights]
-    record = Record.of(target, fit, sources, screened, left_out, stale, **options)
-    examiner = Examiner(data, target, panel, fit, unchecked)
-    return FittedModel(record, examiner.evidence, partial(Appendix.of, target, fit, record)), examiner
+
+
+def _evidence(examiner: Examiner, *competing: Examiner) -> Evidence:
+    if examiner.target.folds > 1:
+        return examiner.evidence(*competing)
+    found = Evidence.without_folds(examiner.given.study, Counts.of(examiner.given))
+    return found.model_copy(update={"stamp": stamp_of(examiner.given)})

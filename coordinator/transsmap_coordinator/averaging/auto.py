@@ -6,24 +6,30 @@ import numpy as np
 from scipy.special import expit
 
 from transsmap_coordinator.averaging.candidates import Shortlist, borrowed, own, refit
-from transsmap_coordinator.averaging.crossval import Folded
+from transsmap_coordinator.averaging.crossval import Candidates, Folded
 from transsmap_coordinator.averaging.panel import Panel
 from transsmap_coordinator.averaging.priors import Pilot
 from transsmap_coordinator.averaging.screening import ill_fitting, screened
 from transsmap_shared.arrays import Floats
 from transsmap_shared.regression.smoothness import SmoothFit
 from transsmap_shared.regression.solvers import Prior, maximise
+from transsmap_shared.thresholds import ROWS_FOR_FOLDS
 
 WEIGHT_PENALTY = 10.0
 """The price of moving the weights off the lead candidate, in rows' worth of error."""
+_NETWORK_LOG_ODDS = 4.0  # before its rows are seen, that a site is like the network whose baseline it shares
 
 
 def auto(target: Folded, panel: Panel) -> Shortlist:
     """A lead that mixes the fits under both priors by their evidence, the target alone, and `refit` for each source."""
     if target.learner.sparse:
         return _with_the_lasso(target, panel)
-    pilot = Pilot.of(target.table)
-    panel = screened(panel, target.basis, pilot.plain) if len(panel) else panel
+    if len(panel) and (network := panel.network):
+        pilot = Pilot.beside(target.table, panel.consensus_on(target.basis), network.dispersion)
+    else:
+        pilot = Pilot.of(target.table)
+    if len(panel) and target.count > 1:
+        panel = screened(panel, target.basis, pilot.plain)
     return _with_sources(target, pilot, panel) if len(panel) else _without_sources(target, pilot, panel)
 
 
@@ -38,18 +44,24 @@ def _with_sources(target: Folded, pilot: Pilot, panel: Panel) -> Shortlist:
     near_zero, consensus = pilot.near_zero(), pilot.consensus(panel)
     near_sources = pilot.near(consensus)
     alone, together = _fit(target, near_zero.prior, pilot.fit), _fit(target, near_sources.prior, pilot.fit)
-    trust = float(expit(near_sources.log_evidence - near_zero.log_evidence))
+    odds = near_sources.log_evidence - near_zero.log_evidence + (_NETWORK_LOG_ODDS if panel.network else 0.0)
+    trust, only_target = float(expit(odds)), panel.credit(np.array([-1]))
+    theta, posteriors = trust * together.theta + (1 - trust) * alone.theta, [(trust, together), (1 - trust, alone)]
+    credit = trust * _credit(together, consensus.votes) + (1 - trust) * only_target
+    if target.count == 1:  # too few rows for folds, so the lead is the model
+        lead = Candidates(theta[None], target.design.eta(theta)[None], credit)
+        return Shortlist(target, panel, lead, [], posteriors=posteriors)
 
-    working = target.near(trust * together.theta + (1 - trust) * alone.theta)
+    working = target.near(theta)
     thetas = _by_fold(working, alone)
     ours = own(working, np.hstack([thetas, working.fit(pilot.unshrunk)]), panel)
-    credit = trust * _credit(together, consensus.votes) + (1 - trust) * ours.credit[:1]
     lead = working.candidates(trust * _by_fold(working, together) + (1 - trust) * thetas, credit)
-
     filled = np.where(np.isnan(panel.beta), together.prior.centre[0, : target.basis.p], panel.beta)
     others = borrowed(working, working.refit(together.prior, filled), panel)
-    posteriors = [(trust, together), (1 - trust, alone)]
-    return Shortlist(working, panel, ours, others, [lead], WEIGHT_PENALTY * pilot.fit.dispersion, posteriors)
+    penalty = WEIGHT_PENALTY * pilot.fit.dispersion
+    if panel.network:  # the weights come loose by degrees, so that the first rows with folds make no jump
+        penalty *= pilot.fit.rows / max(pilot.fit.rows - ROWS_FOR_FOLDS + 1, 1)
+    return Shortlist(working, panel, ours, others, [lead], penalty, posteriors)
 
 
 def _by_fold(working: Folded, fit: SmoothFit) -> Floats:
@@ -65,7 +77,7 @@ def _fit(target: Folded, prior: Prior, pilot: SmoothFit) -> SmoothFit:
 
 def _credit(fit: SmoothFit, votes: Floats) -> Floats:
     """The target's share of each coefficient is its degrees of freedom. The rest goes by the sources' votes."""
-    p = fit.prior.basis.p
+    p = votes.shape[1]
     own_share = np.clip(np.vecdot(fit.inverse.matrix[:p], fit.gram[:p, :-1]), 0, 1)
     lent = votes @ (1 - own_share) / p
     return np.append(max(1 - lent.sum(), 0.0), lent)[None]

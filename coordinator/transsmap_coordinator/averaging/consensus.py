@@ -40,7 +40,7 @@ class Likelihoods:
     def of_estimates(cls, beta: Floats, errors: Floats, correlation: Floats) -> Self:
         """Unbiased estimates, with NaN where withheld: K = I and V = diag(s) `correlation` diag(s)."""
         given, unit = ~np.isnan(beta), np.eye(len(correlation))
-        errors = np.where(given, errors, 0.0)
+        errors = np.where(given, np.minimum(errors, 1e3), 0.0)
         variance = errors[:, :, None] * correlation * errors[:, None, :] + ~given[:, :, None] * unit
         return cls(np.nan_to_num(beta), given[:, :, None] * unit, variance)
 
@@ -63,6 +63,8 @@ class Consensus:
     """Each source's share in each coefficient. A column sums to 1, or to 0 where none released it."""
     standing: Floats
     """What each source's precision is multiplied by. It is 0 for one that lies too far from the others to be right."""
+    slopes: int
+    """How many of the coefficients come before the baseline."""
 
     @classmethod
     def of(cls, blocks: Sequence[Likelihoods], levels: int = 0) -> Self:
@@ -74,7 +76,18 @@ class Consensus:
             block_diag(*(part.between for part in parts)),
             np.hstack([part.votes for part in parts]),
             np.min([part.standing for part in parts], axis=0),
+            sum(part.slopes for part in parts),
         )
+
+    @classmethod
+    def roughly(cls, sources: Likelihoods, levels: int) -> Floats:
+        """A quick estimate of μ."""
+        return cls._pooled(sources, levels, 1)[0].mean
+
+    def times(self, matrix: Floats) -> Self:
+        """The consensus on `matrix` times the coefficients."""
+        covariance, between = (matrix @ each @ matrix.T for each in (self.covariance, self.between))
+        return replace(self, mean=matrix @ self.mean, covariance=covariance, between=between)
 
     @classmethod
     def _of_block(cls, sources: Likelihoods, levels: int) -> Self:
@@ -89,17 +102,17 @@ class Consensus:
         return replace(found, votes=votes, standing=standing)
 
     @classmethod
-    def _pooled(cls, sources: Likelihoods, levels: int) -> tuple[Self, Floats]:
+    def _pooled(cls, sources: Likelihoods, levels: int, steps: int = _STEPS) -> tuple[Self, Floats]:
         """The consensus, and each source's χ² distance from the others.
 
         A fixed number of steps defines it. Each weighs the sources for a given T, and then moves T.
         """
-        count, size = sources.theta.shape
+        count, _, size = sources.response.shape
         p, limit = size - levels, chdtri(np.maximum(sources.ranks, 1), 0.05)
         logs, mean = 2 * np.log(SPREADS), np.zeros(size)
         weighed = _Weighed.of(sources, np.eye(size), np.zeros((count, size)))
         standing = limit / np.maximum(weighed.distances(mean), limit)
-        for step in range(_STEPS + 1):
+        for step in range(steps + 1):
             for _ in range(_ROUNDS):
                 precisions = standing[:, None, None] * weighed.precisions
                 information, score = precisions.sum(axis=0), standing @ weighed.scores
@@ -114,10 +127,10 @@ class Consensus:
             if step:
                 logs, doubt = _scored(logs, shapes, precisions, used[:, None] * slopes, covariance, standing)
             votes = np.diagonal(precisions, axis1=1, axis2=2)
-            if step < _STEPS:
+            if step < steps:
                 weighed = _Weighed.of(sources, np.tensordot(np.exp(logs), shapes, 1), _crowding(votes) * (step > 0))
         between = np.tensordot(np.exp(logs + doubt / 2), shapes, 1)
-        return cls(mean, covariance, between, votes / np.maximum(votes.sum(axis=0), 1e-300), used), distances
+        return cls(mean, covariance, between, votes / np.maximum(votes.sum(axis=0), 1e-300), used, p), distances
 
 
 @dataclass(frozen=True)
@@ -136,7 +149,7 @@ class _Weighed:
         response, across = sources.response, np.swapaxes(sources.response, 1, 2)
         inverses = np.linalg.inv(sources.variance + (response @ between + response * crowding[:, None, :]) @ across)
         weighted = across @ inverses
-        return cls(sources, inverses, weighted @ response, _times(weighted, sources.theta))
+        return cls(sources, np.asarray(inverses), weighted @ response, _times(weighted, sources.theta))
 
     def distances(self, mean: Floats) -> Floats:
         away = self.sources.theta - self.sources.response @ mean

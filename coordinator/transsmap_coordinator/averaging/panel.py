@@ -7,6 +7,8 @@ from typing import Self
 
 import numpy as np
 
+from transsmap_coordinator.averaging.consensus import Consensus
+from transsmap_coordinator.averaging.pool import Pool
 from transsmap_coordinator.sources.borrowed import Borrowed
 from transsmap_shared.arrays import Flags, Floats, Ints
 from transsmap_shared.regression.basis import Basis
@@ -22,6 +24,8 @@ class Panel:
     left_out: Mapping[str, str] = field(default_factory=dict)
     apart: tuple[str, ...] = ()
     """The columns in which the target differs so far from all the sources that it borrows nothing for them."""
+    pool: Pool | None = None
+    """Their consensus, where it does not depend on the target's outcomes."""
 
     @classmethod
     def of(cls, sources: Sequence[Borrowed], basis: Basis) -> Self:
@@ -37,15 +41,28 @@ class Panel:
     def sites(self) -> tuple[str, ...]:
         return tuple(source.site for source in self.sources)
 
+    @property
+    def network(self) -> Pool | None:
+        """The pool, if the baseline is shared too."""
+        return self.pool if self.pool and self.pool.shared else None
+
     def without(self, reasons: Mapping[int, str]) -> Self:
         kept = [index for index in range(len(self)) if index not in reasons]
         left_out = {**self.left_out, **{self.sites[index]: reason for index, reason in reasons.items()}}
         sources = tuple(self.sources[index] for index in kept)
         return replace(self, sources=sources, beta=self.beta[kept], errors=self.errors[kept], left_out=left_out)
 
-    def withholding(self, flagged: Flags) -> Self:
+    def withholding(self, flagged: Flags | np.bool_) -> Self:
         """As if the sources had withheld these coefficients."""
         return replace(self, beta=np.where(flagged, np.nan, self.beta), errors=np.where(flagged, np.nan, self.errors))
+
+    def consensus_on(self, basis: Basis) -> Consensus:
+        """The pool's on the scale of θ, knowing nothing of the columns in which the target stands apart."""
+        assert self.pool
+        found = self.pool.on(basis, self.sites)
+        known = np.append(~np.isnan(self.beta).all(axis=0), True)[: len(found.mean)]
+        found = found.times(np.diag(known * 1.0))
+        return replace(found, covariance=found.covariance + np.diag(~known * 1.0), votes=found.votes * known)
 
     def credit(self, which: Ints) -> Floats:
         """A row of `Candidates.credit` for each of these sources, where −1 is the target."""

@@ -7,7 +7,7 @@ from itertools import product
 from typing import Self
 
 import numpy as np
-from scipy.linalg import cho_solve, cholesky
+from scipy.linalg import block_diag, cho_solve, cholesky
 from scipy.special import logsumexp, softmax
 
 from transsmap_coordinator.averaging.consensus import BLOCK, OMEGAS, Consensus, Likelihoods
@@ -16,7 +16,8 @@ from transsmap_shared.arrays import Floats
 from transsmap_shared.regression.basis import Basis
 from transsmap_shared.regression.blocks import Blocked
 from transsmap_shared.regression.smoothness import Penalties, SmoothFit, fit_smooth
-from transsmap_shared.regression.solvers import WEAK_PRIOR_SD, Prior, invert, positive_inverse, squared_error
+from transsmap_shared.regression.solvers import WEAK_PRIOR_SD, Prior, invert, maximise, positive_inverse, squared_error
+from transsmap_shared.thresholds import FEW_PEOPLE, ROWS_FOR_FOLDS
 
 CAUTION = 1.4
 KAPPAS = (0.5, 1.0, 3.0)
@@ -25,8 +26,9 @@ COMMON_FACTOR = 0.3
 """The standard deviation of one factor by which all the target's effects may differ from the consensus."""
 DEPARTURES = (0.02, 0.1, 0.4)
 """The size of the target's own spline on a shared curve."""
-DEFAULT_ROWS = 200
-"""A source without standard errors counts as this many rows like the target's."""
+_OWN_SD = 0.3
+"""Beside a network, the largest prior standard deviation of a local effect or a spline's line, for a few rows."""
+_DISPERSION_ROWS = 8  # what the network's dispersion is worth at a site
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Pilot:
 
     basis: Basis
     fit: SmoothFit
+    borrowed: int
+    """How many of θ the priors are for: the slopes and, where it is shared, the intercept."""
 
     @classmethod
     def of(cls, table: Blocked) -> Self:
@@ -52,7 +56,25 @@ class Pilot:
         departure = [_departure(basis)] if basis.departures.any() else []
         diagonals = np.array([*basis.roughness, *slopes, *departure]).reshape(-1, basis.size)
         penalties = Penalties(diagonals, basis.linear_effects, len(basis.linear), CAUTION)
-        return cls(basis, fit_smooth(plain, table.design.expand, table.design.n, penalties))
+        return cls(basis, fit_smooth(plain, table.design.expand, table.design.n, penalties), basis.p)
+
+    @classmethod
+    def beside(cls, table: Blocked, consensus: Consensus, dispersion: float) -> Self:
+        """With a shared baseline: the target under the network's prior, which holds however few its rows are."""
+        basis, n, given = table.basis, table.design.n, len(consensus.mean)
+        own = np.arange(basis.size) > basis.p
+        chosen = (own & ~basis.departures).sum() > len(basis.gaps) and n >= FEW_PEOPLE
+        penalty = (cls.of(table).fit.prior if chosen else Prior.flat(basis)).penalty.copy()
+        own[basis.flags], roughness = False, basis.roughness.sum(axis=0)
+        least = own * dispersion * (1 + roughness) / _OWN_SD**2 * min(ROWS_FOR_FOLDS / n, 1)
+        np.fill_diagonal(penalty, np.maximum(penalty.diagonal(), least))
+        penalty[:given, :given] = dispersion * positive_inverse(_variance(consensus, 1.0))
+        prior = Prior(basis, penalty, basis.departures, np.pad(consensus.mean, (0, basis.size - given))[None])
+        theta = maximise(table.design.expand, prior, prior.centre[0], tolerance=0.01)
+        fit = SmoothFit.at(theta, prior, table.design.expand(theta)[0], n)
+        spare = max(n - fit.edf, 0)
+        blend = (spare * fit.dispersion + _DISPERSION_ROWS * dispersion) / (spare + _DISPERSION_ROWS)
+        return cls(basis, replace(fit, dispersion=blend), given)
 
     @cached_property
     def unit(self) -> Floats:
@@ -65,12 +87,15 @@ class Pilot:
         return float(self.basis.weight(self.fit.gram)) / self.fit.rows
 
     def prior(self, on_beta: Floats, departure: float | None = None) -> Prior:
-        """The pilot's, with another penalty on β, and departures of this size or else none."""
+        """The pilot's, with another penalty on β, and departures of this size or else none.
+
+        A shared intercept that `on_beta` does not cover is drawn to the study's figure, as if by one row.
+        """
         penalty, basis = self.fit.prior.penalty.copy(), self.basis
-        penalty[: basis.p, : basis.p] = on_beta
+        penalty[: self.borrowed, : self.borrowed] = block_diag(on_beta, np.eye(self.borrowed - len(on_beta)))
         free = basis.departures
         penalty[free, free] = self.fit.dispersion * _departure(basis)[free] / (departure or 1.0) ** 2
-        return replace(self.fit.prior, penalty=penalty, held=free & (departure is None))
+        return Prior(basis, penalty, free & (departure is None), np.zeros((1, basis.size)))
 
     @cached_property
     def unshrunk(self) -> Prior:
@@ -86,17 +111,20 @@ class Pilot:
         return SmoothFit.at(None, self.unshrunk, self.fit.gram, self.fit.rows)
 
     def consensus(self, panel: Panel) -> Consensus:
-        """The correlations are those of the target's own β, kept finite by one row's worth of information."""
+        """On the scale of θ. Without a pool, each source's errors are correlated as those of the target's own β."""
+        if panel.pool:
+            return panel.consensus_on(self.basis)
         one_row = self.prior(np.diag(self.row / self.unit**2))
         own = self.fit.dispersion * invert(self.fit.gram, one_row).matrix[: self.basis.p, : self.basis.p]
         errors = np.sqrt(own.diagonal())
         correlation = own / np.outer(errors, errors)
-        errors = np.where(np.isnan(panel.errors), errors * np.sqrt(self.fit.rows / DEFAULT_ROWS), panel.errors)
-        beta, errors = panel.beta / self.unit, np.minimum(errors / self.unit, 1e3)
+        worth = np.array([[source.worth] for source in panel.sources])
+        errors = np.where(np.isnan(panel.errors), errors * np.sqrt(self.fit.rows / worth), panel.errors)
+        beta, errors = panel.beta / self.unit, errors / self.unit
         blocks = np.array_split(np.arange(self.basis.p), -(-self.basis.p // BLOCK))
         return Consensus.of(
             [Likelihoods.of_estimates(beta[:, at], errors[:, at], correlation[np.ix_(at, at)]) for at in blocks]
-        )
+        ).times(np.diag(self.unit))
 
     def near_zero(self) -> Weighed:
         """Each effect has the standard deviation ω."""
@@ -108,16 +136,14 @@ class Pilot:
         """β ~ N(μ̂, about Var μ̂ + κT)."""
 
         def penalty(kappa: float) -> Floats:
-            between = consensus.between + COMMON_FACTOR**2 * np.outer(consensus.mean, consensus.mean)
-            variance = (consensus.covariance + kappa * between) * np.outer(self.unit, self.unit)
-            return self.fit.dispersion * positive_inverse(variance)
+            return self.fit.dispersion * positive_inverse(_variance(consensus, kappa))
 
-        return self._weigh(consensus.mean * self.unit, penalty, KAPPAS)
+        return self._weigh(consensus.mean, penalty, KAPPAS)
 
     def _weigh(self, mean: Floats, penalty: Callable[[float], Floats], grid: Sequence[float]) -> Weighed:
         """The prior at the geometric mean of the grid and of DEPARTURES, each point weighted by its evidence."""
-        gram, basis, p = self.fit.gram, self.basis, self.basis.p
-        centre = np.append(mean, np.zeros(basis.size - p))
+        gram, basis, p = self.fit.gram, self.basis, self.borrowed
+        centre = np.pad(mean, (0, basis.size - len(mean)))
         slope, start = gram[-1, :-1] - centre @ gram[:-1, :-1], float(squared_error(gram, centre))
         system = gram[:-1, :-1] + 1e-9 * basis.weight(gram) * np.eye(basis.size)
         sizes, logs = DEPARTURES if basis.departures.any() else DEPARTURES[:1], []
@@ -132,6 +158,12 @@ class Pilot:
         value, size = np.exp(softmax(logs) @ np.log(list(product(grid, sizes))))
         prior = replace(self.prior(penalty(value), size), centre=centre[None])
         return Weighed(prior, float(logsumexp(logs) - np.log(len(logs))))
+
+
+def _variance(consensus: Consensus, kappa: float) -> Floats:
+    """Var μ̂ + κ (T + γ² μ̂μ̂ᵀ), where the common factor is on the slopes alone."""
+    slopes = consensus.mean * (np.arange(len(consensus.mean)) < consensus.slopes)
+    return consensus.covariance + kappa * (consensus.between + COMMON_FACTOR**2 * np.outer(slopes, slopes))
 
 
 def _departure(basis: Basis) -> Floats:

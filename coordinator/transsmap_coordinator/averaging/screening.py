@@ -74,10 +74,14 @@ def _apart(panel: Panel, basis: Basis, limit: Floats, own: SmoothFit | None) -> 
         return set()
     usual = np.nanmedian(beta, axis=0)
     spread = 1.5 * np.nanmedian(np.abs(beta - usual), axis=0)
+    doubt = np.hypot(spread, np.median(np.nan_to_num(np.minimum(panel.errors, _COMPUTABLE)), axis=0))
+    if panel.pool:  # private releases are shrunk, so their median would not do
+        pooled = panel.consensus_on(basis)
+        usual = pooled.mean[: basis.p]
+        doubt = spread = np.sqrt((pooled.covariance + pooled.between).diagonal()[: basis.p])
     flagged = (np.abs(usual) > limit) & (np.abs(usual) > spread)
     if own:
         ours, error = own.theta[: basis.p], np.sqrt(own.dispersion * np.abs(own.inverse.matrix.diagonal()[: basis.p]))
-        doubt = np.hypot(spread, np.median(np.nan_to_num(np.minimum(panel.errors, _COMPUTABLE)), axis=0))
         sizes = np.sort(np.abs([ours, usual]), axis=0)
         scaled = (sizes[1] > _UNLIKE * sizes[0]) & (ours * usual > 0)
         flagged |= scaled & (sizes[1] - sizes[0] > _FAR * np.hypot(error, doubt)) & (error > 0)

@@ -1,5 +1,6 @@
 """The target's rows, checked and dealt into folds."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -9,7 +10,9 @@ import numpy as np
 from transsmap_coordinator.averaging.crossval import Folded
 from transsmap_coordinator.averaging.folds import assign_blocks, fold_column
 from transsmap_coordinator.averaging.methods import METHODS, Method, MethodName
+from transsmap_coordinator.averaging.pool import Pool
 from transsmap_coordinator.averaging.wild import bound_wild_values
+from transsmap_coordinator.sources.borrowed import Borrowed
 from transsmap_shared.arrays import Ints
 from transsmap_shared.data.dataset import SAMPLE_ROWS, Dataset, load_dataset
 from transsmap_shared.errors import ConfigError, FitError, warn
@@ -38,22 +41,26 @@ class Target:
     folds: int
     wild: tuple[str, ...]
     """The column of each wild value that is moved in, in `data`."""
+    pool: Pool | None = None
+    """The sources on the standard scale, where `auto` has need of that."""
 
     @classmethod
-    def of(cls, data: Dataset, name: MethodName, folds: int | str, seed: int) -> Self:
+    def of(cls, data: Dataset, name: MethodName, folds: int | str, seed: int, sources: Sequence[Borrowed] = ()) -> Self:
         method = _method(name, data.study)
-        _check(data)
+        _check(data, updates=data.study.baseline == "shared" and not method.textbook and bool(sources))
         learner = method.learner(data.study)
         if method.textbook:
             basis, wild = Basis.of(data, learner.shape), tuple[str, ...]()
         else:
             data, basis, wild = bound_wild_values(data, learner.shape)
-        block, count = assign_blocks(data, folds, seed)
-        if _worth_a_quadratic(data, basis, block, method):
+        pool = None if method.textbook else Pool.of(data.study, sources, lambda: data.collect(data.sampled))
+        basis = pool.basis(basis) if pool and pool.shared else basis
+        block, count = (np.zeros(data.n, np.intp), 1) if _too_few(data) else assign_blocks(data, folds, seed)
+        if count > 1 and _worth_a_quadratic(data, basis, block, method):
             table = Blocked.summarised(data, basis, block, LocalFit.of(data, learner, basis).fit.theta)
         else:
             table = Blocked.of(data, basis, block)
-        return cls(data, method, Folded.of(table, count, learner), block, count, wild)
+        return cls(data, method, Folded.of(table, count, learner), block, count, wild, pool)
 
     @cached_property
     def sample(self) -> Rows:
@@ -84,14 +91,23 @@ def _method(name: str, study: Study) -> Method:
     return METHODS[name]
 
 
-def _check(data: Dataset) -> None:
+def _too_few(data: Dataset) -> bool:
+    """For cross-validation."""
+    return data.n < ROWS_FOR_FOLDS or data.people < MIN_PEOPLE
+
+
+def _check(data: Dataset, *, updates: bool) -> None:
+    """A target that `updates` the network model may have any rows at all."""
     study, events = data.study, data.events
-    if data.n < ROWS_FOR_FOLDS:
+    if not updates and _too_few(data):
         cause = f" {data.shortfall}.{data.remedy}" if data.incomplete else ""
-        raise FitError(f"The target needs at least {ROWS_FOR_FOLDS} usable rows, and has {data.n}.{cause}")
-    if data.people < MIN_PEOPLE:
-        raise FitError(f"The target needs at least {MIN_PEOPLE} people by {study.id!r}, and has {data.people}.")
-    if events is not None and (not events.any() or (study.outcome.binary and events.all())):
+        lack = f"{ROWS_FOR_FOLDS} usable rows, and has {data.n}"
+        lack = lack if data.n < ROWS_FOR_FOLDS else f"{MIN_PEOPLE} people by {study.id!r}, and has {data.people}"
+        raise FitError(
+            f"The target needs at least {lack}.{cause} With fewer, it can have the network model, which needs "
+            "baseline = \"shared\" in the study, sources, and the method 'auto'."
+        )
+    if not updates and events is not None and (not events.any() or (study.outcome.binary and events.all())):
         warn(f"Every row has the same {study.outcome.column!r}, so the rows cannot test any source's coefficients.")
     if data.incomplete:
         warn(f"{data.shortfall}, and are left out.{data.remedy}")

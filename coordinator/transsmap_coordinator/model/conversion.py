@@ -6,8 +6,10 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from transsmap_coordinator.averaging.pool import Pool
 from transsmap_coordinator.averaging.target import Target
 from transsmap_coordinator.model.baseline import Baseline
+from transsmap_coordinator.model.pooled_baseline import Pieces
 from transsmap_coordinator.model.predictor import Curve, Predictor, centres_at, curve_limits, gaps_of, patient
 from transsmap_shared.arrays import Floats
 from transsmap_shared.regression.basis import Basis
@@ -17,12 +19,12 @@ from transsmap_shared.study.outcomes import RiskSets
 
 @dataclass(frozen=True)
 class Conversion:
-    target: Target
+    basis: Basis
     typical: Mapping[str, float]
-
-    @property
-    def basis(self) -> Basis:
-        return self.target.folded.basis
+    target: Target | None
+    """None for the network model."""
+    network: Pool | None = None
+    """Where the baseline is shared."""
 
     def predictor(self, theta: Floats) -> Predictor:
         basis, study, typical = self.basis, self.basis.study, patient(self.typical)
@@ -40,10 +42,10 @@ class Conversion:
             centres=centres,
             curves=curves,
             gaps=dict(zip(gaps_of(study), (self._probes[1:] @ scaled).tolist(), strict=True)),
-            limits=curve_limits(study, self.target.sample),
+            limits=curve_limits(study, self.target.sample if self.target else None),
         )
         if study.outcome.time:
-            return predictor.model_copy(update={"baseline": self._baseline(predictor)})
+            return predictor.model_copy(update={"baseline": self._baseline(predictor, float(self._probes[0] @ scaled))})
         return (
             predictor.model_copy(update={"smearing": self._smearing(predictor)})
             if study.outcome.transform
@@ -54,12 +56,14 @@ class Conversion:
         """That of the parameters of `Predictor.columns`.
 
         A baseline hazard is best known for the rows' mean under their expected events, so a Cox intercept varies as
-        the typical patient's distance from that mean does.
+        the typical patient's distance from that mean does. The network's is best known for the study's average patient.
         """
         basis, origin = self.basis, np.zeros(self.basis.size)
-        if basis.outcome.time:
+        if basis.outcome.time and self.target and not self.network:
             design = basis.design(self.target.sample)
             origin = np.average(design.matrix, 0, basis.outcome.linearise(design.y, design.eta(theta))[0] ** 2)
+        elif basis.outcome.time:
+            origin[basis.p] = 1.0
         fitted = np.array([key in basis.gaps for key in gaps_of(basis.study)], bool)[:, None]
 
         def converted(lines: Floats) -> Floats:
@@ -85,12 +89,22 @@ class Conversion:
         return probes
 
     def _smearing(self, predictor: Predictor) -> float:
-        """The mean of exp(residual)."""
+        """The mean of exp(residual): over the rows or, with too few, for normal residuals like the network's."""
+        if self.network and not (self.target and self.target.folds > 1):
+            return float(np.exp(self.network.dispersion * self.basis.y_scale**2 / 2))
+        assert self.target
         study, rows = self.basis.study, self.target.sample
         return float(np.exp(study.outcome.response(rows.values) - predictor.eta(study, rows)).mean())
 
-    def _baseline(self, predictor: Predictor) -> Baseline:
+    def _baseline(self, predictor: Predictor, shift: float) -> Baseline:
+        """For the typical patient, whose η is `shift` above that at the centre of the basis."""
+        pieces = self.network and Pieces.of(self.network, shift)
+        if self.target is None:
+            assert pieces
+            return pieces.baseline
         data, outcome = self.target.data, self.basis.outcome
         eta = np.concatenate(data.map(partial(predictor.eta, data.study)))
         sets = RiskSets.of(np.concatenate(data.map(lambda rows: outcome.response(rows.values))))
+        if pieces:
+            return pieces.updated(sets, eta, data.person)
         return (Baseline.breslow if self.target.method.textbook else Baseline.fitted)(sets, eta, data.person)

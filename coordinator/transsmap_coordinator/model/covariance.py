@@ -6,11 +6,12 @@ from typing import Self
 
 import numpy as np
 from pydantic import model_validator
+from scipy.special import betainc, nbdtrik, ndtri
 
 from transsmap_coordinator.model.predictor import Predictor
 from transsmap_shared.arrays import Floats
 from transsmap_shared.settings import Settings
-from transsmap_shared.study import Study
+from transsmap_shared.study import Outcome, Study
 from transsmap_shared.table.rows import Rows
 
 _CELLS = 4_000_000  # the most numbers in one block of columns
@@ -48,3 +49,20 @@ class Covariance(Settings):
         root[np.tril_indices(len(root))] = np.frombuffer(base64.b64decode(self.root), "<f4")
         root *= np.array(self.scales)[:, None]
         return root
+
+
+def outcome_bounds(
+    outcome: Outcome, mean: Floats, error: Floats, dispersion: float, level: float
+) -> tuple[Floats, ...]:
+    """Bounds for a new row's outcome, from its variance about the `mean` and the standard `error` of η.
+
+    A continuous outcome is taken to be normal, and a count negative binomial. A count's bounds are whole numbers, and
+    whatever the lower one cannot use of the misses that `level` allows, the upper one does.
+    """
+    if outcome.quadratic:
+        return tuple(mean + side * ndtri((1 + level) / 2) * np.sqrt(dispersion + error**2) for side in (-1, 1))
+    chance = 1 / (dispersion + 1e-6 + mean * np.expm1(np.minimum(error, 3) ** 2))
+    size = mean * chance / (1 - chance)
+    lower = np.floor((least := nbdtrik((1 - level) / 2, size, chance)) + 1.5) * (least > 0)
+    below = np.where(lower > 0, betainc(size, lower, chance), 0.0)
+    return lower, np.maximum(np.floor(nbdtrik(np.minimum(level + below, (3 + level) / 4), size, chance) + 0.5), lower)

@@ -11,6 +11,7 @@ import polars as pl
 from scipy.special import ndtri, stdtrit
 
 from transsmap_coordinator.evidence.findings import Evidence
+from transsmap_coordinator.model.covariance import outcome_bounds
 from transsmap_coordinator.model.file import MAX_MODEL_BYTES, ModelFile
 from transsmap_coordinator.model.prediction import Prediction
 from transsmap_coordinator.model.predictor import Predictor, entry_of, patient
@@ -45,7 +46,7 @@ class FittedModel:
         self.version, self.site, self.date = record.version, record.site, record.date
         self.study, self.layout, self.yes_no = record.study, record.layout, record.scope.yes_no
         self.method, self.folds, self.seed, self.rows = record.method, record.folds, record.seed, record.rows
-        self.releases, self.papers = record.releases, record.papers
+        self.releases, self.papers, self.network = record.releases, record.papers, record.network
         self.left_out, self.stale = dict(record.left_out), dict(record.stale)
         self.weights = dict(record.weights)
         self.competing_weights = dict(record.competing_weights)
@@ -81,7 +82,8 @@ class FittedModel:
     def coefficient_intervals(self, level: float = 0.9) -> dict[str, tuple[float, float]]:
         """Bounds that hold each coefficient's true value at this site with probability about `level`."""
         check_level(level)
-        width, values = float(stdtrit(self.record.people - 1, (1 + level) / 2)), self.coefficients
+        freedom = np.inf if self.network else self.record.people - 1
+        width, values = float(stdtrit(freedom, (1 + level) / 2)), self.coefficients
         return {
             name: (values[name] - width * error, values[name] + width * error) for name, error in self.errors.items()
         }
@@ -256,6 +258,8 @@ class FittedModel:
         errors = [of_hazard.errors(each, study, batch.rows) for of_hazard, each in pairs if of_hazard]
         if times:
             return Risks(predictor, study, batch.rows, times).bounds(errors, level)
+        if dispersion := self.appendix.dispersion:
+            return outcome_bounds(study.outcome, mean, errors[0], dispersion, level)
         eta, margin = predictor.eta(study, batch.rows), ndtri((1 + level) / 2) * errors[0]
         return tuple(study.outcome.inverse_link(eta + side * margin)[None] for side in (-1, 1))
 

@@ -31,6 +31,7 @@ def _record(study: Study, ours: Record, other: Record) -> Record:
         "study": study,
         "predictor": _joined(ours.predictor, other.predictor),
         "competing_weights": other.weights,
+        "network": ours.network and other.network and ours.network.with_competing(other.network),
         "screened": (*ours.screened, *(each for each in other.releases if each.site not in known)),
         "papers": (*ours.papers, *(each for each in other.papers if each.name not in known)),
         "left_out": ours.left_out | _prefixed(left_out),

@@ -11,8 +11,11 @@ from transsmap_shared.data.dataset import Dataset
 from transsmap_shared.rounding import roughly, round_range
 from transsmap_shared.settings import Settings
 from transsmap_shared.study import Study
+from transsmap_shared.study.columns import Linear
 from transsmap_shared.table.rows import Rows
 from transsmap_shared.thresholds import FEW_PEOPLE
+
+_DEVIATIONS = 4.0
 
 
 class Scope(Settings):
@@ -40,6 +43,25 @@ class Scope(Settings):
             ranges[name] = round_range(low, high, log=log) if measured else (low, high)
         present = {name: np.any([each[name] for each in seen], axis=0) for name in seen[0]}
         return cls(ranges=ranges, yes_no=tuple(yes_no), unseen=unseen_levels(study, present, borrowed))
+
+    @classmethod
+    def of_figures(cls, study: Study, borrowed: Collection[str], own: Self | None = None) -> Self:
+        """What a network covers: a column's `range`, or four standard deviations about its mean, and `own` rows."""
+        ranges, yes_no = (
+            dict(own.ranges) if own else {},
+            [n for n in own.yes_no if n not in study.linear] if own else [],
+        )
+        for name in filter(study.linear.__contains__, _numeric(study)):
+            declared = study.linear[name]
+            (mean, deviation), log = declared.moments, bool(declared.transform)
+            ends = mean + _DEVIATIONS * deviation * np.array([-1, 1])
+            low, high = declared.range or round_range(*(np.exp(ends) if log else ends).tolist(), log=log)
+            seen = ranges[name] if own and name not in own.yes_no else (low, high)
+            ranges[name] = (0.0, 1.0) if declared.zero_or_one else (min(low, seen[0]), max(high, seen[1]))
+            yes_no += [name] * declared.zero_or_one
+        absent = {n: np.zeros(len(each.levels), bool) for n, each in study.predictors.items() if each.levels}
+        unseen = own.unseen if own else unseen_levels(study, absent, borrowed)
+        return cls(ranges=ranges, yes_no=tuple(yes_no), unseen=unseen)
 
     def limits(self, study: Study, name: str) -> tuple[float, float]:
         """A column's range as anyone who may predict is told it, which is never a person's own value."""
@@ -100,6 +122,20 @@ def typical_patient(
         mean, spread = (np.exp(mean), np.exp(mean) * min(spread, 1.0)) if log else (mean, spread)
         typical[name] = roughly(mean, 1.0 if name in yes_no else max(spread / 5, abs(mean) * 1e-13))
     return typical
+
+
+def typical_by_figures(study: Study) -> dict[str, float]:
+    """For the shared columns: each category's commonest level, and each number's mean on the modelled scale."""
+
+    def typical(declared: Linear) -> float:
+        if declared.levels:
+            return float(np.argmax(declared.proportions))
+        mean, deviation = declared.moments
+        if declared.transform:
+            return roughly(np.exp(mean), np.exp(mean) * min(deviation, 1.0) / 20)
+        return float(round(mean)) if declared.zero_or_one else mean
+
+    return {name: typical(study.linear[name]) for name in study.fillable if name in study.linear}
 
 
 def _numeric(study: Study) -> list[str]:

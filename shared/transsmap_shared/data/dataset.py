@@ -52,7 +52,8 @@ class Dataset:
         data = self
         if not self.study.outcome.separable and (len(self.chunks.sizes) > 1 or self.chunks.store.remote) and self.n:
             data = replace(self, chunks=Chunks.of(LocalStore([self.collect(np.ones(self.n, bool))]), [self.n]))
-        empty = [name for name, count in data.gaps.items() if count == self.n]
+        supplied = self.study.linear if self.study.baseline == "shared" else {}  # by the network model
+        empty = [name for name, count in data.gaps.items() if count == self.n and name not in supplied]
         if not empty or all(term.columns.keys() & {*empty, *self.study.absent} for term in self.study.terms):
             return data
         warn(f"No usable row has a value for {', '.join(map(repr, empty))}, so the model does without.")

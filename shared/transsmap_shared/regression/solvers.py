@@ -53,7 +53,7 @@ class Prior:
 
     def holding(self, beta: Floats) -> Self:
         """One fit for each row of `beta`, with β held there, and free where that is NaN in every row."""
-        held, centre = self.held.copy(), np.zeros((len(beta), self.basis.size))
+        held, centre = self.held.copy(), self.centre.repeat(len(beta), axis=0)
         held[: self.basis.p] = ~np.isnan(beta[0])
         centre[:, : self.basis.p] = np.nan_to_num(beta)
         return replace(self, held=held, centre=centre)
