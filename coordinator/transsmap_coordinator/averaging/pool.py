@@ -24,7 +24,8 @@ _LIKE_THE_STUDY = 4.0  # the largest root mean square of a standard column that 
 _LEAST_UNEXPLAINED = 0.15  # of the outcome's variance, where no site has measured it
 _ABSURD = 1e9
 _GUESS_PEOPLE = 20  # what a dispersion that follows from the study's figures is worth
-_MOST_PEOPLE = 300  # that any one site's dispersion counts for
+_FEWEST_PEOPLE, _MOST_PEOPLE = 80, 300
+"""A smaller site's residuals are swollen by its own noise, and a larger site's dispersion counts for no more."""
 
 
 @dataclass(frozen=True)
@@ -88,8 +89,10 @@ class Pool:
         whole, explained = (deviation**2 / mean, mean * np.expm1(min(explained, 5))) if mean else (1.0, explained)
         stated = [(max(whole - explained, _LEAST_UNEXPLAINED * whole), _GUESS_PEOPLE)]
         for source, standing in zip(self.sources, consensus.standing, strict=True):
-            if (release := source.scheduled) and release.schedules and (own := release.schedules[0].dispersion):
-                stated.append((own * whole, standing * min(release.people or 0, _MOST_PEOPLE)))
+            release = source.scheduled
+            people = (release and release.people) or 0
+            if release and release.schedules and people >= _FEWEST_PEOPLE and (own := release.schedules[0].dispersion):
+                stated.append((own * whole, standing * min(people, _MOST_PEOPLE)))
         values, weights = np.array(stated).T
         return float(np.clip(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"), least, most))
 

@@ -36,6 +36,8 @@ class Scope(Settings):
         lows, highs, others = np.stack(numbers, axis=1)
         ends = zip(np.fmin.reduce(lows).tolist(), np.fmax.reduce(highs).tolist(), others.any(axis=0), strict=True)
         for name, (low, high, measured) in zip(_numeric(study), ends, strict=True):
+            if np.isnan(low):  # no row has a value, and the network supplies the column
+                low, high = 0.0, 1.0
             if measured and data.n - data.gaps.get(name, 0) < FEW_PEOPLE:
                 low, high = low - abs(low) / 3, high + abs(high) / 2
             yes_no += [] if measured else [name]

@@ -195,7 +195,7 @@ def _strictly(reading: Reading, study: Study, part: bool) -> Iterator[Rows]:
         _list_gaps(reading, gaps, study)
         for problem in () if problems else left_out.found(reading.title):  # a bad cell would count as a gap
             problems.add(problem)
-    elif not part and not problems:
+    elif not part and not problems and study.baseline != "shared":  # where a site with no rows has a model too
         problems.add("there are no rows below the header. Export the table again.")
     if problems:
         raise problems.error(_MAP_OR_OMIT if reading.lacks_columns else status.advice())
