@@ -135,6 +135,8 @@ class _Tail:
     median: float = 0.0
     side: float = 1.0
     """Whether the first lies above the median or below it."""
+    farthest: float = np.inf
+    """That it may count as, once it is wild."""
 
     @classmethod
     def of(cls, distances: Floats) -> "_Tail":
@@ -152,6 +154,7 @@ class _Tail:
             squares=sum(part.squares for part in parts),
             rows=sum(part.rows for part in parts),
             whole=all(part.whole for part in parts),
+            farthest=min(part.farthest for part in parts),
         )
 
     @property
@@ -162,7 +165,7 @@ class _Tail:
     @property
     def bound(self) -> float:
         """The first value, moved in as far as the second."""
-        return float(self.median + self.side * self.distances[1])
+        return float(self.median + self.side * min(self.distances[1], self.farthest))
 
     @property
     def _logs(self) -> Floats:
@@ -182,11 +185,17 @@ class _Tail:
 
 
 def _tails(data: Dataset, names: list[str]) -> list[_Tail]:
-    """A few rows are joined by made-up ones, from a normal column with the study's figures."""
+    """A few rows are joined by made-up ones, from a normal column with the study's figures.
+
+    Each of a few rows weighs much, so a wild value among them counts as one standard deviation.
+    """
     if data.n < ROWS_FOR_FOLDS:
         figures = [data.study.declared[name].moments for name in names]
         normal = ndtri(np.linspace(0.5, 1, 100, endpoint=False))
-        medians, made_up = [mean for mean, _ in figures], [[_Tail.of(sd * normal) for _, sd in figures]]
+        medians, made_up = (
+            [mean for mean, _ in figures],
+            [[replace(_Tail.of(sd * normal), farthest=sd) for _, sd in figures]],
+        )
     else:
         glance = data.collect(np.arange(data.n) % (1 + data.n // _GLANCE) == 0)
         columns = (np.sort(modelled(data.study, glance, name)) for name in names)  # NaN sorts last

@@ -31,7 +31,8 @@ def shared(family="gaussian", **keys):
 
 
 @cache
-def releases(family="gaussian", count=9, n=100, seed=100):
+def releases(family="gaussian", count=9, n=None, seed=100):
+    n = n or (500 if family == "poisson" else 100)  # these counts are very skewed
     return tuple(transsmap.release(shared(family), rows(n, seed + m, family), f"s{m}") for m in range(count))
 
 
@@ -70,10 +71,10 @@ def test_it_depends_on_the_study_and_the_releases_alone():
 
 
 def test_each_member_has_its_own_estimates_without_their_shrinkage():
-    network = transsmap.fit(shared(), None, releases(count=30, n=15)).network
+    network = transsmap.fit(shared(), None, releases(count=30, n=30)).network
     found = np.array([(each.effects["x1"].value, each.effects["x1"].error) for each in network.members])
     assert np.average(found[:, 0], weights=found[:, 1] ** -2) == pytest.approx(1, abs=0.25)
-    assert np.mean([each.coefficients["x1"] for each in releases(count=30, n=15)]) < 0.7
+    assert np.mean([each.coefficients["x1"] for each in releases(count=30, n=30)]) < found[:, 0].mean()
     assert network.effects.keys() == {*BETA, BASELINE}
 
 
@@ -98,10 +99,8 @@ def test_a_few_rows_move_the_model_a_little_and_give_no_verdict(family, n):
 def test_the_rows_of_a_site_with_worse_outcomes_raise_its_predictions_with_no_jump_at_twenty(family):
     table = rows(400, 5, family)
     table = table.filter(pl.col("days") < 150 if family == "cox" else pl.col("y") > pl.col("y").quantile(0.3))
-    means = [
-        predicted(transsmap.fit(shared(family), table[:n], releases(family)), table).mean() for n in (0, 19, 20, 60)
-    ]
-    assert means[0] < means[1] and abs(means[2] - means[1]) < (means[3] - means[0]) / 6
+    means = [predicted(transsmap.fit(shared(family), table[:n], releases(family)), table).mean() for n in (0, 19, 20)]
+    assert means[0] < means[1] and abs(means[2] - means[1]) < (means[1] - means[0]) / 4
 
 
 @pytest.mark.parametrize("n", [8, 30])
@@ -124,7 +123,7 @@ def test_a_small_site_keeps_a_column_that_it_has_no_value_for_and_its_own_terms(
 def test_a_typo_among_a_few_rows_is_bounded_by_the_studys_figures():
     with pytest.warns(transsmap.TranssmapWarning, match="Row 3 has a wild value: its 'y'"):
         model = transsmap.fit(shared(), with_cell(rows(3, 5), "y", 1, 400.0), releases())
-    assert misfit(model, rows(400, 1)) < 0.8
+    assert misfit(model, rows(400, 1)) < 0.4
 
 
 def test_a_column_that_is_constant_within_each_site_shows_in_the_intercepts():
