@@ -12,19 +12,15 @@ from typing import Self
 import numpy as np
 
 from transsmap_shared.arrays import Floats
+from transsmap_shared.regression.population import SLOPE_DOUBT, View, alike, at_least
+from transsmap_shared.regression.population import Population as Population
 from transsmap_shared.regression.standard import StandardScale, baseline_names
 from transsmap_shared.release.schedule import Schedule
 from transsmap_shared.release.wire import Release
 
 MOMENTUM = 0.4
 """The part of each step that the next one repeats."""
-CONSTANT = "(constant)"
-"""The name of the column of ones, among a release's `moments`."""
 
-FIGURES_ROWS = 40  # how many of a target's rows the guessed moments are worth
-SLOPE_DOUBT = 0.4  # how far the scores' slope may be from what the figures imply
-_SITES_DIFFER = 0.25  # in that slope
-_MOST_TRUST = 0.8  # that one site's moments get as a guide to the others'
 _LEVELS_DIFFER = 0.3  # the standard deviation of the intercepts, for the curvature of the link
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(15)
 
@@ -36,38 +32,6 @@ class Likelihood:
     theta: Floats
     K: Floats
     V: Floats
-
-
-@dataclass(frozen=True)
-class Population:
-    """What the sites' rows are taken to be like, on the reader's standard scale."""
-
-    scale: StandardScale
-    moments: Floats
-    """The covariance of the shared columns within a site."""
-    slope: float = 1.0
-    """Of the bounded scores, over what the figures imply. Short follow-up or many gaps make it small."""
-
-    @classmethod
-    def of(cls, scale: StandardScale, releases: Sequence[Release], columns: Floats | None = None) -> Self:
-        """The study's figures, moved toward the releases' noisy moments, and then toward a target's own `columns`."""
-        guess = scale.moments[: scale.p, : scale.p]
-        described = [(each, each.schedules[0]) for each in releases if each.schedules]
-        change, weight = np.zeros_like(guess), 1.0
-        for release, schedule in described:
-            if schedule.moments and schedule.trust:
-                view, odds = _View.of(release, scale), 1 / (1 - min(schedule.trust, _MOST_TRUST)) - 1
-                within = view.moments[1:, 1:] - np.outer(view.moments[0, 1:], view.moments[0, 1:])
-                seen = np.clip(view.slopes.T @ within @ view.slopes / view.unit**2 - guess, -4, 4)
-                change, weight = change + odds * seen / max(schedule.trust, 0.1), weight + odds
-        moments = _positive(guess + change / weight, 0.15 * guess.diagonal())
-        if columns is not None and len(columns) > 1:
-            centred, worth = columns - columns.mean(axis=0), FIGURES_ROWS * weight
-            moments = (centred.T @ centred + worth * moments) / (len(columns) - 1 + worth)
-        seen, noise = np.array([(each.slope, each.slope_noise) for _, each in described]).reshape(-1, 2).T
-        weights = 1 / (noise**2 + _SITES_DIFFER**2)
-        gained = weights @ np.clip(seen - 1, -1 - 3 * noise, 2 + 3 * noise) / (weights.sum() + SLOPE_DOUBT**-2)
-        return cls(scale, moments, max(1 + float(gained), 0.05))
 
 
 def likelihoods(
@@ -84,15 +48,12 @@ def likelihoods(
         >>> found = likelihoods(releases, Population.of(StandardScale.of(study), releases))[0]
         >>> precision = found.K.T @ np.linalg.solve(found.V, found.K)
     """
-    groups: dict[object, list[int]] = {}
-    for at, release in enumerate(releases):
-        if release.schedules and (used := release.figures):
-            own = release.schedules[0]
-            steps = len(own.rates), len(own.noises), own.averaged, own.ridge, bool(release.baseline)
-            key = (*used.centres.items(), *used.scales.values(), used.unit, *(used.times or ()), *steps)
-            groups.setdefault(at if own.moments else key, []).append(at)
     found: list[Likelihood | None] = [None] * len(releases)
-    for places in groups.values():
+    if around is not None:
+        population = population.along(around[: population.scale.p])
+    for places in alike(
+        releases, lambda each: id(each) if each.trust else (len(each.rates), each.averaged, each.ridge)
+    ):
         for at, each in zip(places, _alike([releases[at] for at in places], population, around), strict=True):
             found[at] = each
     return found
@@ -112,6 +73,11 @@ def influences(rates: Floats, averaged: int, eigenvalues: Floats) -> Floats:
     return left
 
 
+def metric(moments: Floats, ridge: float) -> Floats:
+    """What a site whitens by. The less sure it is of its moments, the nearer this is to the identity."""
+    return (moments + ridge * np.eye(len(moments))) / (1 + ridge)
+
+
 def shrinkage(schedules: Sequence[Schedule], moments: Floats, used: Floats, slopes: Floats) -> tuple[Floats, Floats]:
     """K and V for each of some like schedules, on their own scale, with the intercept first.
 
@@ -119,7 +85,7 @@ def shrinkage(schedules: Sequence[Schedule], moments: Floats, used: Floats, slop
     it thought. It measured the mean of the eigenvalues, so only their proportions are taken from `moments`.
     """
     first = schedules[0]
-    root = np.linalg.cholesky((used + first.ridge * np.eye(len(used))) / (1 + first.ridge))
+    root = np.linalg.cholesky(metric(used, first.ridge))
     whitener = np.linalg.inv(root)
     values, vectors = np.linalg.eigh(whitener @ moments @ whitener.T)
     values = np.maximum(values * np.vdot(whitener @ used, whitener) / values.sum(), 1e-9)
@@ -131,59 +97,23 @@ def shrinkage(schedules: Sequence[Schedule], moments: Floats, used: Floats, slop
     return (axes * kept[:, None]) @ (root @ vectors).T, (axes * (noise + sampling)[:, None]) @ axes.T
 
 
-@dataclass(frozen=True)
-class _View:
-    """A release's own scale, from the reader's: its intercept and slopes are `matrix` times the reader's."""
-
-    own: StandardScale
-    matrix: Floats
-    moments: Floats
-    """What it whitened by, with the constant first."""
-    given: list[int]
-    """The places of the intercept and of the slopes that it has."""
-
-    @classmethod
-    def of(cls, release: Release, scale: StandardScale) -> Self:
-        assert release.figures and release.schedules
-        own, stated = scale.with_figures(release.figures), release.schedules[0].moments or {}
-        matrix = bordered(scale.unit / own.unit, own.from_units @ scale.to_units)
-        matrix[0, 1:] = matrix[0, 0] * scale.standard_patient(own.centres)
-        given = [0, *(1 + at for at, name in enumerate(own.names) if release.coefficients.get(name) is not None)]
-        guess = bordered(1.0, _converted(scale.moments, matrix))
-        spellings = [(CONSTANT,), *((each.name, ":".join(each.labels[::-1])) for each in scale.terms)]
-        lines = {at: line for at, names in enumerate(spellings) for name in names if (line := stated.get(name))}
-        if len({len(line) for line in lines.values()}) == len(lines):
-            order = sorted(lines, key=lambda at: len(lines[at]))
-            for count, at in enumerate(order, 1):
-                entries = [lines[at][len(lines[other]) - 1] for other in order[:count]]
-                guess[at, order[:count]] = guess[order[:count], at] = entries
-        return cls(own, matrix, _positive(guess, np.full(len(guess), 1e-9)) if lines else guess, given)
-
-    @property
-    def slopes(self) -> Floats:
-        return self.matrix[1:, 1:]
-
-    @property
-    def unit(self) -> float:
-        return float(self.matrix[0, 0])
-
-
 def _alike(releases: Sequence[Release], population: Population, around: Floats | None) -> list[Likelihood]:
     """For releases with the same figures and steps, which share their directions."""
-    scale, view = population.scale, _View.of(releases[0], population.scale)
+    scale, view = population.scale, View(releases[0], population.scale)
     schedules = [each.schedules[0] for each in releases if each.schedules]
-    change = _converted(population.moments - scale.moments, view.matrix) * (1 - schedules[0].trust)
-    moments = _positive(view.moments + bordered(0.0, change), 0.1 * (1 - schedules[0].trust) * view.moments.diagonal())
-    seen, noise, used = np.array([(each.slope, each.slope_noise, each.slope_used) for each in schedules], float).T
-    slopes = population.slope + (seen - population.slope) / (1 + (noise / _SITES_DIFFER) ** 2)
-    slopes = np.clip(np.nan_to_num(slopes / used, nan=1.0), 0.05, 5)
-    given = np.ix_(view.given, view.given)
-    shrunk, variances = shrinkage(schedules, moments[given], view.moments[given], slopes)
+    moments, used = view.converted(population.products), view.guess
+    if (trust := schedules[0].trust) and schedules[0].moments:
+        used = at_least(view.stated(schedules)[0], np.zeros(len(used)))
+        moments = at_least(used + (1 - trust) * (population.products - view.guess), 0.1 * (1 - trust) * used.diagonal())
+    seen, noise, believed = np.array([(each.slope, each.slope_noise, each.slope_used) for each in schedules], float).T
+    slopes = population.slope + (seen - population.slope) / (1 + 2 * (noise / SLOPE_DOUBT) ** 2)
+    slopes, given = np.clip(np.nan_to_num(slopes / believed, nan=1.0), 0.05, 5), np.ix_(view.given, view.given)
+    shrunk, variances = shrinkage(schedules, moments[given], used[given], slopes)
     # A site without a column credits its effect to the columns that go with it.
     fitted = np.linalg.solve(moments[given], moments[view.given]) @ view.matrix
     curve = _Curvature.of(scale, population.moments, around, float(np.median([each.clip for each in schedules])))
-    each_one = zip(releases, shrunk, variances, strict=True)
-    return [_likelihood(release, scale, view, fitted, curve, K, V) for release, K, V in each_one]
+    each_one = zip(releases, shrunk, variances, slopes, strict=True)
+    return [_likelihood(view, fitted, curve, *each) for each in each_one]
 
 
 @dataclass(frozen=True)
@@ -192,31 +122,41 @@ class _Curvature:
 
     factor: float = 1.0
     level: float = 0.0
+    rise: float = 0.0
+    """How far above the true intercept is the one that gives the same mean score with no slopes."""
+    slopes: Floats | None = None
 
     @classmethod
     def of(cls, scale: StandardScale, moments: Floats, around: Floats | None, clip: float) -> Self:
+        """A gaussian outcome's spread already includes what the predictors explain, so it needs no correction."""
         outcome = scale.study.outcome
-        if around is None or not outcome.has_figures:
+        if around is None or outcome.quadratic or not outcome.has_figures:
             return cls()
         slopes, level = (
             around[: scale.p],
-            float(np.clip(outcome.level_weights(scale.levels) @ around[scale.p :], -1.5, 1.5)),
+            float(np.clip(outcome.level_weights(scale.levels) @ around[scale.p :], -2, 2)),
         )
         spread = min(float(np.sqrt(slopes @ moments @ slopes + _LEVELS_DIFFER**2)), 2.5)
-        scores = outcome.expected_score(np.append(level + spread * _NODES, [-0.01, 0.01]), scale.levels, clip)
-        steps = scores[:-2] * _WEIGHTS / _WEIGHTS.sum() * 0.02 / max(scores[-1] - scores[-2], 1e-300)
-        factor = float(np.clip(steps @ _NODES / spread, 0.2, 5))
-        return cls(factor, float(steps.sum()) - factor * level)
+        shifts = np.append(level + spread * _NODES, [level, -0.01, 0.01])
+        *scores, middle, below, above = outcome.expected_score(shifts, scale.levels, clip)
+        unit, weights = 0.02 / max(above - below, 1e-300), _WEIGHTS / _WEIGHTS.sum()
+        mean, factor = unit * weights @ scores, float(np.clip(unit * (weights * _NODES) @ scores / spread, 0.1, 5))
+        return cls(factor, mean - factor * level, (mean - unit * middle) / factor, slopes)
 
 
 def _likelihood(
-    release: Release, scale: StandardScale, view: _View, fitted: Floats, curve: _Curvature, K: Floats, V: Floats
+    view: View, fitted: Floats, curve: _Curvature, release: Release, K: Floats, V: Floats, slope: float
 ) -> Likelihood:
+    """From K and V on the release's own scale. Its scores were `slope` times as steep as it thought."""
     assert release.schedules and release.figures
-    schedule, own = release.schedules[0], view.own
+    schedule, own, scale = release.schedules[0], view.own, view.scale
     theta = np.append(0.0, own.standardised(release.coefficients))[view.given]
     # What the steps have covered is the fit's own. What is left of the way is still on the first step's heading.
-    heading = K - K @ K
+    covered, heading = K @ K, K - K @ K
+    bias = heading[:, 0] * curve.level
+    if curve.slopes is not None:  # the intercept also makes up for slopes that have not arrived
+        slopes = fitted[1:, 1:] @ curve.slopes
+        bias += covered[:, 0] * curve.rise * (1 - (slopes @ K[1:, 1:] @ slopes / (slopes @ slopes + 1e-300)) ** 2)
     K = K + (curve.factor - 1) * heading
     slopes, pieces, stated = K @ fitted[:, 1:], schedule.pieces or [], release.baseline or {}
     shared = np.array([stated[name] for name in baseline_names(release.figures.times) if name in stated]) / own.unit
@@ -228,14 +168,17 @@ def _likelihood(
     offsets, weights = overlap @ scale.levels / own.unit - starts, np.array([each.weight for each in pieces] or [1.0])
     theta[0] = weights @ (shared - starts)
     level = np.outer(K[:, 0], weights @ overlap * view.unit)
-    theta -= K[:, 0] * (weights @ offsets) + heading[:, 0] * curve.level * view.unit
+    theta -= K[:, 0] * (weights @ offsets) + bias
     if len(pieces) < 2:
         return Likelihood(theta, np.hstack([slopes, level]), V)
-    contrasts = np.array([each.kept for each in pieces])[:, None] * (np.eye(len(pieces)) - weights)
-    shape = shared - starts - weights @ (shared - starts) - contrasts @ offsets
-    lines = np.block([[slopes, level], [np.zeros((len(pieces), scale.p)), contrasts @ overlap]])
-    variances = np.diag(np.append(np.zeros(len(V)), [each.variance for each in pieces]))
+    # The pieces' departures from their mean sum to zero, so the last one says nothing more.
+    centring, kept = np.eye(len(pieces)) - weights, np.array([each.kept for each in pieces])
+    contrasts = centring[:-1] * np.minimum(kept * slope, 1) @ centring
+    shape = centring[:-1] @ (shared - starts) - contrasts @ offsets
+    lines = np.block([[slopes, level], [np.zeros((len(shape), scale.p)), contrasts @ overlap]])
+    variances = np.zeros((len(lines),) * 2)
     variances[: len(V), : len(V)] = V
+    variances[len(V) :, len(V) :] = centring[:-1] * [each.variance for each in pieces] @ centring[:-1].T
     return Likelihood(np.append(theta, shape), lines, variances)
 
 
@@ -247,23 +190,3 @@ def _overlap(scale: StandardScale, times: Sequence[float]) -> Floats:
     lengths = np.minimum.outer(theirs[1:], ours[1:]) - np.maximum.outer(theirs[:-1], ours[:-1])
     hazards = np.maximum(lengths, 0) * np.exp(scale.levels) + 1e-300
     return np.asarray(hazards / hazards.sum(axis=1, keepdims=True))
-
-
-def _converted(covariance: Floats, matrix: Floats) -> Floats:
-    """The covariance of the reader's columns, as that of a release's."""
-    back = np.linalg.inv(matrix[1:, 1:] / matrix[0, 0])
-    return back.T @ covariance @ back
-
-
-def _positive(matrix: Floats, least: Floats) -> Floats:
-    """The nearest matrix that is at least the diagonal one `least`."""
-    root = np.sqrt(np.maximum(least, 1e-9))
-    values, vectors = np.linalg.eigh(matrix / np.outer(root, root))
-    return np.asarray((vectors * np.maximum(values, 1)) @ vectors.T * np.outer(root, root))
-
-
-def bordered(corner: float, matrix: Floats) -> Floats:
-    """The matrix with a first row and column for the intercept, which are zero but for their `corner`."""
-    whole = np.zeros((len(matrix) + 1,) * 2)
-    whole[0, 0], whole[1:, 1:] = corner, matrix
-    return whole

@@ -49,8 +49,10 @@ class Schedule(Fields):
     slope_noise: Size
     slope_used: Size | None = None  # what the rates take that to be, unless it was measured again
     ridge: Size  # the columns were whitened by their second moments, plus this on the diagonal
-    moments: dict[str, list[Modest]] | None = None  # their noisy lower triangle; without, the figures' were used
-    trust: Share = 0.0  # the weight that the noisy answers have in `moments`
+    columns: list[str] | None = None
+    moments: list[Modest] | None = None  # noisy mean products of the constant and `columns`: the lower triangle
+    moments_noise: Size = 1.0
+    trust: Share = 0.0  # above 0, the site whitened by `moments`, in which the figures' have the rest of the weight
     start: Number | None = None  # a shared intercept, before the first step
     pieces: Annotated[list[Piece], Field(min_length=1, max_length=MAX_STEPS)] | None = None  # or a shared hazard
     dispersion: Size | None = None  # the residuals' mean square, over the figures' variance, if it was measured
@@ -59,4 +61,7 @@ class Schedule(Fields):
     def _check(self) -> Self:
         if not self.averaged <= len(self.rates) == len(self.noises):
             raise ValueError("it needs a rate and a noise for each step, and cannot average more steps than it has")
+        size = 1 + len(self.columns or ())
+        if self.moments is not None and len(self.moments) != size * (size + 1) // 2:
+            raise ValueError("its moments are not those of its columns")
         return self

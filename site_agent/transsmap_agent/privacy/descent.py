@@ -13,21 +13,23 @@ import numpy as np
 from transsmap_agent.privacy.curator import GRID, Bounded, Curator, lengths
 from transsmap_agent.privacy.design import Design, short
 from transsmap_agent.privacy.plan import COUNT, Plan, between, trust
-from transsmap_agent.privacy.survey import Moments, Sizes
+from transsmap_agent.privacy.survey import Moments, Sizes, shortened
 from transsmap_shared.arrays import Floats
 from transsmap_shared.progress import progress
 from transsmap_shared.regression.design import offset_of
-from transsmap_shared.regression.likelihood import MOMENTUM, SLOPE_DOUBT, influences
+from transsmap_shared.regression.likelihood import MOMENTUM, influences
+from transsmap_shared.regression.population import SLOPE_DOUBT
 from transsmap_shared.study import Outcome
 from transsmap_shared.study.outcomes.cox import Cox
 from transsmap_shared.study.outcomes.glm import Glm
 from transsmap_shared.table.rows import Rows
 
 RATE = 0.5  # with the momentum, stable while the whitened columns have no variance above 5.6
-WANDER = 1.0
+WANDER = 1.6
 """The standard deviation that noise may give η. Steps are shortened to keep to it, where the score is near linear."""
 
 _CHECKS = (0, 4, 9)  # the steps before which a long descent measures its residuals and its slope
+_SKEWED = 0.75  # if most residuals are within this much of what the figures say, a tail holds the rest
 _PIECES_DIFFER = 0.5  # from the figures, in their log hazards
 
 
@@ -98,8 +100,10 @@ class Track:
     curvature: float = 1.0
     """h, such that the summed scores fall by h S θ, where S holds the whitened columns' mean products."""
     variance: float = 1.0
-    wander: float = 0.0
-    """The variance that noise has so far given η."""
+    noise: Floats = field(default_factory=lambda: np.zeros((2, 2)))
+    """The covariance that noise in the slopes has so far given η and its velocity."""
+    flattening: float = 0.0
+    """How much each unit of η's variance adds to the reciprocal of the scores' slope, in proportion."""
     path: list[Floats] = field(default_factory=list)
     rates: list[float] = field(default_factory=list)
     noises: list[float] = field(default_factory=list)
@@ -109,9 +113,13 @@ class Track:
         weights, (shape, kept, doubts) = outcome.level_weights(start), np.zeros((3, len(start)))
         return cls(outcome, start, clip, np.zeros(size), np.zeros(size), shape, weights, kept, doubts)
 
-    def slope(self, level: float) -> float:
-        """Of a typical person's expected score, when the fit has moved by `level`."""
-        ends = self.outcome.expected_score(np.array([-0.01, 0.01]), self.start + level, self.clip / self.spread)
+    @property
+    def wander(self) -> float:
+        return float(self.noise[0, 0])
+
+    def slope(self, level: float, shift: float = 0.0) -> float:
+        """Of a typical person's expected score, when the fit has moved by `level` and the truth is `shift` from it."""
+        ends = self.outcome.expected_score(np.array([-0.01, 0.01]) + shift, self.start + level, self.clip / self.spread)
         return max(float(ends[1] - ends[0]) / 0.02 / self.spread, 1e-12)
 
     def bend(self) -> float:
@@ -129,12 +137,17 @@ class Descent:
         self.summed = bool(study.id and study.outcome.entry)
         self.means = self.whitener @ moments.matrix[0] / moments.matrix[0, 0]
         self.trace = float(np.vdot(self.whitener @ moments.matrix, self.whitener))
-        self.radius, self.shortening = plan.radius * sqrt(self.trace), (1 + plan.radius**-4) ** -0.25
+        self.slopes_trace = self.trace - float(self.means @ self.means)
+        self.radius = plan.radius * sqrt(self.trace)
+        self.shortening = shortened(self.whitener @ moments.matrix @ self.whitener.T, self.radius**2, 1)[1]
         outcomes = study.outcome.hazards.values()
-        self.width = study.outcome.clip_for(plan.width, self.shared)
-        self.tracks = [Track.of(*each, self.width, len(self.means)) for each in zip(outcomes, starts, strict=True)]
+        self.figure = study.outcome.moments[1] / design.scale.unit if study.outcome.quadratic else 1.0
+        self.skewed_clip = study.outcome.skewed_clip * self.figure * (not plan.guessed)
+        clip = max(study.outcome.clip_for(plan.width), self.skewed_clip * self.shared)
+        self.tracks = [Track.of(*each, clip, len(self.means)) for each in zip(outcomes, starts, strict=True)]
         for track in self.tracks:
             track.curvature = plan.people * self.shortening * track.slope(0)
+            track.flattening = 2 * track.slope(0) / (track.slope(1, -1) + track.slope(-1, 1)) - 1
         self.steps, self.averaged = plan.steps(self._reach(self.tracks[0], 0.7))
         self.long = self.steps > _CHECKS[-1]
         curator.look_through(partial(Block.of, design, self.whitener, self.radius), 8 * (len(self.means) + 3))
@@ -142,8 +155,8 @@ class Descent:
     def run(self) -> None:
         plan, outcome = self.plan, self.tracks[0].outcome
         checks, small = _CHECKS if self.long else (0,), between(0.003, 60 * plan.noise / plan.people, 0.02)
-        sizing = small * (outcome.dispersion[1] > 1 and (self.long or plan.people > 100 * plan.noise))
-        measuring = small * 0.75 if self.long else 0.05
+        sizing = max(small, 0.015) * (outcome.dispersion[1] > 1 and (self.long or plan.people > 100 * plan.noise))
+        measuring = small * 0.75 if self.long else 0.03
         shaping = (len(self.tracks[0].start) > 1) * (small if self.long else 0.08 * self.shared)
         left = 1 - (self.curator.spent - COUNT) / plan.part - len(checks) * (sizing + measuring)
         left -= self.long * (2 * len(checks) * shaping + small / 2) + shaping
@@ -200,10 +213,10 @@ class Descent:
             gain = rate * self.radius / track.curvature
             track.velocity = MOMENTUM * track.velocity + gain * gradient
             track.theta = track.theta + track.velocity
-            left = 1 - min(rate / (1 - MOMENTUM), 1)
-            track.wander = left**2 * track.wander + self.trace * (gain * noise / (1 - MOMENTUM)) ** 2
+            track.rates.append(rate / (1 + track.flattening * track.wander / track.spread**2))
+            moves = np.array([[1 - track.rates[-1], MOMENTUM], [-track.rates[-1], MOMENTUM]])
+            track.noise = moves @ track.noise @ moves.T + self.slopes_trace * (gain * noise) ** 2
             track.path.append(track.theta)
-            track.rates.append(rate)
             track.noises.append(gain * noise)
 
     def _size_residuals(self, share: float) -> None:
@@ -211,8 +224,13 @@ class Descent:
         track, model = self.tracks[0], self._models()[0]
         sizes = Sizes.of(partial(_residuals, model), track.spread, self.curator, self.plan, share)
         spread = sizes.spread(doubt=0.7 if track.path else 0.3)
-        track.spread = spread if track.outcome.quadratic else 1.0
-        track.clip = max(self.width * track.spread, sizes.beyond_normal(spread, self.plan.width))
+        unsure = self.shared and sizes.people < 25 * sizes.noise
+        if not (track.path or unsure) and spread > _SKEWED * self.figure:
+            self.skewed_clip = 0.0
+        if track.outcome.quadratic:
+            track.spread = max(spread, self.figure * bool(self.skewed_clip))
+        usual = max(track.outcome.clip_for(self.plan.width) * track.spread, self.skewed_clip)
+        track.clip = max(usual, 1.7 * sizes.beyond_normal(spread, self.plan.width))
         track.dispersion = sizes.mean_square(spread) if track.path else None
 
     def _measure_slopes(self, share: float) -> None:
@@ -240,10 +258,12 @@ class Descent:
         sums, noise = self._ask(partial(_pieces, self._models(), 0, np.ones(len(self.tracks))), share)
         for track, scores in zip(self.tracks, sums.reshape(len(self.tracks), -1), strict=True):
             expected = track.weights * track.curvature / self.shortening
-            excess, doubt = scores / expected - scores.sum() / expected.sum(), (noise / expected) ** 2
+            excess = scores / expected - scores.sum() / expected.sum()
+            doubt = (noise / expected) ** 2 * (1 - 2 * track.weights + len(scores) * track.weights**2)
             prior = _PIECES_DIFFER**2 * (1 - track.kept) ** 2 + track.doubts + 0.01
             damping = prior / (prior + doubt)
             track.shape = track.shape + np.log(np.clip(1 + damping * excess, 0.1, 10))
+            track.shape -= track.weights @ track.shape
             track.kept = track.kept + damping * (1 - track.kept)
             track.doubts = (1 - damping) ** 2 * track.doubts + damping**2 * doubt
 

@@ -12,10 +12,12 @@ from transsmap_agent.privacy.design import size_of
 from transsmap_shared.study import Study
 from transsmap_shared.thresholds import FEW_PEOPLE
 
-COUNT = 0.04
+COUNT = 0.03
 """The share of the budget that the count takes."""
 
 MOST_WHITENED = 300  # columns
+_GRAM = 0.1  # the share of a small site's one Gram matrix
+_MOST_POOLED = 60  # columns whose moments a small site gives to the network
 _LEAST_RHO = Budget.of(1).rho
 _AMPLE = 1e-3  # the burden below which a site would rather spend less
 _MANY = 200_000  # people, from whom passes over the rows cost more than noise does
@@ -30,6 +32,8 @@ class Plan:
     """Of the whole budget, to be spent after the count."""
     noise: float
     """The standard deviation of an answer that would cost all of that."""
+    guessed: bool
+    """Whether the figures come from ranges, and may be far off."""
     automatic_df: int
     burden: float
     """About the variance that noise adds to a coefficient, over its sampling variance, with the bounds at 1."""
@@ -38,7 +42,6 @@ class Plan:
 
     @classmethod
     def of(cls, study: Study, count: float, budget: Budget, guessed: bool) -> Self:
-        """`guessed` says that the figures come from ranges, and may be far off."""
         people, rho = max(count, FEW_PEOPLE, 1 / sqrt(2 * budget.rho * COUNT)), budget.rho * (1 - COUNT)
         outcomes = study.outcome.hazards.values()
         informed = people * min(1.0, *(4 * each.information(each.typical_levels) for each in outcomes))
@@ -47,16 +50,17 @@ class Plan:
         noise = 1 / sqrt(2 * rho)
         affordable = (df for df in range(3, 7) if people / noise / size_of(study, df) > (15 * df if df > 3 else 4))
         size = size_of(study, df := max(affordable, default=1))
-        strength, blur = people / noise / size, noise / sqrt(0.15) * sqrt(size / 2) * size / people
+        strength, blur = people / noise / size, noise / sqrt(_GRAM) * sqrt(size / 2) * size / people
         locating: tuple[float, ...]
         whitening: tuple[float, ...]
         if guessed and strength >= 7:  # below that, noisy spreads would be worse than the guess
             locating, whitening = ((0.025,) * 6, (0.07,) * 3) if strength < 100 else ((0.01,) * 6, (0.03,) * 3)
         else:
             locating = (min(0.025, 2.5 / strength),) * 2 * (noise / sqrt(0.05) * sqrt(size) / people < 0.03)
-            whitening = (0.15,) * (blur < 2) if blur > 0.3 else (between(0.02, blur / 2, 0.07),) * 2
+            asked = blur < 0.2 * sqrt(size) or (study.baseline == "shared" and size <= _MOST_POOLED)
+            whitening = (_GRAM,) * asked if blur > 0.3 else (between(0.02, blur / 2, 0.07),) * 2
         burden = size / (rho * max(informed, 1e-9))
-        return cls(people, rho / budget.rho, noise, df, burden, locating, whitening * (size <= MOST_WHITENED))
+        return cls(people, rho / budget.rho, noise, guessed, df, burden, locating, whitening * (size <= MOST_WHITENED))
 
     @property
     def width(self) -> float:

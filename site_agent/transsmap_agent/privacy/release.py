@@ -17,7 +17,7 @@ from transsmap_agent.privacy.survey import Moments, Sizes, locate
 from transsmap_agent.release import new_release
 from transsmap_shared.arrays import Floats
 from transsmap_shared.data.dataset import Dataset, load_dataset
-from transsmap_shared.regression.likelihood import CONSTANT, shrinkage
+from transsmap_shared.regression.likelihood import shrinkage
 from transsmap_shared.regression.standard import StandardScale, baseline_names
 from transsmap_shared.release.schedule import Piece, Schedule
 from transsmap_shared.release.wire import Release
@@ -48,7 +48,7 @@ def load(study: Study, table: TableLike, budget: Budget) -> Dataset:
 def draw(data: Dataset, budget: Budget, site: str, secret: bytes | None = None) -> Release:
     """A release, finite whatever the rows hold. Every call spends `budget` afresh, or less if it is thrifty."""
     with one_blas_thread():
-        settings = [budget.rho, budget.thrifty, secret and data.study.model_dump_json(exclude={"name"})]
+        settings = [budget.rho, budget.thrifty, data.study.model_dump_json(exclude={"name"}) if secret else None]
         return estimate(data.study, Curator(data, budget.rho, Noise.of(data, settings, secret)), budget, site)
 
 
@@ -60,7 +60,7 @@ def estimate(study: Study, curator: Curator, budget: Budget, site: str) -> Relea
     if (exposure := study.outcome.exposure) and not getattr(study.outcome, "typical_exposure", None):
         found = Sizes.of(lambda rows: rows.values[exposure], 8.0, curator, plan, _EXPOSURE).spread(doubt=4)
         figured = figured.with_keys(outcome=figured.outcome.model_copy(update={"typical_exposure": found}))
-    scale = locate(scale_of(figured), curator, plan, guessed)
+    scale = locate(scale_of(figured), curator, plan)
     starts = [scale.levels / scale.unit, *(each.typical_levels for each in [*figured.outcome.hazards.values()][1:])]
     design = Design.of(scale, plan.automatic_df)
     moments = Moments.measured(design, curator, plan)
@@ -139,11 +139,20 @@ def _baseline(scale: StandardScale, descent: Descent, track: Track) -> dict[str,
 
 
 def _moments(scale: StandardScale, moments: Moments, own: Floats) -> dict[str, Any]:
-    if not moments.trust or scale.p > _MOST_MOMENTS:
+    stated = own if moments.trust else moments.seen
+    if stated is None or scale.p > _MOST_MOMENTS:
         return {"ridge": _size(moments.ridge)}
-    lines = zip([CONSTANT, *scale.names], own, strict=False)
-    triangle = {name: [_rounded(each, 6) for each in line[:count]] for count, (name, line) in enumerate(lines, 1)}
-    return {"ridge": _size(moments.ridge), "moments": triangle, "trust": _rounded(moments.trust)}
+    triangle = [
+        _rounded(each, 6) if moments.trust else round(each, 2) for each in stated[np.tril_indices(1 + scale.p)].tolist()
+    ]
+    noise, trust = _size(moments.noise), _rounded(moments.trust)
+    return {
+        "ridge": _size(moments.ridge),
+        "columns": scale.names[: scale.p],
+        "moments": triangle,
+        "moments_noise": noise,
+        "trust": trust,
+    }
 
 
 def _given_the_rest(moments: Floats, shared: int) -> Floats:

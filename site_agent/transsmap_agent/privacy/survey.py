@@ -5,12 +5,12 @@ Noise is set by the most that one person could add, so it pays to make every row
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from math import pi, sqrt
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import ndtr, softmax
+from scipy.special import chdtri, ndtr, softmax
 
 from transsmap_agent.privacy.curator import Curator
 from transsmap_agent.privacy.design import Design, as_whitener, number
@@ -18,16 +18,18 @@ from transsmap_agent.privacy.plan import Plan, between, trust
 from transsmap_agent.privacy.ranges import SPREAD
 from transsmap_shared.arrays import Flags, Floats
 from transsmap_shared.progress import progress
+from transsmap_shared.regression.likelihood import metric
 from transsmap_shared.regression.standard import StandardScale
 from transsmap_shared.table.rows import Rows
 
 _EDGES = 2.0 ** np.arange(-14, 21)  # of a histogram of sizes, over the size that was expected
 _CANDIDATES = np.linspace(-8, 14, 221)  # for the logarithm of the spread, likewise
+_PRODUCTS_DOUBT = 0.2  # how far a mean product of two columns may be from what the figures imply
 _NEAR = _EDGES <= 64  # further bins are not believed, since noise alone may fill one
 _NORMAL_SHARES = np.diff(2 * ndtr(_EDGES / np.exp(_CANDIDATES)[:, None]) - 1, prepend=0, append=1)
 
 
-def locate(scale: StandardScale, curator: Curator, plan: Plan, guessed: bool) -> StandardScale:
+def locate(scale: StandardScale, curator: Curator, plan: Plan) -> StandardScale:
     """The scale with the site's own centre and spread for each number, and for a gaussian outcome.
 
     Each round measures the mean distances above and below the centre of a window. Their difference moves the centre,
@@ -52,16 +54,16 @@ def locate(scale: StandardScale, curator: Curator, plan: Plan, guessed: bool) ->
         noise = curator.sd(share * plan.part) * unit
         width = between(3, 0.5 / sqrt(noise), 20)  # of the window, in mean deviations
         if not turn:
-            windows[:] = 1 / SPREAD if guessed else width / sqrt(pi / 2)
+            windows[:] = 1 / SPREAD if plan.guessed else width / sqrt(pi / 2)
         question = partial(_distances, replace(own, centres=start + units * centres, scales=units * windows), numbers)
         seen = curator.ask(question, share * plan.part).reshape(2, -1) * unit
-        believed = trust(noise / (0.15 if guessed else 0.05))
+        believed = trust(noise / (0.15 if plan.guessed else 0.05))
         above, below = 0.5 / width + believed * (np.clip(seen, min(noise, 1) / 2, 1) - 0.5 / width)
         # Rows that are nearly all on one side may lie beyond the window, so then it must not narrow.
         deviations = windows[numbers] * np.maximum(2 * np.sqrt(above * below), abs(above - below) / width)
         centres[numbers] += (above - below) * windows[numbers]
-        spreads[numbers] = np.maximum(sqrt(pi / 2) * deviations, 1e-9 if guessed else 0.5)
-        windows[numbers] = np.clip(width * spreads[numbers] / sqrt(pi / 2), 1e-9, 2 / SPREAD if guessed else 1e3)
+        spreads[numbers] = np.maximum(sqrt(pi / 2) * deviations, 1e-9 if plan.guessed else 0.5)
+        windows[numbers] = np.clip(width * spreads[numbers] / sqrt(pi / 2), 1e-9, 2 / SPREAD if plan.guessed else 1e3)
     centres, spreads, size = start + units * centres, units * spreads, len(scale.terms)
     scale = replace(scale, centres=centres[:size], scales=spreads[:size])
     return replace(scale, levels=centres[size:], unit=float(spreads[-1])) if outcome.quadratic else scale
@@ -74,32 +76,48 @@ class Moments:
     matrix: Floats
     ridge: float = 1.0
     trust: float = 0.0
+    """The weight that noisy answers have in the matrix, against the figures."""
+    seen: Floats | None = None
+    """An answer that is too noisy for the site's own use, and of use to a network."""
+    noise: float = 1.0
+    """Of an entry, as the answers alone would give it."""
 
     @classmethod
     def measured(cls, design: Design, curator: Curator, plan: Plan) -> Self:
         """Each round asks for the Gram matrix of the columns as the last one whitened them."""
         found, size = cls(design.moments), len(design.moments)
+        first = doubt = 1.2 if plan.guessed else _PRODUCTS_DOUBT * sqrt(size)  # of an eigenvalue, as `blur` is
         for share in plan.whitening:
             progress("Finding how the columns vary together")
             whitener, unit_blur = found.whitener, curator.sd(share * plan.part) * sqrt(size / 2) / plan.people
             expected = whitener @ found.matrix @ whitener.T
-            reach = np.trace(expected) * between(
-                1, 1 / sqrt(2 * size * unit_blur), 30
-            )  # the squared length that is cut
-            blur = unit_blur * reach  # how far noise can move an eigenvalue
+            reach = np.trace(expected) * between(0.7, (3 * size * unit_blur) ** -0.4, 30)  # the longest squared row
+            constant, others = shortened(expected, reach, 2)
+            unit, blur = reach / plan.people / others, unit_blur * reach / others
             sums = curator.ask(partial(_squares, design, whitener, sqrt(reach)), share * plan.part)
-            seen = (sums + sums.T) / 2 * reach / plan.people * (1 + (np.trace(expected) / reach) ** 4) ** 0.25
-            values, vectors = np.linalg.eigh(expected + trust(blur / 1.2) * (seen - expected))
+            seen = (sums + sums.T) / 2 * unit
+            seen[0, 0] *= others / constant
+            if blur > 1.5 * doubt:
+                back = np.linalg.inv(whitener)
+                return replace(found, seen=back @ seen @ back.T, noise=blur / sqrt(size)) if not found.trust else found
+            believed = trust(blur / doubt)
+            values, vectors = np.linalg.eigh(expected + believed * (seen - expected))
             root = np.linalg.solve(whitener, vectors * np.sqrt(np.maximum(values, 0.1 * min(blur, 1))))
-            ridge = max(found.ridge * min(0.6 * blur, 1), 1e-6)
-            found = cls(root @ root.T, ridge, 1 - (1 - found.trust) * (1 - trust(blur / 1.2)))
-        return replace(found, matrix=found.matrix / found.matrix[0, 0] ** found.trust)
+            ridge, total = max(found.ridge * min(0.6 * blur, 1), 1e-6), 1 - (1 - found.trust) * (1 - believed)
+            noise = blur / sqrt(size) if not found.trust else min(found.noise, blur / sqrt(size))
+            found = cls(root @ root.T, ridge, total, None, noise)
+            # What is left in doubt is the noise, and what the shortening hid of a large departure.
+            doubt = (
+                first
+                if plan.guessed
+                else sqrt(believed * blur**2 + 0.1 * float(np.mean((values - expected.diagonal().mean()) ** 2)) + 0.01)
+            )
+        return found
 
     @property
     def whitener(self) -> Floats:
-        """W, for which WᵀW is the inverse of (S + ridge I) / (1 + ridge)."""
-        metric = (self.matrix + self.ridge * np.eye(len(self.matrix))) / (1 + self.ridge)
-        return as_whitener(np.linalg.inv(np.linalg.cholesky(metric)))
+        """W, for which WᵀW is the inverse of the `metric`."""
+        return as_whitener(np.linalg.inv(np.linalg.cholesky(metric(self.matrix, self.ridge))))
 
 
 @dataclass(frozen=True)
@@ -137,6 +155,21 @@ class Sizes:
         extra = self.counts[:-1] - self.people * np.diff(2 * ndtr(_EDGES * self.unit / spread) - 1, prepend=0)
         clear = (np.abs(extra) > 3.5 * self.noise) & _NEAR
         return max(spread**2 + float((extra * clear) @ (0.68 * self.unit * _EDGES) ** 2) / self.people, spread**2 / 4)
+
+
+def shortened(moments: Floats, reach: float, power: int) -> tuple[float, float]:
+    """What is left of the constant's square and of the others', when rows are shortened to the squared length `reach`.
+
+    Each row has the weight min(1, √reach / length) to that `power`. The other columns are taken to be normal.
+    """
+    squares = (np.trace(moments) - moments[0, 0]) * _chi_squares(len(moments) - 1) + 1e-300
+    weights = np.minimum(reach / (moments[0, 0] + squares), 1) ** (power / 2)
+    return float(weights.mean()), float(weights @ squares / squares.sum())
+
+
+@lru_cache
+def _chi_squares(df: int) -> Floats:
+    return np.asarray(chdtri(df, (np.arange(50) + 0.5) / 50) / df)
 
 
 def _distances(windows: StandardScale, numbers: Flags, rows: Rows) -> Floats:

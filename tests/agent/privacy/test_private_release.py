@@ -43,7 +43,7 @@ def test_ranges_and_an_epsilon_recover_confounded_coefficients():
     assert Release.from_json(release.to_json()) == release
 
 
-def test_noise_is_fresh_without_a_secret_and_with_one_differs_for_any_other_rows():
+def test_noise_is_fresh_without_a_secret_and_with_one_differs_for_any_other_rows(fresh_noise):
     table = confounded(200)
     changed = table | {"y": np.append(table["y"][:-1], 0.0)}
     counts = [private(ranged(), each, epsilon=0.01).people for each in (table, table, changed)]

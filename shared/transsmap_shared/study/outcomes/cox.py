@@ -243,7 +243,7 @@ class Cox(Outcome):
         events = 1e-300 - np.diff(np.exp(-np.cumsum(np.exp(levels) * np.diff(self.times, prepend=0))), prepend=1)
         return np.asarray(events / events.sum())
 
-    def clip_for(self, width: float, shared: bool) -> float:
+    def clip_for(self, width: float) -> float:
         """An event alone is 1. Two hazards' scores share one bound, so they leave each other some room."""
         return max(1.0, 0.7 * width) * (1.15 if self.competing else 1.0)
 

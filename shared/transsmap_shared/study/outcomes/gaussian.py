@@ -52,14 +52,17 @@ class Gaussian(Glm):
         return np.array(clip)
 
     def expected_score(self, shift: Floats, levels: Floats, clip: float) -> Floats:
-        """Linear, since the figures' spread already includes what the predictors explain."""
-        return np.asarray(shift * (2 * ndtr(clip) - 1) / clip)
+        low, high = (
+            each * ndtr(each) + np.exp(-(each**2) / 2) / np.sqrt(2 * np.pi) for each in (shift + clip, shift - clip)
+        )
+        return np.asarray((low - high) / clip - 1)
 
     def information(self, levels: Floats) -> float:
         return 1.0
 
-    def clip_for(self, width: float, shared: bool) -> float:
+    @property
+    def skewed_clip(self) -> float:
         """A mean that is small beside the spread may be a cost's. A narrow clip would then find nearer its median."""
         mean, deviation = self.moments
-        skewed = shared and not self.transform and 0 < mean < 2 * deviation and (not self.range or self.range[0] >= 0)
-        return max(width, min(2 * deviation / mean, 2.2)) if skewed else width
+        skewed = not self.transform and 0 < mean < 2 * deviation and (not self.range or self.range[0] >= 0)
+        return min(2 * deviation / mean, 2.5) if skewed else 0.0

@@ -160,6 +160,11 @@ class Outcome(Levelled):
         The bounded score is the residual over its reach, cut at ±1. `level` is the intercept, which η leaves out.
         """
 
-    def clip_for(self, width: float, shared: bool) -> float:
-        """Its clip, where normal residuals would be cut at `width`. `shared` says that the baseline is released too."""
+    @property
+    def skewed_clip(self) -> float:
+        """The least clip that a long upper tail would need, where the figures hint at one that the score ignores."""
+        return 0.0
+
+    def clip_for(self, width: float) -> float:
+        """Its clip, where normal residuals would be cut at `width` standard deviations."""
         return width

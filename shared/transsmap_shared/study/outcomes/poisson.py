@@ -92,7 +92,7 @@ class Poisson(Glm):
         mean = float(self.inverse_link(levels[0])) * (self.typical_exposure or 1)
         return mean / (1 + self._overdispersion[1] * mean)
 
-    def clip_for(self, width: float, shared: bool) -> float:
+    def clip_for(self, width: float) -> float:
         return 1.5 * width
 
     @property
