@@ -1,7 +1,7 @@
 """Each coefficient of the model, beside the target's own and the sources'."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from transsmap_coordinator.evidence.uncertainty import Estimate
@@ -10,6 +10,7 @@ from transsmap_coordinator.report.edition import Edition
 from transsmap_coordinator.report.provenance import Lender
 from transsmap_coordinator.report.summary import LEVEL, MOST_SITES
 from transsmap_shared.study import Coefficient, Study
+from transsmap_shared.study.outcomes import COMPETING
 from transsmap_shared.wording import plain, with_unit
 
 _COLUMNS = 4
@@ -72,7 +73,11 @@ def _row(edition: Edition, term: Coefficient, span: tuple[float, float] | None, 
     axis, study = Axis(-reach, reach), model.study
     dots = sorted({round(axis.at(value)) for value, _ in given})
     local, small = term.parts[0][0] in study.local, name in model.evidence.small
-    return Row(name, term_label(study, term), _meaning(study, term), local, small, ours, own, axis, dots)
+    label = term_label(study, term)
+    if edition.is_competing(name):
+        plain_term = replace(term, labels=(term.labels[0].removeprefix(COMPETING), *term.labels[1:]))
+        label = f"Competing hazard: {term_label(study, plain_term)}"
+    return Row(name, label, _meaning(study, term), local, small, ours, own, axis, dots)
 
 
 def _meaning(study: Study, term: Coefficient) -> str:

@@ -1,6 +1,6 @@
 """What a page shows of a model: everything for its analyst, and for outsiders what passes the rules on cells."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from transsmap_coordinator.evidence.scores import Survival, in_full_cells
@@ -28,9 +28,10 @@ class Edition:
 
     @cached_property
     def terms(self) -> list[Coefficient]:
-        """The shared and local coefficients, except those that the lasso set to zero."""
+        """The shared and local coefficients of each hazard, except those that the lasso set to zero."""
         study, values = self.model.study, self.model.coefficients
-        return [e for e in study.coefficients + study.local_coefficients if values[e.name] or not study.penalty]
+        terms = [e for e in study.coefficients + study.local_coefficients if values[e.name] or not study.penalty]
+        return [replace(e, labels=(prefix + e.labels[0], *e.labels[1:])) for prefix in study.hazards for e in terms]
 
     @cached_property
     def hidden(self) -> dict[str, str]:
@@ -38,12 +39,17 @@ class Edition:
         model, used = self.model, [each for each in lenders_of(self.model) if each.used]
 
         def borrowed(name: str) -> float:
-            return sum(model.weights[each.site] for each in used if each.coefficients.get(name) is not None)
+            weights = model.competing_weights if self.is_competing(name) else model.weights
+            return sum(weights.get(each.site, 0) for each in used if each.coefficients.get(name) is not None)
 
         small = model.evidence.small if self.public else {}
         return {
             name: why for name, why in small.items() if model.coefficients[name] and borrowed(name) < _LEAST_BORROWED
         }
+
+    def is_competing(self, name: str) -> bool:
+        """Whether a coefficient is one of the competing hazard."""
+        return name not in self.model.record.predictor.coefficients
 
     def own(self, name: str) -> float | None:
         """The target's coefficient without any source."""

@@ -1,6 +1,7 @@
 """The charts of a report."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from math import exp
 
 import numpy as np
@@ -104,12 +105,17 @@ def survival(edition: Edition, groups: Sequence[Survival]) -> Chart | None:
     end = max(group.times[-1] for group in groups) or 1.0
     x = Axis(0.0, 1.03 * end, with_unit(plain(outcome.time or ""), outcome.unit))
     y = Axis.over([1.0, min(line.corners[-1][1] for line in lines)], "Still free of the event", shares=True)
+    title = "Survival by predicted risk"
+    if len(outcome.hazards) > 1:  # those who are spared the event may have had a competing one, so it is no survival
+        lines = [replace(line, corners=[(time, 1 - share) for time, share in line.corners]) for line in lines]
+        y = Axis.over([0.0, max(line.corners[-1][1] for line in lines)], "Have had the event", shares=True)
+        title = "Cumulative incidence by predicted risk"
     at_risk = {
         label: {x.at(time): edition.count(count) for time, count in zip(group.times, group.at_risk, strict=True)}
         for group, (label, _) in named
         if group.at_risk
     }
-    return Chart("Survival by predicted risk", x, y, [], lines[::-1], at_risk=at_risk)
+    return Chart(title, x, y, [], lines[::-1], at_risk=at_risk)
 
 
 def decision(curve: Sequence[NetBenefit], when: str) -> Chart | None:

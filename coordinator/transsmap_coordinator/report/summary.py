@@ -73,8 +73,12 @@ def brief_of(model: FittedModel) -> Brief:
 def predicted(study: Study) -> str:
     """What a model predicts, in the study's labels."""
     outcome = study.outcome
-    if outcome.binary or outcome.time:
-        return f"the risk {event_of(study)}" + " by a given time" * bool(outcome.time)
+    if outcome.risk:
+        causes = " or ".join(plain(study.label(outcome.column, code)) for code in outcome.codes[2:])
+        competing = f", with {causes} as {'competing causes' if outcome.codes[3:] else 'a competing cause'}" * bool(
+            causes
+        )
+        return f"the risk {event_of(study)}" + " by a given time" * (not outcome.binary) + competing
     return plain(outcome.label) if outcome.label else outcome.predicted
 
 
@@ -161,15 +165,22 @@ def _risk_scores(model: FittedModel) -> Iterator[str]:
 
 
 def _weights(model: FittedModel, used: list[Lender]) -> Listing:
+    more = ["Competing hazard"] * bool(model.competing_weights)
+
     def row(site: str, remarks: str) -> list[str]:
         span = model.evidence.stability.get(site)
-        return [site, f"{model.weights[site]:.3f}", "{:.2f} to {:.2f}".format(*span) if span else "", remarks]
+        other = [f"{model.competing_weights.get(site, 0):.3f}" for _ in more]
+        return [site, f"{model.weights[site]:.3f}", "{:.2f} to {:.2f}".format(*span) if span else "", *other, remarks]
 
     rows = [row(TARGET, ""), *(row(each.site, "; ".join(_remarks(each))) for each in used[:MOST_SITES])]
     notes = [] if model.evidence.weights_unique else [f"The weights are not unique. {NOT_UNIQUE}"]
     if rest := used[MOST_SITES:]:
-        rows.append([f"({len(rest):,} more)", f"{sum(model.weights[each.site] for each in rest):.3f}", "", ""])
-    return Listing(["Site", "Weight", "Likely range" * bool(model.evidence.stability), ""], rows, 2, notes)
+        rows.append(
+            [f"({len(rest):,} more)", f"{sum(model.weights[each.site] for each in rest):.3f}", *[""] * (2 + len(more))]
+        )
+    return Listing(
+        ["Site", "Weight", "Likely range" * bool(model.evidence.stability), *more, ""], rows, 2 + len(more), notes
+    )
 
 
 def _remarks(lender: Lender) -> Iterator[str]:
