@@ -48,7 +48,7 @@ class Scales:
         u, level = self.lens @ design.matrix.T, float(theta[self.intercept])
         residual, reach, variance = design.outcome.own_residuals(design.y, design.eta(theta) - level, level, self.clip)
         lengths = np.sqrt(np.einsum("ji,ji->i", u, u)) * reach
-        return u, 1 / np.maximum(lengths / self.row_bound, 1), residual, reach, variance
+        return u, design.stands_for / np.maximum(lengths / self.row_bound, 1), residual, reach, variance
 
     def spreads(self, theta: Floats, design: Design) -> tuple[Floats, Floats, Floats]:
         """See `influence.Spreads`."""
@@ -89,6 +89,10 @@ class Equation:
     def of(cls, found: Examination, rho: float) -> Self:
         """From the ordinary fit, find the scales and the solution without noise, each in turn."""
         fit, basis = found.local.fit, found.local.basis
+        if person := repeated(found.data):  # nobody's rows count for more than those of the person with the 11th most
+            visits = np.bincount(*person).astype(float)
+            designs = found.local.designs.then(_standing_for, np.minimum(largest(visits).min() / visits, 1)[person])
+            found = replace(found, local=replace(found.local, designs=designs))
         first = cls(found, rho, fit, Scales(np.zeros(0), basis.p, 1.0), np.zeros(basis.size))
         first = replace(first, scales=Scales(first._lens(fit), basis.p, first._widths[0] * np.sqrt(fit.dispersion)))
         return first._solved(rescale=True) if len(first.released) else first
@@ -202,3 +206,7 @@ class Equation:
             person_bound = max(row_bound, float(np.sqrt(2 * width * sampling / data.people)))
         scales = Scales(self._lens(fit), self.scales.intercept, clip, row_bound, person_bound, (far[0], far[1]))
         return replace(self, scales=scales, sampling=sampling)
+
+
+def _standing_for(design: Design, weights: Floats) -> Design:
+    return replace(design, stands_for=weights)

@@ -90,7 +90,7 @@ def disclose(data: Dataset, rules: Rules = DEFAULT_RULES, *, exact: bool = False
             spreads = unclipped(found.data, found.local, two_valued=found.cells.two_valued)
         else:
             equations[prefix] = equation = Equation.of(found, DEFAULT_BUDGET.rho * (1 - COUNT_SHARE) / len(fits))
-            found = replace(found, local=replace(found.local, fit=equation.fit))
+            found = replace(found, local=replace(equation.found.local, fit=equation.fit))
             spreads = partial(equation.scales.spreads, equation.fit.theta)
         influence = Influence.of(found.data, found.local, found.moves, spreads)
         reasons |= {prefix + name: reason for name, reason in found.withheld(influence).items()}

@@ -240,6 +240,13 @@ def test_an_extreme_person_is_dropped_though_no_single_visit_stands_out():
     assert not shown(simulated.visits(80, 6), study(id="patient"), exact=True).dropped
 
 
+def test_one_person_with_most_of_the_visits_costs_a_blurred_release_nothing():
+    table = simulated.visits(80, 2)
+    crowded = pl.concat([table, *[table[:2]] * 100])
+    found, expected = (shown(each, study(id="patient")).unblurred for each in (crowded, table))
+    assert found == pytest.approx(expected, abs=0.02)
+
+
 def test_the_lasso_counts_its_non_zero_coefficients():
     rng = np.random.default_rng(0)
     x, linear = rng.normal(size=(100, 150)), {f"x{j}": {} for j in range(150)}
