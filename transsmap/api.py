@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from transsmap.model import Model
 from transsmap_coordinator.averaging.methods import MethodName
 from transsmap_coordinator.averaging.target import load_target
+from transsmap_coordinator.consortium.members import sources_in
 from transsmap_coordinator.fitting import fit_model
 from transsmap_coordinator.sources.gathering import DEADLINE, SourceLike, gather
 from transsmap_shared.data.dataset import Dataset
@@ -16,7 +17,7 @@ from transsmap_shared.table import TableLike
 def fit(
     study: Study | PathLike,
     table: TableLike | None,
-    sources: Iterable[SourceLike] = (),
+    sources: Iterable[SourceLike] | PathLike = (),
     *,
     method: MethodName = "auto",
     folds: int | str = 5,
@@ -33,8 +34,8 @@ def fit(
     Args:
         study: A `Study`, or the path of its file.
         table: The target's rows, or None for the network model.
-        sources: Releases, release files and `Source` objects. One that cannot be used is left out with a warning, and
-            listed in `model.left_out`.
+        sources: A list of releases, release files and `Source` objects, or the path of a network's file or of a folder
+            of releases. One that cannot be used is left out with a warning, and listed in `model.left_out`.
         method: "auto", "refit" or "paper".
         folds: A count, "loo", or a column's name.
         seed: For dealing the rows into folds.
@@ -47,11 +48,11 @@ def fit(
 
     Example:
         >>> model = transsmap.fit("study.toml", "rows.csv", ["leeds.json", "york.json"], site="hull")
-        >>> newcomer = transsmap.fit("study.toml", None, ["leeds.json", "york.json"])
+        >>> newcomer = transsmap.fit("study.toml", None, "network.json")
     """
     local = (study if isinstance(study, Study) else Study.load(study)).without(absent)
     data = Dataset.from_rows(local, []) if table is None else load_target(local, table, folds)
-    found = gather(local, sources, site=site, deadline=deadline)
+    found = gather(local, sources_in(local, sources), site=site, deadline=deadline)
     return Model.holding(
         fit_model(data, found.sources, method=method, folds=folds, seed=seed, site=site, left_out=found.left_out)
     )

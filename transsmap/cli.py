@@ -9,6 +9,7 @@ import typer
 
 from transsmap.commands import (
     agent,
+    agent_validate,
     certs,
     check,
     coordinator,
@@ -19,6 +20,7 @@ from transsmap.commands import (
     fit,
     init,
     join,
+    network,
     predict,
     publish,
     simulate,
@@ -40,6 +42,7 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     init.init,
     join.join,
     check.check,
+    network.network,
     fit.fit,
     predict.predict,
     validate.validate,
@@ -52,6 +55,7 @@ COMMANDS: tuple[Callable[..., None], ...] = (
 )
 for command in COMMANDS:
     app.command()(command)
+agent.app.command()(agent_validate.validate)
 app.add_typer(agent.app, name="agent")
 app.add_typer(coordinator.app, name="coordinator")
 

@@ -1,8 +1,8 @@
 """The model that users hold: it predicts, and it can be read, validated and reported on."""
 
+from transsmap_coordinator.consortium.report import render_report, summarise
 from transsmap_coordinator.model.fitted import FittedModel
-from transsmap_coordinator.report import render_report, render_summary
-from transsmap_coordinator.report.summary import summarise
+from transsmap_coordinator.report import render_summary
 from transsmap_coordinator.validation.scoring import Validation, validate
 from transsmap_shared.files import PathLike, write_atomically
 from transsmap_shared.table import TableLike

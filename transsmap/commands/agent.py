@@ -100,11 +100,24 @@ def push(config: Config, only: Only = None) -> None:
 
 
 @app.command()
-def withdraw(config: Config, only: Only = None) -> None:
+def withdraw(
+    config: Config,
+    only: Only = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a signed withdrawal, for the lead.")] = None,
+) -> None:
     """Stop serving a release, and tell readers so when they next ask."""
+    from transsmap.commands.common.outputs import check_outputs
+    from transsmap_shared.files import write_atomically
+
     site, state = _open(config)
+    check_outputs([out] if out else [], [config, state.database.path, *site.own_files()])
     withdrawn = state.withdraw(only)
     show(f"The release of {withdrawn.study} is withdrawn. A copy sent as a file is not recalled.")
+    if out:
+        write_atomically(out, state.signed_withdrawal(withdrawn), private=False)
+        tell(f"Send {out} to the lead. In the folder of releases, it takes this site out of the next network.")
+    else:
+        tell("If the release went to a lead as a file, run this again with --out FILE, and send them that.")
     _remind_to_push(site.studies)
 
 
@@ -164,12 +177,15 @@ def key(
     rotate: Annotated[bool, typer.Option("--rotate", help="Replace the key, and sign again with it.")] = False,
 ) -> None:
     """Print the public key that this site's releases are signed with."""
+    from transsmap_shared.release.signing import key_fingerprint
+
     site, state = _open(config)
     if rotate:
         state.rotate_key()
         tell("The key is replaced. Coordinators refuse this site until its public_key is set to the new one.")
         _remind_to_push(site.studies)
     show(state.public_key())
+    tell(f"Its fingerprint, which `transsmap network` shows the lead, is {key_fingerprint(state.public_key())}.")
 
 
 @app.command()

@@ -29,6 +29,7 @@ def export(
 ) -> None:
     """Write the model down as an equation, or as a query, a script or a workbook that needs nothing else."""
     from transsmap.model import load_model
+    from transsmap_coordinator.consortium.draft import as_draft
     from transsmap_coordinator.exports.formula import Formula
     from transsmap_coordinator.exports.programs import BLANKS
     from transsmap_coordinator.report.edition import Edition
@@ -43,7 +44,8 @@ def export(
         raise ConfigError("A workbook cannot be shown in a terminal. Give --out model.xlsx.")
     fitted = load_model(model)
     if to == "markdown":
-        content = as_markdown(Edition(fitted, at=fitted.times(times_of(at)) if at else ())).encode()
+        edition = Edition(fitted, at=fitted.times(times_of(at)) if at else ())
+        content = (as_markdown(edition) if fitted.rows else as_draft(edition)).encode()
     else:
         content = _runnable(Formula.of(fitted, at=times_of(at), kind=kind, impute=impute), to, table or "", lowercase)
     if out:

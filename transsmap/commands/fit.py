@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from transsmap.commands.common.outputs import check_outputs
 from transsmap.commands.common.terminal import show, tell, working
 
 
@@ -33,8 +34,7 @@ def fit(
     """
     from transsmap.sites import Member
     from transsmap_coordinator.config import FitOptions
-    from transsmap_coordinator.report import render_report
-    from transsmap_coordinator.report.summary import summarise
+    from transsmap_coordinator.consortium.report import render_report, summarise
     from transsmap_coordinator.run import NO_SITE, Summary, run_fit
     from transsmap_shared.errors import warn
     from transsmap_shared.files import write_atomically
@@ -45,7 +45,7 @@ def fit(
     count = int(folds) if folds and folds.removeprefix("-").isdecimal() else folds
     given = {"method": method, "folds": count, "seed": seed}
     options = check_settings(FitOptions, {k: v for k, v in given.items() if v is not None}, "fit")
-    _check_outputs(list(filter(None, [out, report])), [config, *filter(None, [data, sources]), *member.own_files()])
+    check_outputs(list(filter(None, [out, report])), [config, *filter(None, [data, sources]), *member.own_files()])
     if settings.may_borrow_from_itself or (sources and settings.site is None and not settings.is_hub):
         warn(NO_SITE)
     if member.agent and not (sources or member.agent[1].push):
@@ -61,16 +61,3 @@ def fit(
     tell(f"The model is saved in {out}." if out else "The model is not saved. To keep it, add --out FILE.")
     if report:
         tell(f"The report is in {report}.")
-
-
-def _check_outputs(outputs: list[Path], inputs: list[Path]) -> None:
-    """Fail before the fit, not after it."""
-    from transsmap.commands.common.outputs import refuse_overwriting
-    from transsmap_shared.errors import ConfigError
-
-    if len({path.resolve() for path in outputs}) < len(outputs):
-        raise ConfigError("--out and --report name the same file. Give each its own.")
-    for path in outputs:
-        refuse_overwriting(path, inputs)
-        if not path.resolve().parent.is_dir():
-            raise ConfigError(f"There is no folder {path.parent} to write in. Make it, or give another path.")

@@ -15,3 +15,13 @@ def refuse_overwriting(out: Path, inputs: Iterable[Path]) -> None:
             with suppress(OSError):
                 if place.samefile(path):
                     raise ConfigError(f"Writing {out} would overwrite the input {path}. Give another name.")
+
+
+def check_outputs(outputs: list[Path], inputs: list[Path]) -> None:
+    """Fail before the work, not after it."""
+    if len({path.resolve() for path in outputs}) < len(outputs):
+        raise ConfigError("--out and --report name the same file. Give each its own.")
+    for path in outputs:
+        refuse_overwriting(path, inputs)
+        if not path.resolve().parent.is_dir():
+            raise ConfigError(f"There is no folder {path.parent} to write in. Make it, or give another path.")
