@@ -1,4 +1,4 @@
-# A trial network over TLS: a clinic's coordinator, two agents that it pulls from, and one that pushes.
+# A trial network over TLS: a hub with no rows, two agents that it pulls from, and two sites that push.
 # See docs/deployment.md.
 
 x-container: &container
@@ -8,7 +8,7 @@ x-container: &container
       VOLUMES: >-
         /site/state /site/secrets /network/authority
         /network/ky/state /network/ky/secrets /network/mn/state /network/mn/secrets
-        /network/ms/secrets /network/coordinator/state /network/coordinator/secrets
+        /network/ms/secrets /network/ny/secrets /network/coordinator/state /network/coordinator/secrets
   # Under umask 027, only the group of the clone can read the files that are mounted from it.
   group_add: ["${CLONE_GID:-1000}"]
   read_only: true
@@ -32,11 +32,20 @@ x-agent: &agent
   depends_on:
     setup: { condition: service_completed_successfully }
 
+# Opens no port. It makes its release, pushes it to the hub, and ends.
+x-pusher: &pusher
+  <<: *container
+  command: [sh, -c, "transsmap agent release site.toml && transsmap agent push site.toml"]
+  logging: { driver: none } # what a release tells its owner holds counts, so it is for the terminal only
+  healthcheck: { disable: true }
+  depends_on:
+    coordinator: { condition: service_healthy }
+
 services:
   # Makes the certificates and tokens, and later renews the certificates. It sees no rows and has no network.
   setup:
     <<: *container
-    command: [sh, first-start.sh, coordinator, ms, ky, mn]
+    command: [sh, first-start.sh, coordinator, "ms ny", ky, mn]
     working_dir: /network
     network_mode: none
     healthcheck: { disable: true }
@@ -50,6 +59,7 @@ services:
       - mn-secrets:/network/mn/secrets
       - mn-state:/network/mn/state
       - ms-secrets:/network/ms/secrets
+      - ny-secrets:/network/ny/secrets
       - ./deploy/coordinator/coordinator.toml:/network/coordinator/coordinator.toml:ro
       - coordinator-secrets:/network/coordinator/secrets
       - coordinator-state:/network/coordinator/state
@@ -72,20 +82,24 @@ services:
       - mn-secrets:/site/secrets:ro
       - mn-state:/site/state
 
-  # Opens no port. It makes its release, pushes it to the coordinator, and ends.
   ms:
-    <<: *container
-    command: [sh, -c, "transsmap agent release site.toml && transsmap agent push site.toml"]
-    logging: { driver: none } # what a release tells its owner holds counts, so it is for the terminal only
-    healthcheck: { disable: true }
-    depends_on:
-      coordinator: { condition: service_healthy }
+    <<: *pusher
     volumes:
       - ./deploy/study.toml:/site/study.toml:ro
       - ./deploy/ms/site.toml:/site/site.toml:ro
       - ./deploy/ms/rows.csv:/site/rows.csv:ro
       - ms-secrets:/site/secrets:ro
       - ms-state:/site/state
+
+  # A site of under 50 people.
+  ny:
+    <<: *pusher
+    volumes:
+      - ./deploy/study.toml:/site/study.toml:ro
+      - ./deploy/ny/site.toml:/site/site.toml:ro
+      - ./deploy/ny/rows.csv:/site/rows.csv:ro
+      - ny-secrets:/site/secrets:ro
+      - ny-state:/site/state
 
   coordinator:
     <<: *service
@@ -97,7 +111,6 @@ services:
     volumes:
       - ./deploy/study.toml:/site/study.toml:ro
       - ./deploy/coordinator/coordinator.toml:/site/coordinator.toml:ro
-      - ./deploy/coordinator/rows.csv:/site/rows.csv:ro
       - coordinator-secrets:/site/secrets:ro
       - coordinator-state:/site/state
 
@@ -109,5 +122,7 @@ volumes:
   mn-state:
   ms-secrets:
   ms-state:
+  ny-secrets:
+  ny-state:
   coordinator-secrets:
   coordinator-state:

@@ -1,17 +1,17 @@
 #!/bin/sh
 # Makes the trial network's certificates and tokens. It keeps any that exist, and renews a certificate near its end.
-# Usage: first-start.sh TARGET PUSHING_SOURCE PULLED_SOURCE...   in a folder that holds one folder for each site.
+# Usage: first-start.sh HUB "PUSHING_SITES" PULLED_SITE...   in a folder that holds one folder for each site.
 set -eu
 umask 077
-target=$1 pushing=$2
+hub=$1 pushing=$2
 shift 2
 
-transsmap certs authority "$target" "$@"
-for site in "$target" "$@"; do
+transsmap certs authority "$hub" "$@"
+for site in "$hub" "$@"; do
     cp "authority/$site.crt" "$site/secrets/tls.crt"
     cp "authority/$site.key" "$site/secrets/tls.key"
 done
-for site in "$target" "$pushing" "$@"; do
+for site in "$hub" $pushing "$@"; do
     cp authority/ca.crt "$site/secrets/ca.crt"
 done
 
@@ -24,7 +24,9 @@ token() {
     mv "$file.new" "$file"
 }
 for site in "$@"; do
-    token "$target/secrets/$site.token" agent token "$site/site.toml" "$target"
+    token "$hub/secrets/$site.token" agent token "$site/site.toml" "$hub"
 done
-token "$pushing/secrets/push.token" coordinator token "$target/coordinator.toml" "$pushing" --role source
-token "$target/secrets/client.token" coordinator token "$target/coordinator.toml" client --role analyst
+for site in $pushing; do
+    token "$site/secrets/push.token" coordinator token "$hub/coordinator.toml" "$site" --role source
+done
+token "$hub/secrets/client.token" coordinator token "$hub/coordinator.toml" client --role analyst

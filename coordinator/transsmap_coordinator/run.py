@@ -27,7 +27,8 @@ from transsmap_coordinator.sources.trust import (
     same_site,
 )
 from transsmap_coordinator.store import FILE, Store
-from transsmap_shared.errors import ReleaseError, SourceError, TranssmapError
+from transsmap_shared.data.dataset import Dataset
+from transsmap_shared.errors import ConfigError, ReleaseError, SourceError, TranssmapError
 from transsmap_shared.release.validation import ValidationRelease, read_message
 from transsmap_shared.release.wire import MAX_RELEASE_BYTES, Release, Withdrawal
 from transsmap_shared.study import Study
@@ -137,11 +138,15 @@ def run_fit(
 ) -> FittedModel:
     """Fit with the config's sources and `more`. No source is asked until the rows are read.
 
-    The options that `overrides` sets outrank the config's.
+    The options that `overrides` sets outrank the config's. A config without rows gives the network model.
     """
     options = config.model_copy(update=overrides.model_dump(exclude_unset=True))
     study = config.load_study()
-    rows = load_target(study, config.table(data), options.folds)
+    rowless = config.is_hub and data is None and study.baseline == "shared"
+    if rowless and options.method != "auto":
+        raise ConfigError(f"The method {options.method!r} needs rows, and the config names none. Use 'auto'.")
+    rows = Dataset.from_rows(study, []) if rowless else load_target(study, config.table(data), options.folds)
+    config = with_members(config, study.name)
     sources = [config.source(name) for name in config.sources]
     store = Store(config.state).sources if sources else None
     found = gather(

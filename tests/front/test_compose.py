@@ -131,15 +131,20 @@ def test_the_services_commands_make_a_network_that_answers_the_readmes_curl_call
             stack.enter_context(network.serving(name, client_context(own / "ca.crt")))
             assert network.health(name) == {True}
         network.run("ms")
+        network.run("ny")
         docs = (ROOT / "README.md").read_text()
         calls = docs[docs.index("api() {") :].split("```")[0].replace(":8100", f":{network.ports['coordinator']}")
         script = f"TOKEN=$(cat client.token)\n{calls}api /v1/sources\napi /v1/models/$ID"
         script = script.replace("curl -sS", "curl -w '\\n' -fsS")
         replies = subprocess.run(["sh", "-ec", script], cwd=own, check=True, stdout=subprocess.PIPE).stdout
+        mine = ["transsmap", "fit", "site.toml", "--json"]
+        small = json.loads(subprocess.check_output(mine, cwd=network.folders["ny"]))
     found, sources, fit = map(json.loads, replies.splitlines()[-3:])
     kinds = {each["name"]: each["kind"] for each in sources["sources"] if each["release_id"]}
-    assert kinds == {"KY": "url", "MN": "url", "MS": "push"}
-    assert {*fit["weights"], *fit["left_out"]} == {"target", "KY", "MN", "MS"}
+    assert kinds == {"KY": "url", "MN": "url", "MS": "push", "NY": "push"}
+    assert {*fit["weights"], *fit["left_out"]} == {"target", "KY", "MN", "MS", "NY"}
+    assert all("privacy" in each for each in json.loads((own / "network.json").read_text())["model"]["releases"])
+    assert fit["rows"] == 0 and small["rows"] < 50 and "KY" in small["weights"]
     assert 1 < found["lower"][0] < found["predictions"][0] < found["upper"][0] < 5
     report = (own / "report.html").read_text()
     assert "KY" in report and not re.search(r"(other|same) units", report + json.dumps(fit))
