@@ -114,7 +114,8 @@ def withdraw(
     withdrawn = state.withdraw(only)
     show(f"The release of {withdrawn.study} is withdrawn. A copy sent as a file is not recalled.")
     if out:
-        write_atomically(out, state.signed_withdrawal(withdrawn), private=False)
+        ((*_, document),) = state.outgoing(withdrawn.study)
+        write_atomically(out, document, private=False)
         tell(f"Send {out} to the lead. In the folder of releases, it takes this site out of the next network.")
     else:
         tell("If the release went to a lead as a file, run this again with --out FILE, and send them that.")

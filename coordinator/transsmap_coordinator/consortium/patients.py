@@ -55,6 +55,8 @@ def described(study: Study, releases: Sequence[ValidationRelease]) -> Iterator[D
         value, width, missing = *lines[0], around(*ratio(gaps, people, of_people), (0, 1))
         if declared.levels:
             lines = [((1 + side * value) / 2, width / 2) for side in (-1, 1)] if len(lines) == 1 else lines
+            excess = (sum(share for share, _ in lines) - 1) / len(lines)  # which only the noise can have put there
+            lines = [(share - excess, width) for share, width in lines]
             shares = dict(zip(sorted(declared.levels), (around(*each, (0, 1)) for each in lines), strict=True))
             yield Described(column=name, gaps=missing, shares={level: shares[level] for level in declared.levels})
             continue
