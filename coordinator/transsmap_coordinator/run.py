@@ -9,9 +9,10 @@ from pydantic import BaseModel
 
 from transsmap_coordinator.averaging.target import load_target
 from transsmap_coordinator.config import CoordinatorConfig, FitOptions
+from transsmap_coordinator.consortium.building import with_roll
 from transsmap_coordinator.evidence.verdict import Verdict
 from transsmap_coordinator.fitting import fit_model
-from transsmap_coordinator.hub import with_members
+from transsmap_coordinator.hub import roll_of, with_members
 from transsmap_coordinator.model.fitted import FittedModel
 from transsmap_coordinator.sources.address import Source
 from transsmap_coordinator.sources.fetchers import Request, fetch
@@ -152,7 +153,7 @@ def run_fit(
     found = gather(
         study, [*sources, *more], site=config.site, deadline=config.deadline, retries=config.retries, store=store
     )
-    return fit_model(
+    model = fit_model(
         rows,
         found.sources,
         method=options.method,
@@ -162,6 +163,7 @@ def run_fit(
         stale=found.stale,
         site=config.site,
     )
+    return with_roll(model, roll_of(config, study, store)) if rowless and store else model
 
 
 class Summary(BaseModel):

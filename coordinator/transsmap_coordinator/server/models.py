@@ -6,8 +6,11 @@ from anyio import to_thread
 from fastapi import HTTPException, Response
 from fastapi.responses import HTMLResponse
 
+from transsmap_coordinator.config import CoordinatorConfig
+from transsmap_coordinator.consortium.building import with_roll
+from transsmap_coordinator.consortium.report import render_report
+from transsmap_coordinator.hub import roll_of
 from transsmap_coordinator.model.fitted import FittedModel
-from transsmap_coordinator.report import render_report
 from transsmap_coordinator.server.bodies import Entry, Listed, Standing
 from transsmap_coordinator.store import CURRENT, Store
 from transsmap_shared.errors import StorageError
@@ -20,8 +23,8 @@ _NONE_CURRENT = "No model is current. An analyst has to approve one."
 
 
 class Models:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, config: CoordinatorConfig, store: Store) -> None:
+        self._config, self._store = config, store
         self._loaded: dict[str, FittedModel] = {}  # the most recently used is last
 
     async def find(self, id: str, token: Token) -> Standing:
@@ -58,12 +61,16 @@ class Models:
         return _found(await to_thread.run_sync(self._store.summary, (await self.find(id, by)).id))
 
     async def report(self, id: str, by: Token) -> Response:
-        return report_reply(await to_thread.run_sync(render_report, await self.load((await self.find(id, by)).id)))
+        model = await self.load((await self.find(id, by)).id)
+        return report_reply(await to_thread.run_sync(lambda: render_report(self._with_validations(model))))
 
     async def file(self, id: str, by: Token) -> Response:
         """It is as confidential as the rows, so it is handed out only once that is on record."""
         id = (await self.find(id, by)).id
         document = await self.document(id)
+        if self._config.is_hub:
+            model = await self.load(id)
+            document = await to_thread.run_sync(lambda: self._with_validations(model).to_json())
         await to_thread.run_sync(self._store.note, by, "fetched the file", id)
         saving = {"Content-Disposition": f'attachment; filename="model-{id}.json"'}
         return Response(document, headers=saving, media_type="application/json")
@@ -97,6 +104,10 @@ class Models:
         if not await to_thread.run_sync(self._store.delete, id, by):
             raise HTTPException(409, "The current model cannot be deleted. Approve another one first, or retire it.")
         self._loaded.pop(id, None)
+
+    def _with_validations(self, model: FittedModel) -> FittedModel:
+        """A network model with the validation releases that have come by now, which is after it was fitted."""
+        return model if model.rows else with_roll(model, roll_of(self._config, model.study, self._store.sources))
 
     def _read(self, id: str) -> FittedModel:
         document = _found(self._store.document(id))

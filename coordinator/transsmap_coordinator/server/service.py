@@ -36,7 +36,7 @@ class Service:
     def __init__(self, config: CoordinatorConfig) -> None:
         self.config, self.study = config, config.load_study().name
         self.store, self.monitor = Store(config.state), Monitor()
-        self.models = Models(self.store)
+        self.models = Models(config, self.store)
         self.fitter = Fitter(config, self.store, self.monitor)
         self.validator = Validator(config, self.store, self.models)
         self.sessions, self.failed_sign_ins = Sessions(), Refusals(None)
