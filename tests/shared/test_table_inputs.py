@@ -163,7 +163,7 @@ def test_a_second_header_row_is_one_error(tmp_path):
     units = write_csv(tmp_path / "units.csv", [CLEAN.columns, ["", "", "", "kg", "mg/L", "", ""], *CLEAN.rows()])
     for path in (INPUTS / "second-header-row/rows.csv", units):
         for command in (["check", INPUTS / "study.toml", path], ["init", path, "--outcome", "sbp"]):
-            (line,) = invoke(*command).err.splitlines()
+            (line,) = invoke(*command).err.split("\nNext")[0].splitlines()
             assert "row 2: this looks like a second header row" in line
 
 

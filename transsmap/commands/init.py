@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -37,6 +37,7 @@ def init(
         list[str] | None, typer.Option(metavar="NAME=SQL", help="A column to work out from others. May be repeated.")
     ] = None,
     where: Annotated[str | None, typer.Option(metavar="SQL", help="The condition that picks the rows.")] = None,
+    dates: Annotated[str | None, typer.Option(metavar="FORM", help="How dates are written, as in %d/%m/%Y.")] = None,
     sheet: Sheet = None,
     decimal: Decimal = None,
     encoding: Encoding = None,
@@ -65,8 +66,15 @@ def init(
             "--family cox needs --time, and --time is for no other family. Give --time alone, or neither."
         )
     derived = {name.strip(): text.strip() for name, _, text in (each.partition("=") for each in derive or ())}
-    layout = {"sheet": sheet, "decimal": decimal, "encoding": encoding, "derive": derived, "where": where}
-    table = Table(data, query=query, password_env=password_env, scheduler=None, **layout)
+    layout: dict[str, Any] = {
+        "sheet": sheet,
+        "decimal": decimal,
+        "encoding": encoding,
+        "derive": derived,
+        "where": where,
+        "dates": dates,
+    }
+    table = Table(data, query=query, password_env=password_env, **layout)
     if out and isinstance(table.source, Path):
         refuse_overwriting(out, [table.source])
     with working(f"Reading {table.name}"):

@@ -56,7 +56,8 @@ def complete_study(path: Path, table: Table) -> tuple[str, list[str]]:
         parent = next((part for part in parts if name in part), document)
         _add(parent, "outcome" if parent is document else name, keys)
     done = check_settings(Study, document.unwrap() | {"baseline": "local"}, str(path), StudyError)
-    return tomlkit.dumps(document), _notes(study, done, lacking, content.get("baseline"))
+    text = tomlkit.dumps(document).replace("\n", "\r\n" if b"\r\n" in path.read_bytes() else "\n")
+    return text, _notes(study, done, lacking, content.get("baseline"))
 
 
 def _add(parent: Any, name: str, keys: Mapping[str, Any]) -> None:

@@ -84,14 +84,7 @@ def draft_study(
     outcome, time = given[0], given[1] if time_name else None
     if len(set(given)) < len(given):
         raise ConfigError("--time names the outcome, or --entry one of the two. Give each option its own column.")
-    others = [column for column in survey.columns if column not in given]
-    left_out = _unusable_names(others)
-    behind = {fold(name) for column in given for name in table.layout.behind(column.name)}
-    left_out |= {column: "the outcome is derived from it" for column in others if fold(column.name) in behind}
-    person = find_person(column for column in others if column not in left_out)
-    others = [column for column in others if column is not person]
-    left_out = {column: why for column in others if (why := why_no_predictor(column))} | left_out
-    kept = [column for column in others if column not in left_out]
+    person, kept, left_out = _by_their_names(table, survey.columns, given)
     survey.tally([*given, *kept], person, outcome if time else None)
 
     readings = outcome_readings(table.name, outcome, family, time, event)
@@ -121,6 +114,20 @@ def draft_study(
     if asked := ", ".join(repr(column.name) for column, each in parts.items() if "" not in each):
         notes.append(f"The table cannot settle how to read {asked}. The draft loads once you answer its CHOOSE lines.")
     return Draft(top | {"outcome": _outcome_entry(outcome, readings), "linear": linear}, notes)
+
+
+def _by_their_names(
+    table: Table, columns: list[Column], given: list[Column]
+) -> tuple[Column | None, list[Column], dict[Column, str]]:
+    """At a glance: the column that tells people apart, those that may be predictors, and why the rest are not."""
+    others = [column for column in columns if column not in given]
+    behind = {fold(name) for column in given for name in table.layout.behind(column.name)}
+    left_out = {column: "the outcome is derived from it" for column in others if fold(column.name) in behind}
+    left_out |= _unusable_names(others)
+    person = find_person(column for column in others if column not in left_out)
+    others = [column for column in others if column is not person]
+    left_out = {column: why for column in others if (why := why_no_predictor(column))} | left_out
+    return person, [column for column in others if column not in left_out], left_out
 
 
 def _measure(table: Table, top: dict[str, Any], parts: Mapping[Column, Readings]) -> list[str]:

@@ -157,16 +157,15 @@ class Column:
         self._finder.add(values, people_of(chunk.lines, people), chunk.lines)
         self.filled += int((~np.isnan(values)).sum()) + len(faults)
         self.low, self.high = np.fmin.reduce(values, initial=self.low), np.fmax.reduce(values, initial=self.high)
-        if self.fault is None and (bad := faults.keys() - chunk.ragged.keys()):
-            self.fault = faults[min(bad)].describe(f"in row {chunk.lines[min(bad)]} it")
+        if self.fault is None and faults:
+            self.fault = faults[min(faults)].describe(f"in row {chunk.lines[min(faults)]} it")
         return values
 
     def count_levels(self, chunk: Chunk, people: pl.Series) -> None:
         if len(self.levels) > MAX_LEVELS:
             return
         cells = pl.DataFrame({"text": self._as_text(chunk.cells[self.place]), "who": people})
-        whole = np.isin(np.arange(cells.height), list(chunk.ragged), invert=True)
-        groups = cells.filter(whole).drop_nulls("text").group_by("text", maintain_order=True)
+        groups = cells.drop_nulls("text").group_by("text", maintain_order=True)
         for text, rows, who in groups.agg(pl.len(), pl.col("who").drop_nulls().unique().head(FEW_PEOPLE)).iter_rows():
             level = self.levels.setdefault(fold(text), Level(unicodedata.normalize("NFC", text)))
             level.rows += rows
@@ -255,6 +254,8 @@ class Survey:
             numbers = {column.name: column.count_numbers(chunk, people) for column in columns if column.numeric}
             for column in levelled:
                 column.count_levels(chunk, people)
+            for position, why in chunk.ragged.items():
+                problems.add_row(int(chunk.lines[position]), why)
             if self._sheet.hand_made:
                 totals.add(chunk.cells[0], numbers, chunk.lines)
         for row, why in totals.found():

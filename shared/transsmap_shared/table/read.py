@@ -171,10 +171,12 @@ def _strictly(reading: Reading, study: Study, part: bool) -> Iterator[Rows]:
     marks = MarksOfTable(reading.table.layout.decimal, sheet, reading.numeric.values(), confirm_only=False)
     totals, gaps, count = Totals(), Gaps(reading.places, study.outcome.column), 0
     measures = Measures(study, {name: sheet.value_labels.get(place) for name, place in reading.numeric.items()})
-    outcome, left_out = study.outcome.column, LeftOut(study)
+    outcome, left_out, misplaced = study.outcome.column, LeftOut(study), False
     status = Status(study, reading.table.layout, sheet.value_labels.get(reading.places.get(outcome, -1)))
     for chunk, rows, faults in reading.run(marks, [0] if sheet.hand_made else []):
-        _list_faults(reading, chunk, faults, range(0) if count else header_rows(rows.values, faults))
+        headers = range(0) if count else header_rows(rows.values, faults)
+        misplaced = misplaced or bool(headers)
+        _list_faults(reading, chunk, faults, headers)
         if sheet.hand_made:
             is_level = any(at == 0 and n in rows.values.keys() - reading.numeric for n, at in reading.places.items())
             numbers = {name: rows.values[name] for name in reading.numeric}
@@ -189,6 +191,7 @@ def _strictly(reading: Reading, study: Study, part: bool) -> Iterator[Rows]:
             yield rows
     for row, why in totals.found():
         problems.add_row(row, why)
+        misplaced = True  # its status is no value of the outcome, and needs no advice
     for problem in (*measures.found(reading.title, reading.derived), *status.found(reading.title(outcome))):
         problems.add(problem)
     if count and not part:
@@ -198,7 +201,7 @@ def _strictly(reading: Reading, study: Study, part: bool) -> Iterator[Rows]:
     elif not part and not problems and study.baseline != "shared":  # where a site with no rows has a model too
         problems.add("there are no rows below the header. Export the table again.")
     if problems:
-        raise problems.error(_MAP_OR_OMIT if reading.lacks_columns else status.advice())
+        raise problems.error(_MAP_OR_OMIT if reading.lacks_columns else status.advice() * (not misplaced))
 
 
 def _list_faults(reading: Reading, chunk: Chunk, faults: Mapping[str, dict[int, Fault]], headers: range) -> None:

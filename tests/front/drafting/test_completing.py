@@ -72,8 +72,9 @@ def test_it_only_adds_and_keeps_the_fingerprint(folder):
 
 
 def test_a_study_that_already_shares_its_baseline_is_completed(folder):
-    (folder / "study.toml").write_text(f'baseline = "shared"\n{STUDY}')
+    (folder / "study.toml").write_text(f'baseline = "shared"\n{STUDY}', newline="\r\n")
     assert complete()[0].baseline == "shared"
+    assert b"\n" not in (folder / "study.toml").read_bytes().replace(b"\r\n", b"")
 
 
 def test_a_column_that_the_table_lacks_is_named(folder):

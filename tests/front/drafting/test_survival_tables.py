@@ -66,6 +66,9 @@ def test_a_status_of_one_or_nothing_stops_a_release_until_the_blank_is_mapped():
     with pytest.raises(TableError, match="one outcome only"):
         transsmap.release(STUDY, path, site="a")
     assert creatinine(STUDY, Table(path, **advised(STUDY, path, "levels"))) == pytest.approx(RIGHT)
+    options = (path, "--outcome", "died", "--time", "days")
+    advice = re.search('--derive "(.*?)"', invoke("init", *options).err)[1]
+    assert drafted(*options, "--derive", advice).outcome.risks[-1] < 0.8
 
 
 def test_start_stop_rows_are_drafted_with_their_entry():
@@ -214,6 +217,7 @@ def test_a_totals_row_is_named_as_check_names_it():
     path = INPUTS / "init-totals-row-as-competing-risk/rows.csv"
     said = invoke("init", path, "--outcome", "died", "--time", "days").err
     assert "row 202: this looks like a totals row" in said and said.count("\n") == 1
+    assert "'competing'" not in invoke("check", INPUTS / "study.toml", path).err
 
 
 def test_rows_in_another_unit_are_named_at_the_target(tmp_path):

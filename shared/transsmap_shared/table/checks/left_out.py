@@ -65,13 +65,13 @@ class LeftOut:
         """The problems, with each column called by its `title`."""
         study, outcome = self._study, self._study.outcome
         if self._has_blank_for_a_level():
-            seen = int(self._rows.argmax())
-            levels = self._levels or ()
+            at, name, levels = int(self._rows.argmax()), outcome.column, self._levels or ()
+            seen, other = levels[at], levels[1 - at]
             yield (
-                f'{title(outcome.column)} is "{levels[seen]}" in all {self._rows[seen]:,.0f} rows that have it, and is '
-                f"missing in {self._blank:,}. Leaving those out would leave one outcome only. If an empty cell means "
-                f'"{levels[1 - seen]}", write {as_map(outcome.column, {levels[1 - seen]: ""})} in the '
-                "site's config. If their outcome is unknown, pick the other rows with 'where'."
+                f'{title(name)} is "{seen}" in all {self._rows.sum():,.0f} rows that have it, and is missing in '
+                f'{self._blank:,}. Leaving those out would leave one outcome only. If an empty cell means "{other}", '
+                f"write {as_map(name, {other: ''})} in the site's config (for init, --derive \"{name} = "
+                f"coalesce({name}, '{other}')\"). If their outcome is unknown, pick the other rows with 'where'."
             )
         lopsided = {name: at for name in self._lacking for at in range(self._size) if self._is_lopsided(name, at)}
         for name in [name for name in lopsided if name != _ANY] or lopsided:
