@@ -54,20 +54,20 @@ def draw_columns(data: Dataset) -> "Figure":
     study, rows, names = data.study, data.collect(data.sampled), _columns(data.study)
     person = np.arange(len(rows)) if data.person is None else data.person[data.sampled]
     across = min(len(names), 4)
-    down = -(-len(names) // across)
-    figure = Figure(figsize=(max(3.1 * across, 7), 2.5 * down + 0.7), layout="constrained")
-    panels = figure.subplots(down, across, squeeze=False).ravel()
-    outcomes = _Outcomes.of(study, rows, person)
-    for panel, name in zip(panels, names, strict=False):
-        _draw(panel, study, name, modelled(study, rows, name), outcomes)
-    for panel in panels[len(names) :]:
-        panel.remove()
+    down, hazards = -(-len(names) // across), study.hazards.values()
+    figure = Figure(figsize=(max(3.1 * across, 7), 2.5 * down * len(hazards) + 0.7), layout="constrained")
+    for part, view in zip(figure.subfigures(len(hazards), squeeze=False).ravel(), hazards, strict=True):
+        panels, outcomes = part.subplots(down, across, squeeze=False).ravel(), _Outcomes.of(view, rows, person)
+        for panel, name in zip(panels, names, strict=False):
+            _draw(panel, study, name, modelled(study, rows, name), outcomes)
+        for panel in panels[len(names) :]:
+            panel.remove()
+        part.supylabel(_short(view.outcome.effect), fontsize="medium")
     counted = f"a sample of {len(rows):,} of {data.n:,}" if len(rows) < data.n else f"{data.n:,}"
     figure.suptitle(
         f"{_short(study.name)}: the outcome against each column, on {counted} rows\n"
         "Blue: group means ± 2 standard errors. Where they leave the dashed line, consider knots or [smooth]."
     )
-    figure.supylabel(_short(study.outcome.effect), fontsize="medium")
     return figure
 
 
@@ -90,11 +90,11 @@ class _Outcomes:
 
     @classmethod
     def of(cls, study: Study, rows: Rows, person: Ints) -> Self:
-        """A time to an event is a count, whose exposure is the cumulative hazard of all the rows at that time."""
+        """A time to an event is a count, whose exposure is the cumulative hazard that the row lived through."""
         outcome, y = study.outcome, study.outcome.response(rows.values)
-        if not outcome.time:
+        if (sets := outcome.risk_sets(y)) is None:
             return cls(outcome, y, np.exp(offset_of(study, rows)), person)
-        return cls(outcome, y[:, 1], np.maximum(outcome.linearise(y, np.zeros(len(y)))[0] ** 2, 1 / len(y)), person)
+        return cls(outcome, sets.event * 1.0, np.maximum(sets.weigh(np.zeros(len(y))).expected, 1 / len(y)), person)
 
     def among(self, group: Ints) -> tuple[float, float]:
         """The mean and its standard error, on the scale where a linear term is a straight line."""

@@ -7,10 +7,11 @@ import numpy as np
 
 from transsmap_coordinator.evidence.metrics import Scored, Timed
 from transsmap_coordinator.evidence.survival import observed_risk
-from transsmap_coordinator.evidence.uncertainty import LEVEL, Estimate, Reading
+from transsmap_coordinator.evidence.uncertainty import LEVEL, Estimate, People, Reading
 from transsmap_shared.rounding import round_step, rounded
 from transsmap_shared.settings import Settings
 from transsmap_shared.study import Outcome
+from transsmap_shared.study.outcomes import RiskSets
 from transsmap_shared.thresholds import FEW_EVENTS, FEW_PEOPLE
 
 _RISK_GROUPS = 3
@@ -69,8 +70,21 @@ def calibration(scored: Scored, level: float = LEVEL) -> tuple[Bin, ...]:
 
 def round_times(scored: Timed) -> tuple[float, ...]:
     """Round shares of the horizon that may be published."""
-    times = (float(f"{scored.horizon * share:.6g}") for share in _SHARES)
-    return tuple(in_full_cells((at, scored.followed(at), scored.events_by(at)) for at in times))
+    return publishable(scored.sets, scored.person, [float(f"{scored.horizon * share:.6g}") for share in _SHARES])
+
+
+def publishable(sets: RiskSets, person: People, times: Iterable[float]) -> tuple[float, ...]:
+    """Those of some rising times at which a baseline tells of no one person.
+
+    Enough people are still followed, there are enough new events, and there are enough new competing ones or none.
+    """
+    who, kept, last = np.arange(len(sets.time)) if person is None else person, [], -1.0
+    for at in times:
+        since, followed = (last < sets.time) & (sets.time <= at), (sets.entry < at) & (at <= sets.time)
+        people, ours, others = (len(set(who[rows])) for rows in (followed, since & sets.event, since & sets.competing))
+        if people >= FEW_PEOPLE and ours >= FEW_EVENTS and not 0 < others < FEW_EVENTS:
+            kept.append(last := at)
+    return tuple(kept)
 
 
 def in_full_cells(points: Iterable[Sequence[float]]) -> Iterator[float]:

@@ -136,22 +136,27 @@ def _last_shared_time(sets: RiskSets, person: Ints | None) -> float:
 
 
 def _grid(sets: RiskSets, end: float) -> Floats:
-    """Where the hazard may change: at the first entry, at each event, and just before events that tie."""
-    times, counts = sets.times[sets.counts > 0], sets.counts[sets.counts > 0]
-    tied = (counts > 1) & (times > 0)
-    margins = 10.0 ** np.floor(np.log10(np.diff(times, prepend=0.0)[tied]) - 2)
-    found = np.unique(np.concatenate([[0.0, max(sets.entry.min(), 0)], times, times[tied] - margins]))
+    """Where the hazard may change: at round times before the first entry and between events, and around a tie."""
+    times, tied = sets.times[sets.counts > 0], sets.counts[sets.counts > 0] > 1
+    gaps = np.diff(times, prepend=0, append=2 * sets.time.max())
+    powers = np.floor(np.log10(np.maximum(gaps, 1e-100)))
+    between = np.ceil(times / 10 ** powers[1:]) * 10 ** powers[1:]
+    between = np.where(powers[1:] < 0, np.rint(between * 10 ** -powers[1:]) / 10 ** -powers[1:], between)
+    before = np.maximum(times - 10 ** (powers[:-1] - 2), 0)
+    first = max(float(sets.entry.min()), 0.0)
+    first = first and max(round_below(first, round_step((end - first) / 100)), 0.0)
+    found = np.unique(np.concatenate([[0.0, first], between[~tied], times[tied], before[tied]]))
     return np.append(found[found < end], end)
 
 
 def _cells(sets: RiskSets, weight: Floats, grid: Floats) -> Floats:
     """Between neighbouring times of the grid: the events after time 0, and Σ weight × time at risk.
 
-    A row with the event is at risk for half of the last cell, as under Efron's rule.
+    An event at the very end of a cell is at risk for half of it, as tied events are under Efron's rule.
     """
     cell_start = grid[np.maximum(np.searchsorted(grid, sets.time) - 1, 0)]
     event = sets.event & (sets.time > 0) & (sets.time <= grid[-1])
-    time = np.where(event, (sets.time + np.maximum(cell_start, sets.entry)) / 2, sets.time)
+    time = np.where(event & np.isin(sets.time, grid), (sets.time + np.maximum(cell_start, sets.entry)) / 2, sets.time)
     events = replace(sets, event=event).exposure(grid[1:], weight)[0]
     return np.array([events, replace(sets, time=time).exposure(grid[1:], weight)[1]])
 

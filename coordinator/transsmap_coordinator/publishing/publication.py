@@ -11,7 +11,7 @@ import numpy as np
 from transsmap_coordinator.averaging.folds import fold_column
 from transsmap_coordinator.config import CoordinatorConfig
 from transsmap_coordinator.evidence.examiner import stamp_of
-from transsmap_coordinator.evidence.scores import in_full_cells
+from transsmap_coordinator.evidence.scores import publishable
 from transsmap_coordinator.model.fitted import FittedModel
 from transsmap_coordinator.publishing.cohorts import Cohort
 from transsmap_coordinator.report import render_edition
@@ -21,6 +21,7 @@ from transsmap_coordinator.store import Store
 from transsmap_coordinator.validation.scoring import validate
 from transsmap_shared.errors import DisclosureError
 from transsmap_shared.service.tokens import Token
+from transsmap_shared.study.outcomes import RiskSets
 from transsmap_shared.table import as_table
 from transsmap_shared.thresholds import FEW_EVENTS, FEW_PEOPLE, MANY_PEOPLE
 from transsmap_shared.wording import counted
@@ -128,13 +129,10 @@ class Publication:
 def _checked(fitted: Cohort, times: Sequence[float]) -> tuple[float, ...]:
     """The times, if the baseline's rise from each to the next tells of no single event."""
     data, times = fitted.data, sorted(times)
-    time = np.concatenate(data.map(lambda rows: rows.values[data.study.outcome.time or ""]))
-    event = np.asarray(data.events)
-    who = np.arange(data.n) if data.person is None else data.person
-    points = [(at, len(set(who[time >= at])), len(set(who[(time <= at) & event]))) for at in times]
-    if lost := sorted(set(times) - set(in_full_cells(points))):
+    sets = RiskSets.of(np.concatenate(data.map(lambda rows: data.study.outcome.response(rows.values))))
+    if lost := sorted(set(times) - set(publishable(sets, data.person, times))):
         raise DisclosureError(
-            f"The time {lost[0]:g} cannot be published. Each needs {FEW_EVENTS} events since the one before, and "
-            f"{FEW_PEOPLE} people still followed. Give other times with --at."
+            f"The time {lost[0]:g} cannot be published. Each needs {FEW_EVENTS} events of each cause since the one "
+            f"before, and {FEW_PEOPLE} people still followed. Give other times with --at."
         )
     return tuple(times)

@@ -18,6 +18,7 @@ _SHARED_BASELINE = 'With baseline = "shared", the other members see this site\'s
 _ROLES = {
     "outcome": "Outcome",
     "time": "Time to the event",
+    "entry": "Time of entry",
     "exposure": "Exposure",
     "linear": "Shared linear columns",
     "local": "Local columns, never shared",
@@ -82,6 +83,7 @@ def describe_cost(draw: Draw) -> list[str]:
 def describe_columns(study: Study, layout: Layout) -> list[str]:
     """The outcome and every other column read, by role, with the table's own name where that differs."""
     roles = {name: str(each.role) for name, each in study.variables.items()} | ({study.id: "id"} if study.id else {})
+    roles |= {name: "entry" for name in roles if name == study.outcome.entry}
     named: dict[str, list[str]] = {role: [] for role in _ROLES}
     for name, role in roles.items():
         own = ", ".join(map(plain, layout.behind(name)))

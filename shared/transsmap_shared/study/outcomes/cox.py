@@ -120,7 +120,7 @@ class Cox(Outcome):
 
     @property
     def effect(self) -> str:
-        return f"log hazard of {plain(self.column)}"
+        return f"log hazard of {plain(self.column)}" + f" being {plain(self.codes[1])}" * bool(self.competing)
 
     @property
     def caveat(self) -> str:
@@ -270,7 +270,7 @@ class CompetingCauses(CauseSpecific):
 
     @property
     def effect(self) -> str:
-        return f"log hazard of {' or '.join(map(plain, self.competing))}"
+        return f"log hazard of {plain(self.column)} being {' or '.join(map(plain, self.competing))}"
 
     def events(self, values: Values) -> Flags:
         return values[self.column] > 1
