@@ -47,7 +47,7 @@ class Release(Message):
     sequence: SequenceNumber | None = None
     coefficients: dict[str, FiniteFloat | None]  # None where withheld
     errors: dict[str, Positive | None] | None = None  # standard errors
-    baseline: dict[str, Number] | None = None  # if shared: the typical patient's intercept, or log hazards
+    baseline: dict[str, Number] | None = None  # if shared: the intercept or log hazards, at `figures.centres`
     people: Annotated[int, Field(ge=1, le=10**12)] | None = None  # a noisy count
     exact: bool = False  # with no noise
     privacy: Guarantee | None = None

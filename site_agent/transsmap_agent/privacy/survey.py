@@ -64,6 +64,8 @@ def locate(scale: StandardScale, curator: Curator, plan: Plan) -> StandardScale:
         centres[numbers] += (above - below) * windows[numbers]
         spreads[numbers] = np.maximum(sqrt(pi / 2) * deviations, 1e-9 if plan.guessed else 0.5)
         windows[numbers] = np.clip(width * spreads[numbers] / sqrt(pi / 2), 1e-9, 2 / SPREAD if plan.guessed else 1e3)
+    # A figure that is about right stays, since the Gram matrix mends small errors.
+    centres, spreads = centres * (np.abs(centres) > 0.5 * spreads), np.where(np.abs(np.log(spreads)) > 0.4, spreads, 1)
     centres, spreads, size = start + units * centres, units * spreads, len(scale.terms)
     scale = replace(scale, centres=centres[:size], scales=spreads[:size])
     return replace(scale, levels=centres[size:], unit=float(spreads[-1])) if outcome.quadratic else scale

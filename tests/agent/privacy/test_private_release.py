@@ -2,7 +2,9 @@
 
 import warnings
 
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 
 import transsmap
@@ -138,3 +140,106 @@ def test_rows_past_the_memory_limit_give_the_same_release(monkeypatch):
 def test_a_study_that_cannot_be_private_is_refused_before_any_row_is_read(changes, message):
     with pytest.raises(StudyError, match=message):
         load(ranged(**changes), "no-such-file.csv", DEFAULT_BUDGET)
+
+
+BETA = {"x": 0.5, "smoker": -0.4}
+OUTCOMES = {
+    "costs": {"mean": 1, "sd": 1.7},
+    "rare": {"family": "binomial", "mean": 0.02},
+    "counts": {"family": "poisson", "mean": 3, "sd": 5, "exposure": "days"},
+    "cox": {"family": "cox", "time": "t", "times": [1, 3, 8], "risks": [0.15, 0.3, 0.5]},
+}
+
+
+def figured(kind, outcome=(), **keys):
+    linear = {"x": {"mean": 0, "sd": 1}, "smoker": {"mean": 0.3}}
+    content = {"name": "figured", "outcome": {"column": "y", **OUTCOMES[kind], **dict(outcome)}, "linear": linear}
+    return Study.from_dict(content | keys)
+
+
+def drawn(kind, rows, seed=0):
+    random = np.random.default_rng(seed)
+    x, smoker, days = random.normal(size=rows), 1.0 * (random.random(rows) < 0.3), random.uniform(100, 700, rows)
+    risk = np.exp(BETA["x"] * x + BETA["smoker"] * (smoker - 0.3))
+    event, lost = random.exponential(10 / risk), random.uniform(0, 12, rows)
+    y = {
+        "costs": risk * random.lognormal(-0.6, 1, rows),
+        "rare": random.random(rows) < 0.018 * risk / (1 + 0.018 * risk),
+        "counts": random.poisson(days / 150 * risk * random.gamma(1, 1, rows)),
+        "cox": event < lost,
+    }
+    return pd.DataFrame({"y": 1.0 * y[kind], "x": x, "smoker": smoker, "days": days, "t": np.minimum(event, lost)})
+
+
+@pytest.mark.parametrize("kind", OUTCOMES)
+def test_with_figures_a_large_site_is_private_by_default_and_near_its_exact_fit(kind):
+    table = drawn(kind, 20_000)
+    release, exact = private(figured(kind), table), transsmap.release(figured(kind), table, "site", exact=True)
+    assert release.kind == "private" and 1 <= release.epsilon <= 3 and release.baseline is None
+    assert release.people == pytest.approx(20_000, abs=40)
+    assert release.coefficients["x"] == pytest.approx(exact.coefficients["x"], rel=0.1)
+    assert all(0.5 < release.errors[name] / exact.errors[name] < 2 for name in BETA)
+
+
+@pytest.mark.parametrize(
+    ("kind", "truth"),
+    [
+        ("rare", {"intercept": np.log(0.018)}),
+        ("counts", {"intercept": -np.log(150)}),
+        ("cox", dict.fromkeys(["log hazard[to 1]", "log hazard[to 3]", "log hazard[to 8]"], np.log(0.1))),
+    ],
+)
+def test_a_shared_baseline_is_the_typical_patients_whatever_the_figures_said(kind, truth):
+    release = private(figured(kind, baseline="shared"), drawn(kind, 20_000))
+    assert release.baseline == pytest.approx(truth, abs=0.15)
+
+
+def test_a_very_large_site_spends_less_unless_its_owner_sets_epsilon():
+    table = drawn("costs", 100_000)
+    lowered, full = private(figured("costs"), table), private(figured("costs"), table, epsilon=3)
+    assert lowered.epsilon < 1.5 and lowered.privacy.rho <= Budget.of(lowered.epsilon).rho
+    assert (full.epsilon, full.privacy.rho) == (3, DEFAULT_BUDGET.rho)
+
+
+@pytest.mark.parametrize("kind", OUTCOMES)
+def test_eleven_people_release_everything_even_with_no_event_and_an_empty_column(kind):
+    table = drawn(kind, 11).assign(y=0.0, smoker=np.nan)
+    with pytest.warns(transsmap.TranssmapWarning):
+        release = private(figured(kind, impute=True), table)
+    assert np.isfinite([*release.coefficients.values(), *release.errors.values()]).all()
+    with pytest.raises(transsmap.DisclosureError, match="at least 11"):
+        private(figured(kind), drawn(kind, 10))
+
+
+def test_a_persons_rows_count_once_across_partitions():
+    table = drawn("rare", 600).assign(patient=np.arange(600) % 100)
+    study = figured("rare", id="patient")
+    whole, parted = (private(study, each) for each in (table, dd.from_pandas(table, npartitions=3)))
+    assert whole.people == pytest.approx(100, abs=40)
+    assert (parted.people, parted.coefficients) == (whole.people, whole.coefficients)
+
+
+def test_splitting_follow_up_into_start_stop_rows_changes_nothing_but_the_noise():
+    table = drawn("cox", 4000).assign(patient=np.arange(4000), t0=0.0)
+    halves = pd.concat([table.assign(t=table.t / 2, y=0.0), table.assign(t0=table.t / 2)])
+    study = figured("cox", {"entry": "t0"}, id="patient", baseline="shared")
+    one, two = (private(study, each, epsilon=100) for each in (table, halves))
+    assert two.coefficients == pytest.approx(one.coefficients, abs=0.02)
+    assert two.baseline == pytest.approx(one.baseline, abs=0.02)
+    assert two.errors == pytest.approx(one.errors, rel=0.2)
+
+
+def test_competing_causes_get_a_hazard_each():
+    table = drawn("cox", 10_000)
+    other = np.random.default_rng(1).exponential(15 * np.exp(0.6 * table.x))
+    table = table.assign(y=np.where(other < table.t, 2, table.y), t=np.minimum(other, table.t))
+    study = figured("cox", {"competing": [2], "competing_risks": [0.05, 0.15, 0.3]}, baseline="shared")
+    release = private(study, table)
+    assert release.coefficients == pytest.approx(BETA | {"competing/x": -0.6, "competing/smoker": 0}, abs=0.12)
+    assert release.baseline["competing/log hazard[to 3]"] == pytest.approx(-np.log(15), abs=0.15)
+
+
+def test_a_small_sites_errors_cover_its_shrinkage():
+    releases = [private(figured("cox"), drawn("cox", 25, seed)) for seed in range(60)]
+    misses = np.array([[(r.coefficients[name] - BETA[name]) / r.errors[name] for name in BETA] for r in releases])
+    assert 0.6 < np.sqrt(np.mean(misses**2)) < 1.3
