@@ -42,7 +42,7 @@ def transcription(x, y, fold, b, errors):
     phi = dispersion(x, y)
     own = inv(x.T @ x + UNIT)
     correlation = own / np.sqrt(np.outer(own.diagonal(), own.diagonal()))
-    pooled = Consensus.of([Likelihoods.of_estimates(b, errors, correlation)])
+    pooled = Consensus.of_blocks([Likelihoods.of_estimates(b, errors, correlation)])
     mean, variance, between = pooled.mean, pooled.covariance, pooled.between
 
     def weighed(centre, variance_at, values):

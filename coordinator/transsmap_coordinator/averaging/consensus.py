@@ -23,7 +23,7 @@ _WIDEST = np.array([0.16, 0.3, 1.5, 1.0])
 _DOUBT = np.array([1.8, 1.0, 1.4, 1.2])  # the prior standard deviation of each log variance
 OMEGAS = (0.1, 0.2, 0.4, 0.8, 1.6)
 _LEVEL_SD, _PIECE_SD = 1.0, 0.5  # how far the network's baseline may lie from the study's figures
-_STEPS, _ROUNDS = 5, 2
+_STEPS, _ROUNDS = 4, 2
 _FALSE_ALARMS = 1e-4
 _CROWD = 10
 
@@ -67,9 +67,9 @@ class Consensus:
     """How many of the coefficients come before the baseline."""
 
     @classmethod
-    def of(cls, blocks: Sequence[Likelihoods], levels: int = 0) -> Self:
-        """From the blocks of coefficients in their order. The last `levels` coefficients are a baseline."""
-        parts = [cls._of_block(block, levels * (block is blocks[-1])) for block in blocks]
+    def of_blocks(cls, blocks: Sequence[Likelihoods]) -> Self:
+        """Of slopes alone, which are independent in the prior, from blocks of them in their order."""
+        parts = [cls.of(block, np.eye(block.response.shape[2])) for block in blocks]
         return cls(
             np.hstack([part.mean for part in parts]),
             block_diag(*(part.covariance for part in parts)),
@@ -80,9 +80,9 @@ class Consensus:
         )
 
     @classmethod
-    def roughly(cls, sources: Likelihoods, levels: int) -> Floats:
+    def roughly(cls, sources: Likelihoods, shape: Floats) -> Floats:
         """A quick estimate of μ."""
-        return cls._pooled(sources, levels, 1)[0].mean
+        return cls._pooled(sources, shape, 1)[0].mean
 
     def times(self, matrix: Floats) -> Self:
         """The consensus on `matrix` times the coefficients."""
@@ -90,25 +90,28 @@ class Consensus:
         return replace(self, mean=matrix @ self.mean, covariance=covariance, between=between)
 
     @classmethod
-    def _of_block(cls, sources: Likelihoods, levels: int) -> Self:
-        """Pool all the sources, and then again without those whose distance from the others is beyond belief."""
-        found, distances = cls._pooled(sources, levels)
+    def of(cls, sources: Likelihoods, shape: Floats) -> Self:
+        """Pool all the sources, and then again without those whose distance from the others is beyond belief.
+
+        `shape` is the prior covariance of the slopes, up to a factor. Any coefficients after them are a baseline.
+        """
+        found, distances = cls._pooled(sources, shape)
         ranks = np.maximum(sources.ranks, 1)
         kept = distances < np.maximum(chdtri(ranks, _FALSE_ALARMS), 2 * chdtri(ranks, 0.05))
         if kept.all():
             return found
-        found, votes, standing = cls._pooled(sources.take(kept), levels)[0], 0 * found.votes, 0 * found.standing
+        found, votes, standing = cls._pooled(sources.take(kept), shape)[0], 0 * found.votes, 0 * found.standing
         votes[kept], standing[kept] = found.votes, found.standing
         return replace(found, votes=votes, standing=standing)
 
     @classmethod
-    def _pooled(cls, sources: Likelihoods, levels: int, steps: int = _STEPS) -> tuple[Self, Floats]:
+    def _pooled(cls, sources: Likelihoods, shape: Floats, steps: int = _STEPS) -> tuple[Self, Floats]:
         """The consensus, and each source's χ² distance from the others.
 
         A fixed number of steps defines it. Each weighs the sources for a given T, and then moves T.
         """
         count, _, size = sources.response.shape
-        p, limit = size - levels, chdtri(np.maximum(sources.ranks, 1), 0.05)
+        p, limit = len(shape), chdtri(np.maximum(sources.ranks, 1), 0.05)
         logs, mean = 2 * np.log(SPREADS), np.zeros(size)
         weighed = _Weighed.of(sources, np.eye(size), np.zeros((count, size)))
         standing = limit / np.maximum(weighed.distances(mean), limit)
@@ -116,7 +119,7 @@ class Consensus:
             for _ in range(_ROUNDS):
                 precisions = standing[:, None, None] * weighed.precisions
                 information, score = precisions.sum(axis=0), standing @ weighed.scores
-                prior = _prior(information, score, p) if step else np.eye(size)
+                prior = _prior(information, score, shape) if step else np.eye(size)
                 covariance = np.linalg.inv(information + prior)
                 mean, used = covariance @ score, standing
                 slopes = weighed.scores - weighed.precisions @ mean
@@ -163,14 +166,20 @@ def _shapes(mean: Floats, p: int) -> Floats:
     return np.array([np.diag(slopes), np.diag(slopes * mean**2), np.outer(~slopes, ~slopes), np.diag(pieces)], float)
 
 
-def _prior(information: Floats, score: Floats, p: int) -> Floats:
-    """The prior precision of μ. Each slope has the variance ω², at the geometric mean of OMEGAS by their evidence."""
-    levels, omegas = len(score) - p, np.array(OMEGAS)
-    baseline = np.linalg.inv(_LEVEL_SD**2 + _PIECE_SD**2 * (levels > 1) * np.eye(levels))
-    priors = np.array([block_diag(np.eye(p) / omega**2, baseline) for omega in omegas])
-    logs = np.linalg.solve(information + priors, score) @ score - np.linalg.slogdet(information + priors)[1]
-    weights = np.exp((logs := logs / 2 - p * np.log(omegas)) - logs.max())
-    return np.asarray(block_diag(np.eye(p) / np.exp(2 * weights @ np.log(omegas) / weights.sum()), baseline))
+def _prior(information: Floats, score: Floats, shape: Floats) -> Floats:
+    """The prior precision of μ. The slopes have the variance ω² `shape`, with ω the geometric mean of OMEGAS.
+
+    Each ω is weighted by the evidence for it.
+    """
+    p, omegas, priors = len(shape), np.array(OMEGAS), np.zeros((len(OMEGAS) + 1, *information.shape))
+    pattern, levels = np.linalg.inv(shape), len(score) - p
+    priors[:, p:, p:] = np.linalg.inv(_LEVEL_SD**2 + _PIECE_SD**2 * (levels > 1) * np.eye(levels))
+    priors[:-1, :p, :p] = pattern / omegas[:, None, None] ** 2
+    posteriors = information + priors[:-1]
+    logs = (np.linalg.solve(posteriors, score) @ score - np.linalg.slogdet(posteriors)[1]) / 2 - p * np.log(omegas)
+    weights = np.exp(logs - logs.max())
+    priors[-1, :p, :p] = pattern / np.exp(2 * weights @ np.log(omegas) / weights.sum())
+    return np.asarray(priors[-1])
 
 
 def _scored(
@@ -181,8 +190,11 @@ def _scored(
     left = precisions - precisions @ covariance @ precisions
     excess = (slopes.T * standing) @ slopes - np.tensordot(standing, left, 1)
     gradient = np.tensordot(parts, excess) / 2 - (logs - 2 * np.log(SPREADS)) / _DOUBT**2
-    products = left @ parts[:, None]
-    curvature = np.tensordot(products * standing[:, None, None], products, ([1, 2, 3], [1, 3, 2])) / 2
+    diagonals, level = np.diagonal(parts, axis1=1, axis2=2).copy(), np.sqrt(parts[2].diagonal())
+    diagonals[2] = 0.0  # σ²'s part is the only one that is not diagonal: it is `level` times itself
+    curvature, moved = diagonals @ np.tensordot(standing, left**2, 1) @ diagonals.T / 2, left @ level
+    curvature[2] = curvature[:, 2] = diagonals @ (standing @ moved**2) / 2
+    curvature[2, 2] = standing @ (moved @ level) ** 2 / 2
     doubt = np.linalg.inv(curvature + np.diag(1 / _DOUBT**2))
     return np.minimum(logs + np.clip(doubt @ gradient, -1.5, 1.5), 2 * np.log(_WIDEST)), doubt.diagonal()
 

@@ -22,6 +22,8 @@ OUT_OF_LINE = (
 )
 _LIKE_THE_STUDY = 4.0  # the largest root mean square of a standard column that may guide the second moments
 _LEAST_UNEXPLAINED = 0.15  # of the outcome's variance, where no site has measured it
+_ALIGNED = 0.8
+"""The part of the slopes' prior covariance that follows the columns' own: correlated columns tend to act alike."""
 _ABSURD = 1e9
 _GUESS_PEOPLE = 20  # what a dispersion that follows from the study's figures is worth
 _FEWEST_PEOPLE, _MOST_PEOPLE = 80, 300
@@ -59,10 +61,10 @@ class Pool:
             found = others | dict(zip(releases, filter(None, likelihoods(private, population, around)), strict=True))
             return _stacked([found[at] for at in range(len(sources))])
 
-        stack = stacked(None)
+        stack, shape = stacked(None), (1 - _ALIGNED) * np.eye(scale.p) + _ALIGNED * population.moments
         if private:  # each link is expanded again, about a first estimate
-            stack = stacked(Consensus.roughly(stack, len(scale.levels)))
-        return cls(scale, tuple(sources), stack, Consensus.of([stack], len(scale.levels)), population.moments)
+            stack = stacked(Consensus.roughly(stack, shape))
+        return cls(scale, tuple(sources), stack, Consensus.of(stack, shape), population.moments)
 
     @property
     def shared(self) -> bool:

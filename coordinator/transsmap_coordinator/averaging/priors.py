@@ -7,7 +7,7 @@ from itertools import product
 from typing import Self
 
 import numpy as np
-from scipy.linalg import block_diag, cho_solve, cholesky
+from scipy.linalg import cho_solve, cholesky
 from scipy.special import logsumexp, softmax
 
 from transsmap_coordinator.averaging.consensus import BLOCK, OMEGAS, Consensus, Likelihoods
@@ -92,7 +92,8 @@ class Pilot:
         A shared intercept that `on_beta` does not cover is drawn to the study's figure, as if by one row.
         """
         penalty, basis = self.fit.prior.penalty.copy(), self.basis
-        penalty[: self.borrowed, : self.borrowed] = block_diag(on_beta, np.eye(self.borrowed - len(on_beta)))
+        penalty[: self.borrowed, : self.borrowed] = np.eye(self.borrowed)
+        penalty[: len(on_beta), : len(on_beta)] = on_beta
         free = basis.departures
         penalty[free, free] = self.fit.dispersion * _departure(basis)[free] / (departure or 1.0) ** 2
         return Prior(basis, penalty, free & (departure is None), np.zeros((1, basis.size)))
@@ -122,7 +123,7 @@ class Pilot:
         errors = np.where(np.isnan(panel.errors), errors * np.sqrt(self.fit.rows / worth), panel.errors)
         beta, errors = panel.beta / self.unit, errors / self.unit
         blocks = np.array_split(np.arange(self.basis.p), -(-self.basis.p // BLOCK))
-        return Consensus.of(
+        return Consensus.of_blocks(
             [Likelihoods.of_estimates(beta[:, at], errors[:, at], correlation[np.ix_(at, at)]) for at in blocks]
         ).times(np.diag(self.unit))
 

@@ -241,6 +241,8 @@ def _differences(release: Release, study: Study) -> str:
 
 def _in_the_studys_names(given: Mapping[str, float | None], study: Study) -> dict[str, float | None]:
     """Two study files with one fingerprint may still spell an interaction a:b and b:a."""
+    if tuple(given) == study.released_names:
+        return dict(given)
     named = ((p + c.name, p + ":".join(c.labels[::-1])) for p in study.hazards for c in study.shared_coefficients)
     ours = {name if name in given else turned: name for name, turned in named}
     if given.keys() != ours.keys():

@@ -15,7 +15,7 @@ from transsmap_shared.arrays import Floats
 from transsmap_shared.regression.population import SLOPE_DOUBT, View, alike, at_least
 from transsmap_shared.regression.population import Population as Population
 from transsmap_shared.regression.standard import StandardScale, baseline_names
-from transsmap_shared.release.schedule import Schedule
+from transsmap_shared.release.schedule import Piece, Schedule
 from transsmap_shared.release.wire import Release
 
 MOMENTUM = 0.4
@@ -112,8 +112,9 @@ def _alike(releases: Sequence[Release], population: Population, around: Floats |
     # A site without a column credits its effect to the columns that go with it.
     fitted = np.linalg.solve(moments[given], moments[view.given]) @ view.matrix
     curve = _Curvature.of(scale, population.moments, around, float(np.median([each.clip for each in schedules])))
-    each_one = zip(releases, shrunk, variances, slopes, strict=True)
-    return [_likelihood(view, fitted, curve, *each) for each in each_one]
+    theta, shrunk, bias = _curved(view, releases, fitted, curve, shrunk)
+    lines = shrunk @ fitted[:, 1:]
+    return _with_baselines(view, releases, theta, lines, shrunk[:, :, 0], bias, variances, slopes)
 
 
 @dataclass(frozen=True)
@@ -144,42 +145,65 @@ class _Curvature:
         return cls(factor, mean - factor * level, (mean - unit * middle) / factor, slopes)
 
 
-def _likelihood(
-    view: View, fitted: Floats, curve: _Curvature, release: Release, K: Floats, V: Floats, slope: float
-) -> Likelihood:
-    """From K and V on the release's own scale. Its scores were `slope` times as steep as it thought."""
-    assert release.schedules and release.figures
-    schedule, own, scale = release.schedules[0], view.own, view.scale
-    theta = np.append(0.0, own.standardised(release.coefficients))[view.given]
+def _curved(
+    view: View, releases: Sequence[Release], fitted: Floats, curve: _Curvature, K: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """For a stack of releases: θ without its intercept, and K and the bias of θ once the link's curvature counts."""
+    given = np.array([[each.coefficients.get(name) or 0.0 for name in view.own.names] for each in releases])
+    theta = np.column_stack([np.zeros(len(given)), given @ view.own.from_units.T])[:, view.given]
     # What the steps have covered is the fit's own. What is left of the way is still on the first step's heading.
-    covered, heading = K @ K, K - K @ K
-    bias = heading[:, 0] * curve.level
+    heading = K - (covered := K @ K)
+    bias = heading[:, :, 0] * curve.level
     if curve.slopes is not None:  # the intercept also makes up for slopes that have not arrived
         slopes = fitted[1:, 1:] @ curve.slopes
-        bias += covered[:, 0] * curve.rise * (1 - (slopes @ K[1:, 1:] @ slopes / (slopes @ slopes + 1e-300)) ** 2)
-    K = K + (curve.factor - 1) * heading
-    slopes, pieces, stated = K @ fitted[:, 1:], schedule.pieces or [], release.baseline or {}
-    shared = np.array([stated[name] for name in baseline_names(release.figures.times) if name in stated]) / own.unit
-    starts = np.array([each.start for each in pieces] if pieces else [schedule.start], float) / own.unit
-    times = release.figures.times or [1.0]
-    if not len(shared) == len(starts) == len(times) or np.isnan(starts).any() or bool(pieces) != bool(scale.times):
-        return Likelihood(theta[1:], np.pad(slopes[1:], ((0, 0), (0, len(scale.levels)))), V[1:, 1:])
-    overlap = _overlap(scale, times)
-    offsets, weights = overlap @ scale.levels / own.unit - starts, np.array([each.weight for each in pieces] or [1.0])
-    theta[0] = weights @ (shared - starts)
-    level = np.outer(K[:, 0], weights @ overlap * view.unit)
-    theta -= K[:, 0] * (weights @ offsets) + bias
-    if len(pieces) < 2:
-        return Likelihood(theta, np.hstack([slopes, level]), V)
-    # The pieces' departures from their mean sum to zero, so the last one says nothing more.
-    centring, kept = np.eye(len(pieces)) - weights, np.array([each.kept for each in pieces])
-    contrasts = centring[:-1] * np.minimum(kept * slope, 1) @ centring
-    shape = centring[:-1] @ (shared - starts) - contrasts @ offsets
-    lines = np.block([[slopes, level], [np.zeros((len(shape), scale.p)), contrasts @ overlap]])
-    variances = np.zeros((len(lines),) * 2)
-    variances[: len(V), : len(V)] = V
-    variances[len(V) :, len(V) :] = centring[:-1] * [each.variance for each in pieces] @ centring[:-1].T
-    return Likelihood(np.append(theta, shape), lines, variances)
+        arrived = slopes @ K[:, 1:, 1:] @ slopes / (slopes @ slopes + 1e-300)
+        bias += covered[:, :, 0] * curve.rise * (1 - arrived[:, None] ** 2)
+    return theta, K + (curve.factor - 1) * heading, bias
+
+
+def _with_baselines(
+    view: View, releases: Sequence[Release], theta: Floats, slopes: Floats, level: Floats, *rest: Floats
+) -> list[Likelihood]:
+    """`slopes` and `level` are K's columns for the reader's slopes and for the intercept, each a stack.
+
+    The `rest` are the bias of θ, V, and how many times as steep as each site thought its scores were.
+    """
+    own, scale, figures = view.own, view.scale, view.release.figures
+    assert figures
+    names, overlap = baseline_names(figures.times), _overlap(scale, figures.times or [1.0])
+    typical, found = overlap @ scale.levels / own.unit, []
+    for release, t, lines, K, bias, V, steep in zip(releases, theta, slopes, level, *rest, strict=True):
+        assert release.schedules
+        pieces, stated = release.schedules[0].pieces or [], release.baseline or {}
+        starts = [each.start for each in pieces] if pieces else [release.schedules[0].start]
+        if (
+            len(starts) != len(names)
+            or None in starts
+            or set(names) - stated.keys()
+            or bool(pieces) != bool(scale.times)
+        ):
+            found.append(Likelihood(t[1:], np.hstack([lines[1:], np.zeros((len(t) - 1, len(overlap.T)))]), V[1:, 1:]))
+            continue
+        first, weights = np.array(starts, float) / own.unit, np.array([each.weight for each in pieces] or [1.0])
+        moved, offsets = np.array([stated[name] for name in names]) / own.unit - first, typical - first
+        t[0] = weights @ moved
+        t -= K * (weights @ offsets) + bias
+        whole = Likelihood(t, np.concatenate([lines, K[:, None] * (weights @ overlap * view.unit)], axis=1), V)
+        found.append(_with_shape(whole, pieces, steep, moved, offsets, overlap) if len(pieces) > 1 else whole)
+    return found
+
+
+def _with_shape(
+    found: Likelihood, pieces: Sequence[Piece], steep: float, moved: Floats, offsets: Floats, overlap: Floats
+) -> Likelihood:
+    """With the pieces' departures from their mean. Those sum to zero, so the last one says nothing more."""
+    weights, kept, noises = np.array([(each.weight, each.kept, each.variance) for each in pieces]).T
+    centring, (count, size) = np.eye(len(pieces)) - weights, found.K.shape
+    contrasts = centring[:-1] * np.minimum(kept * steep, 1) @ centring
+    lines, variances = np.zeros((count + len(contrasts), size)), np.zeros((count + len(contrasts),) * 2)
+    lines[:count], lines[count:, -len(overlap.T) :] = found.K, contrasts @ overlap
+    variances[:count, :count], variances[count:, count:] = found.V, centring[:-1] * noises @ centring[:-1].T
+    return Likelihood(np.append(found.theta, centring[:-1] @ moved - contrasts @ offsets), lines, variances)
 
 
 def _overlap(scale: StandardScale, times: Sequence[float]) -> Floats:
