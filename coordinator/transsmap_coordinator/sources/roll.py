@@ -22,6 +22,8 @@ class Signer(Settings):
     site: str
     key: str
     floor: int = 0
+    withdrew: int = 0
+    """The order of its latest withdrawal, which also ended its earlier validation releases."""
 
 
 class Roll(Settings):
@@ -68,12 +70,16 @@ class RollCall:
             return
         memory = Memory(before.key, floor=before.floor) if before else Memory(min(keys, default=None))
         standing: dict[str, str] = {}  # the file of the release, under "", and that of each model's validation
+        withdrew = before.withdrew if before else 0
         for file, message in messages.items():
             if not (after := self._after(file, message, memory)):
                 continue
             if isinstance(message, Withdrawal):
                 self.left_out |= dict.fromkeys(standing.values(), f"{name} has withdrawn it, in {file}.")
-                memory, standing = after, {}
+                memory, standing, withdrew = after, {}, message.sequence
+                continue
+            if message.order < withdrew:
+                self.left_out[file] = f"{name} has withdrawn since."
                 continue
             role = message.validates if isinstance(message, ValidationRelease) else ""
             if earlier := standing.get(role):
@@ -86,7 +92,7 @@ class RollCall:
             elif isinstance(kept, ValidationRelease):
                 self.validations.append(kept)
         if memory.public_key:
-            self.signers[site] = Signer(site=name, key=memory.public_key, floor=memory.floor)
+            self.signers[site] = Signer(site=name, key=memory.public_key, floor=memory.floor, withdrew=withdrew)
 
     def _after(self, file: str, message: AnyMessage, memory: Memory) -> Memory | None:
         """What is remembered of the site once the message is taken, as if it had been pushed; None if it is refused."""
