@@ -6,11 +6,14 @@ A row is at risk at each time t with entry < t ≤ time. With w = exp η, the l-
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from transsmap_shared.arrays import Flags, Floats, Ints
+
+if TYPE_CHECKING:
+    from scipy.sparse import csc_array
 
 FROM_THE_START = -1.0
 """The entry of a row that is followed from time zero, and so is at risk of an event at zero too."""
@@ -95,14 +98,14 @@ class RiskSets:
         return self.per_time(np.ones(len(self.events)))
 
     def per_time(self, by_event: Floats) -> Floats:
-        """At each time, the total over its events."""
-        return np.bincount(self.when, by_event, len(self.times)).astype(float, copy=False)
+        """At each time, the total over its events, of a number or a line for each."""
+        return self._happening.totals(by_event)
 
     def at_risk(self, values: Floats | None = None) -> Floats:
         """At each time, the number of rows at risk, or their total of `values`: a number or a line for each row."""
         values = np.ones(len(self.time)) if values is None else values
-        sums = self._from_the_end(self.stop, values)
-        return sums - self._from_the_end(self.start[self._late], values[self._late]) if len(self._late) else sums
+        sums = self._stopping.beyond(values)
+        return sums - self._starting.beyond(values[self._late]) if len(self._late) else sums
 
     def lived(self, steps: Floats) -> Floats:
         """For each row, the total of `steps`, one for each time, over the times at which it is at risk."""
@@ -113,7 +116,7 @@ class RiskSets:
         """S − (l/d) D for each of `events`, where S and D sum `values`: a number or a line for each row."""
         sums = self.at_risk(values)[self.when]
         if len(tied := np.flatnonzero(self._fractions)):
-            own = _totals(self.when, values[self.events], len(self.times))
+            own = self.per_time(values[self.events])
             sums[tied] -= (own[self.when[tied]].T * self._fractions[tied]).T
         return sums
 
@@ -122,7 +125,7 @@ class RiskSets:
         risk = np.exp(np.maximum(eta - shift, -_WIDEST_SPAN))
         denominators = self.efron_sums(risk)
         if len(self._late):
-            unknown = _PRECISION * self._from_the_end(self.start[self._late], risk[self._late])
+            unknown = _PRECISION * self._starting.beyond(risk[self._late])
             denominators = np.maximum(denominators, unknown[self.when])
         hazard = self.lived(self.per_time(1 / denominators))
         hazard[self.events] -= self.per_time(self._fractions / denominators)[self.when]
@@ -148,11 +151,11 @@ class RiskSets:
         """
         weighed, lines = self.weigh(eta), x.reshape(len(x), -1)
         means = self.efron_sums(lines * weighed.risk[:, None]) / weighed.denominators[:, None]
-        steps, size = means / weighed.denominators[:, None], len(self.times)
-        exposed = self.lived(_totals(self.when, steps, size))
-        exposed[self.events] -= _totals(self.when, steps * self._fractions[:, None], size)[self.when]
+        steps = means / weighed.denominators[:, None]
+        exposed = self.lived(self.per_time(steps))
+        exposed[self.events] -= self.per_time(steps * self._fractions[:, None])[self.when]
         scores = lines * (self.event - weighed.expected)[:, None] + exposed * weighed.risk[:, None]
-        scores[self.events] -= _totals(self.when, means, size)[self.when] / self.counts[self.when, None]
+        scores[self.events] -= self.per_time(means)[self.when] / self.counts[self.when, None]
         return np.asarray(scores.reshape(x.shape))
 
     def pieces(self, ends: Floats) -> tuple[Floats, Floats]:
@@ -170,12 +173,11 @@ class RiskSets:
 
         def passed(time: Floats) -> Floats:
             """Σ weight × the part of each piece that lies before a row's `time`."""
-            piece = np.searchsorted(ends, time)
-            later = _totals(piece, weight, len(ends) + 1)[:0:-1].cumsum()[::-1]
-            return np.asarray(later * np.diff(edges) + _totals(piece, weight * (time - edges[piece]), len(edges))[:-1])
+            piece = _Places(np.searchsorted(ends, time), len(edges))
+            return piece.beyond(weight) * np.diff(edges) + piece.totals(weight * (time - edges[piece.of]))[:-1]
 
         edges = np.append(0.0, ends)
-        events = _totals(np.searchsorted(ends, self.time), self.event.astype(float), len(edges))[:-1]
+        events = _Places(np.searchsorted(ends, self.time), len(edges)).totals(self.event * 1.0)[:-1]
         return events, np.maximum(passed(self.time) - passed(np.clip(self.entry, 0, self.time)), 0)
 
     @cached_property
@@ -187,17 +189,37 @@ class RiskSets:
         """l/d, for each of `events`."""
         return np.asarray((np.arange(len(self.when)) - np.searchsorted(self.when, self.when)) / self.counts[self.when])
 
-    def _from_the_end(self, places: Ints, values: Floats) -> Floats:
-        """At each time, the total of the values whose place lies beyond it."""
-        return _totals(places, values, len(self.times) + 1)[:0:-1].cumsum(axis=0)[::-1]
+    @cached_property
+    def _stopping(self) -> "_Places":
+        return _Places(self.stop, len(self.times) + 1)
+
+    @cached_property
+    def _starting(self) -> "_Places":
+        return _Places(self.start[self._late], len(self.times) + 1)
+
+    @cached_property
+    def _happening(self) -> "_Places":
+        return _Places(self.when, len(self.times))
 
 
-def _totals(places: Ints, values: Floats, size: int) -> Floats:
-    """The total at each of `size` places, of numbers or of lines."""
-    if values.ndim == 1:
-        return np.bincount(places, values, size).astype(float, copy=False)
-    from scipy.sparse import csc_array  # slow to import, and a prediction never needs it
+@dataclass(frozen=True)
+class _Places:
+    """Sums numbers, or lines of them, by the place `of` each among `size` places."""
 
-    return np.asarray(
-        csc_array((np.ones(len(places)), places, np.arange(len(places) + 1)), (size, len(places))) @ values
-    )
+    of: Ints
+    size: int
+
+    def totals(self, values: Floats) -> Floats:
+        if values.ndim == 1:
+            return np.bincount(self.of, values, self.size).astype(float, copy=False)
+        return np.asarray(self._matrix @ values)
+
+    def beyond(self, values: Floats) -> Floats:
+        """For each place but the last, the total over the later ones."""
+        return self.totals(values)[:0:-1].cumsum(axis=0)[::-1]
+
+    @cached_property
+    def _matrix(self) -> "csc_array[np.float64]":
+        from scipy.sparse import csc_array  # slow to import, and a prediction never needs it
+
+        return csc_array((np.ones(len(self.of)), self.of, np.arange(len(self.of) + 1)), (self.size, len(self.of)))
