@@ -95,11 +95,10 @@ class Forest:
     @property
     def axis(self) -> Axis:
         """A small site's interval may run off it."""
-        ends = np.quantile([[each.low, each.high] for each in self.sites.values()] or [[0.0, 0.0]], 0.5, axis=0)
-        values = [each.value for each in self.sites.values()]
-        return Axis.over(
-            [*ends, *values, self.reference, self.new_site.low, self.new_site.high, self.pooled.low, self.pooled.high]
-        )
+        ends = [end for each in self.sites.values() for end in (each.low, each.high)]
+        usual = np.quantile(ends, [0.05, 0.95]) if ends else []
+        pooled = [end for each in (self.pooled, self.new_site) for end in (each.low, each.high)]
+        return Axis.over([*usual, *(each.value for each in self.sites.values()), *pooled, self.reference])
 
 
 def _render_network(model: FittedModel) -> str:
