@@ -85,6 +85,7 @@ def print_table(lines: Iterable[Sequence[str]]) -> None:
 def sample(name: str, file: str = "study.toml") -> RealTable:
     folder = Path(transsmap.__file__).parent / "samples" / name
     study, rows = Study.load(folder / file), pl.read_csv(folder / "rows.csv", infer_schema_length=None)
+    rows = rows.filter(pl.len().over("site") >= SMALLEST_SITE)
     return RealTable(study, rows if study.impute else rows.drop_nulls(list(study.variables)))
 
 

@@ -25,8 +25,9 @@ def demo(
         Path | None, typer.Option(metavar="FILE", help="By default transsmap-demo-SAMPLE.html, or in DIR.")
     ] = None,
 ) -> None:
-    """Run real agents on a real table, and show what the smallest site gains by borrowing."""
+    """Run real agents on a real table, and show what small sites gain from the others."""
     from transsmap.commands.common.tokens import show_columns
+    from transsmap.demo import consortium
     from transsmap.demo.network import STOP_SIGNALS, Sample, running, write_network
     from transsmap_coordinator.config import CoordinatorConfig, FitOptions
     from transsmap_coordinator.report import render_report
@@ -39,14 +40,19 @@ def demo(
         signal.signal(stop, lambda number, _: sys.exit(128 + number))
     with _workplace(keep) as folder:
         config, agents = write_network(sites, folder)
+        if consortium.too_small(sites):
+            with working("Releasing"):
+                parts = list(consortium.account(sites, consortium.build(sites, folder), folder))
+            show("\n\n".join(parts) + "\n")
         tell(f"Starting {len(agents)} agents, each a process with only its own site's rows.")
         with working("Starting the agents"), running(agents):
             model = run_fit(CoordinatorConfig.load(config), FitOptions())
         with working("Judging the fit"):
             model.save(config.with_name("model.json"))
 
-    show(paragraph(f"The target is {sites.target}, the smallest site. It predicts {model.study.outcome.predicted}."))
-    show(f"The sources are the {len(agents)} largest. Each sent its coefficients, and no row.\n")
+    target = f"{sites.target} is the smallest site that can test what it borrows, so it is the target here."
+    show(paragraph(f"{target} It predicts {model.study.outcome.predicted}."))
+    show(f"It asks the agents of the {len(agents)} largest sites. Each sends its coefficients, and no row.\n")
     weights = {key: f"{weight:.3f}" for key, weight in model.weights.items()}
     places = {"target": (sites.target, "target")} | {agent.site: (agent.site, agent.url) for agent in agents}
     lines = [
@@ -55,10 +61,10 @@ def demo(
     ]
     show_columns([["site", "agent", "rows", "weight"], *lines])
     show(f"\n{paragraph(model.evidence.verdict.sentence)}")
-    show("Each run draws a new blur. `transsmap evaluate` measures the gain more surely, over all the sites.\n")
+    show("Each run draws new noise. `transsmap evaluate` measures the gain more surely, over all the sites.\n")
 
     report = report or (keep / "report.html" if keep else Path(f"transsmap-demo-{sample}.html"))
-    write_atomically(report, render_report(model).encode(), private=False)
+    write_atomically(report, render_report(model).encode())
     show(f"The report is in {report}.")
     if keep:
         show(f"Each site's files are in {keep}. To run it by hand, start each agent as in the first line:")

@@ -18,10 +18,14 @@ import polars as pl
 import tomlkit
 
 from transsmap_agent.publishing.state import State
+from transsmap_shared.data.dataset import load_dataset
+from transsmap_shared.data.figures import stopping
 from transsmap_shared.errors import ConfigError, SourceError
 from transsmap_shared.files import write_atomically
 from transsmap_shared.progress import progress
+from transsmap_shared.study import Study
 from transsmap_shared.text import did_you_mean
+from transsmap_shared.thresholds import MANY_PEOPLE
 
 SAMPLES = {
     "houses": ("houses", "study.toml"),
@@ -33,6 +37,7 @@ SAMPLES = {
 MOST_SOURCES = 6  # each is a process
 START_SECONDS = 180
 STOP_SECONDS = 10
+_TABLE = {"study": "study.toml", "data": "rows.csv"}
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
@@ -62,12 +67,12 @@ class Sample:
 
     @property
     def target(self) -> str:
-        """The smallest site, which is the one that would ask for help."""
-        return list(self.tables)[-1]
+        """The smallest site that has enough rows to judge what borrowing gives it."""
+        return [site for site, table in self.tables.items() if table.height >= MANY_PEOPLE][-1]
 
     @property
     def sources(self) -> list[str]:
-        return list(self.tables)[:-1][:MOST_SOURCES]
+        return [site for site in self.tables if site != self.target][:MOST_SOURCES]
 
 
 @dataclass(frozen=True)
@@ -81,18 +86,25 @@ def write_network(sample: Sample, folder: Path) -> tuple[Path, list[Agent]]:
     """Give each site its own rows and config. Returns the target's coordinator.toml and the agents."""
     home, agents, sources = _write_site(sample, sample.target, folder), [], {}
     *addresses, own_address = _free_addresses(len(sample.sources) + 1)
-    table = {"study": "study.toml", "data": "rows.csv"}
     for site, address in zip(sample.sources, addresses, strict=True):
-        agent = Agent(site, _write_site(sample, site, folder) / "site.toml", f"http://{address}")
-        own = tomlkit.dumps({"site": site, "state": "state", "listen": address})
-        write_atomically(agent.config, f"{own}\n[[studies]]\n{tomlkit.dumps(table)}".encode())
+        agent = Agent(site, write_agent(sample, site, folder, listen=address), f"http://{address}")
         state = State(agent.config.parent / "state")
         write_atomically(home / f"{site}.token", state.tokens.issue(sample.target).encode())
         sources[site] = {"url": agent.url, "token_file": f"{site}.token", "public_key": state.public_key()}
         agents.append(agent)
-    config = {"site": sample.target, **table, "state": "state", "listen": own_address, "sources": sources}
+    config = {"site": sample.target, **_TABLE, "state": "state", "listen": own_address, "sources": sources}
     write_atomically(home / "coordinator.toml", tomlkit.dumps(config).encode())
     return home / "coordinator.toml", agents
+
+
+def write_agent(sample: Sample, site: str, folder: Path, **keys: str) -> Path:
+    """A site's folder, and its site.toml. The sites share their units, so a column far from the figures is right."""
+    study = Study.from_dict(tomllib.loads(sample.study))
+    far = [each.column for each in stopping(study, load_dataset(study, sample.tables[site]).map)]
+    own, table = {"site": site, "state": "state", **keys}, _TABLE | ({"confirmed": far} if far else {})
+    path = _write_site(sample, site, folder) / "site.toml"
+    write_atomically(path, f"{tomlkit.dumps(own)}\n[[studies]]\n{tomlkit.dumps(table)}".encode())
+    return path
 
 
 @contextmanager
@@ -151,7 +163,7 @@ def _log_of(agent: Agent) -> Path:
 
 def _write_site(sample: Sample, site: str, folder: Path) -> Path:
     home = folder / site
-    home.mkdir()
+    home.mkdir(exist_ok=True)
     write_atomically(home / "rows.csv", sample.tables[site].write_csv().encode())
     write_atomically(home / "study.toml", sample.study.encode())
     return home
