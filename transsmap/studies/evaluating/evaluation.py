@@ -5,18 +5,21 @@ from math import isfinite
 
 import polars as pl
 
-from transsmap.studies.evaluating.findings import Findings, Protocol, SiteNotes
+from transsmap.drafting.figures import with_figures
+from transsmap.studies.evaluating.findings import Findings, Protocol, SiteNotes, Whole
 from transsmap.studies.evaluating.report import render_evaluation
-from transsmap.studies.evaluating.sites import read_sites
+from transsmap.studies.evaluating.sites import parts_of, read_sites
 from transsmap.studies.evaluating.splits import Run
 from transsmap.studies.evaluating.summary import summarise
+from transsmap.studies.evaluating.whole import score_everyone, sharing
 from transsmap.studies.methods.catalogue import ALONE, LASSOS, METHODS, OURS, pick
 from transsmap.studies.saving import save_frame, save_rows
 from transsmap_shared.data.rules import DEFAULT_RULES, Rules
-from transsmap_shared.errors import ConfigError, FitError
+from transsmap_shared.errors import ConfigError, FitError, StudyError
 from transsmap_shared.files import PathLike, write_atomically
 from transsmap_shared.study import Study
 from transsmap_shared.table import TableLike
+from transsmap_shared.thresholds import ROWS_FOR_FOLDS
 from transsmap_shared.thresholds import ROWS_FOR_FOLDS
 
 MAX_SPLITS = 10_000
@@ -42,7 +45,7 @@ class Evaluation(Findings):
         save_rows([["target", *(site.name for site in self.sites)], *([name, *row] for name, row in rows)], path)
 
     def save_report(self, path: PathLike) -> None:
-        write_atomically(path, render_evaluation(self).encode(), private=False)
+        write_atomically(path, render_evaluation(self).encode())
 
 
 def evaluate(
@@ -57,33 +60,63 @@ def evaluate(
     seed: int = 0,
     rules: Rules = DEFAULT_RULES,
 ) -> Evaluation:
-    """Score each method at each site, on rows that it did not see.
+    """Find out what a network would give each site of one table, on rows that its model did not see.
 
-    The target trains on a random half of its people, or on `train_rows` if that is less, and is scored on the
-    rest. The other sites release from all their rows, under the disclosure `rules`. `methods` may be "all".
-    For a time to an event, the risk is scored at the time `at`, or else at a round time that suits each site.
+    Parameters
+    ----------
+    study
+        A study, or its file.
+    table, site_column
+        Every site's rows, and the column that names each row's site.
+    methods
+        Names in a list or with commas between them, or "all".
+    splits, train_rows
+        Each site of 40 rows or more trains this many times on a random half of its people, or on `train_rows` if that
+        is less, and is scored on the rest.
+    at
+        For a time to an event, the time at which risks are scored. By default, a round time that suits each site.
+    seed
+        Seeds the splits and the releases' noise.
+    rules
+        The thresholds under which the sites release.
+
+    Returns
+    -------
+    Evaluation
+        Print it for the verdict. Its `summary`, `ratios`, `errors`, `weights` and `everyone` are polars frames.
+
+    Examples
+    --------
+    >>> evaluate("study.toml", "registry.csv", "hospital", splits=5).heading  # doctest: +SKIP
+    'A network would help'
     """
     study = study if isinstance(study, Study) else Study.load(study)
     protocol = _checked(Protocol(_methods(study, methods), splits, train_rows, at, seed), study)
-    parts, incomplete = read_sites(study, table, site_column, rules, seed)
+    rows, sites = read_sites(study, table, site_column)
+    parts = parts_of(study, sites, rules, seed)
     runs = [Run.of(target, parts, protocol) for target in parts]
     notes = tuple(_notes(run, runs) for run in runs)
-    if not any(site.splits for site in notes):
+    try:
+        shared = study if study.baseline == "shared" else sharing(with_figures(study, rows))
+        members = parts if shared is study else parts_of(shared, sites, rules, seed)
+        whole = Whole(*score_everyone(members, at, seed), drafted=shared is not study)
+    except (FitError, StudyError) as error:
+        whole = Whole(failure=str(error))
+    if whole.failure and not any(site.splits for site in notes):
         largest = max(notes, key=lambda site: site.rows)
         raise FitError(f"No site can be a target. In a split of the largest, {largest.name!r}: {largest.failure}")
-    errors = pl.DataFrame(
+    errors = [
         {"site": run.target.name, "split": split.number, "method": method, **scores}
         for run in runs
         for split in run.splits
         for method, scores in split.scores.items()
+    ]
+    weights = [(run.target.name, part.name, run.mean_weight(part)) for run in runs if run.splits for part in parts]
+    frames = (
+        pl.DataFrame(errors, None if errors else {"site": str, "split": int, "method": str, "error": float}),
+        pl.DataFrame(weights, {"target": str, "source": str, "weight": float}, orient="row"),
     )
-    weights = pl.DataFrame(
-        {"target": run.target.name, "source": part.name, "weight": run.mean_weight(part)}
-        for run in runs
-        if run.splits
-        for part in parts
-    )
-    return Evaluation(study, protocol, notes, incomplete, errors, weights)
+    return Evaluation(study, protocol, notes, len(rows) - sum(site.rows for site in notes), *frames, whole)
 
 
 def _checked(protocol: Protocol, study: Study) -> Protocol:

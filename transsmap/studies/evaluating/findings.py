@@ -1,6 +1,6 @@
 """What an evaluation found."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from math import exp, hypot
 
@@ -9,10 +9,16 @@ import polars as pl
 from transsmap.studies.methods.catalogue import ALONE, OURS
 from transsmap_coordinator.evidence.uncertainty import LEVEL, Estimate, Reading
 from transsmap_shared.study import Study
-from transsmap_shared.wording import counted, plain
+from transsmap_shared.thresholds import MANY_PEOPLE
+from transsmap_shared.wording import counted, duration, plain
 
 FEWEST_SPLITS = 5
 """With fewer, the variance between splits is too poorly known to judge by."""
+CONFIDENTIAL = (
+    "Confidential: these figures come from every site's rows, and some from a few people. "
+    "To share a model outside its site, run `transsmap publish`."
+)
+_MOST_NAMED = 12
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,18 @@ class SiteNotes:
     """Why it was not scored in all."""
 
 
+@dataclass(frozen=True)
+class Whole:
+    """What a network with a shared baseline would give every site."""
+
+    losses: pl.DataFrame = field(default_factory=pl.DataFrame)
+    """See `score_everyone`."""
+    horizon: float | None = None
+    drafted: bool = False
+    """Whether the study had to be given a shared baseline, and any figures that it lacks."""
+    failure: str = ""
+
+
 @dataclass(frozen=True, repr=False)
 class Findings:
     study: Study
@@ -61,6 +79,41 @@ class Findings:
     """site, split, method, error and, for a time to an event, concordance. `measure` says what the error is."""
     weights: pl.DataFrame
     """target, source, weight: the mean over the splits. A target's own weight has its name as the source."""
+    whole: Whole
+
+    @cached_property
+    def everyone(self) -> pl.DataFrame:
+        """group, sites, people, newcomer, member: the share of the error without a model that the network removes."""
+        small = pl.col("people") < MANY_PEOPLE
+        groups = {f"Under {MANY_PEOPLE} people": small, f"{MANY_PEOPLE} or more": ~small, "All sites": pl.lit(True)}
+        shares = [(1 - pl.sum(name) / pl.sum("no_model")).alias(name) for name in ("newcomer", "member")]
+        figures = [pl.len().alias("sites"), pl.sum("people"), *shares]
+        found = [self.whole.losses.filter(rows).select(pl.lit(n).alias("group"), *figures) for n, rows in groups.items()]
+        return pl.concat(found if all(each["sites"].item() for each in found) else found[-1:])
+
+    @property
+    def everyones_lines(self) -> list[list[str]]:
+        lines = [
+            [group, f"{sites:,}", f"{people:,}", f"{newcomer:.1%}", f"{member:.1%}"]
+            for group, sites, people, newcomer, member in self.everyone.iter_rows()
+        ]
+        return [["", "Sites", "People", "With no rows", "With half its rows"], *lines]
+
+    @property
+    def for_everyone(self) -> str:
+        """What the network would give the small sites and a newcomer, in sentences."""
+        if self.whole.failure:
+            return f"There is no network model, which small sites and newcomers would need. {self.whole.failure}"
+        first, *_, last = 2 * self.everyone.rows(named=True)
+        when = "" if (at := self.whole.horizon) is None else f" by {duration(at, self.study.outcome.unit)}"
+        small = f" The {counted(first['sites'], 'site')} of under {MANY_PEOPLE} people would remove {first['member']:.0%}"
+        return (
+            f"A newcomer with no rows would get the network model, which removes {last['newcomer']:.0%} of the "
+            f"{self.metric}{when} that one mean for everyone leaves."
+            + f"{small}, with half of their own rows." * (self.whole.losses["people"] < MANY_PEOPLE).any()
+            + ' That needs baseline = "shared" and rough figures in the study, which were drafted here.'
+            * self.whole.drafted
+        )
 
     @cached_property
     def ratios(self) -> pl.DataFrame:
@@ -97,15 +150,15 @@ class Findings:
     @property
     def measure(self) -> str:
         outcome, at = self.study.outcome, self.protocol.at
-        of = f"log {plain(outcome.column)}" if outcome.transform else plain(outcome.column)
-        by = "each site's horizon" if at is None else f"{at:g}"
-        return f"{self.metric} of {of}" + (f" by {by} in {plain(outcome.time)}" if outcome.time else "")
+        of = "log " * bool(outcome.transform) + plain(self.study.label(outcome.column))
+        by = "each site's horizon" if at is None else duration(at, outcome.unit)
+        return f"{self.metric} of {of}" + f" by {by}" * bool(outcome.time)
 
     @cached_property
     def interval(self) -> Estimate | None:
         """The headline ratio with its 90% interval, or None after only one split."""
         targets = self.targets
-        if max(site.splits for site in targets) < 2:
+        if max((site.splits for site in targets), default=0) < 2:
             return None
         ratio = self.summary.filter(method=self.protocol.weighted)["ratio"].log().item()
         error = hypot(*(site.doubt for site in targets)) / len(targets)
@@ -114,6 +167,9 @@ class Findings:
 
     @property
     def heading(self) -> str:
+        if not self.targets:
+            helps = self.everyone["member"][-1] > 0
+            return "A network would give every site a model" if helps else "A network model would explain nothing"
         if all(site.refusal for site in self.sites):
             return "No site could release"
         if not self.interval or max(site.splits for site in self.targets) < FEWEST_SPLITS:
@@ -124,6 +180,8 @@ class Findings:
 
     @property
     def explanation(self) -> str:
+        if not self.targets:
+            return "No site has the rows to fit a model alone and test it, so there is nothing to compare that with."
         if all(site.refusal for site in self.sites):
             return "The disclosure rules refuse every site, so no target had anything to borrow."
         found, span = self.summary.rows_by_key("method", named=True, unique=True), self.interval
@@ -149,16 +207,28 @@ class Findings:
         return f"{self.heading}. {self.explanation}"
 
     @property
+    def bystanders(self) -> str:
+        """One line on the sites that were no target in the splits, or made no release."""
+        sites = sorted((site for site in self.sites if site.refusal or not site.splits), key=lambda site: -site.rows)
+        if not sites:
+            return ""
+        names = ", ".join(plain(site.name) for site in sites[:_MOST_NAMED]) + ", ..." * (len(sites) > _MOST_NAMED)
+        idle, silent = sum(not site.splits for site in sites), sum(bool(site.refusal) for site in sites)
+        parts = [f"{idle} could not be a target in the splits" * bool(idle), f"{silent} made no release" * bool(silent)]
+        return (
+            f"Of {len(self.sites)} sites, {' and '.join(filter(None, parts))}: {names}. "
+            f"At the largest of them: {plain(sites[0].refusal or sites[0].failure or '')}"
+        )
+
+    @property
     def remarks(self) -> list[tuple[str, str]]:
-        """A site's name, and something that limits its part."""
+        """A site's name, and something else that limits its part."""
         found = []
         for site in self.sites:
-            scored = f"Scored in {site.splits} of {self.protocol.splits} splits" if site.splits else "Not a target"
             texts = [
-                site.absent and f"Has no {', '.join(site.absent)}.",
-                site.refusal and f"Not a source: {site.refusal}",
+                site.absent and f"Has no {', '.join(map(self.study.label, site.absent))}.",
                 site.screened >= 0.01 and f"Left out as implausible in {site.screened:.0%} of the other sites' fits.",
-                site.failure and f"{scored}: {site.failure}",
+                site.splits and site.failure and f"Scored in only {counted(site.splits, 'split')}: {site.failure}",
             ]
             found += [(site.name, text) for text in texts if text]
         return found

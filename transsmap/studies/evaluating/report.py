@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from transsmap.studies.evaluating.findings import Findings
+from transsmap.studies.evaluating.findings import CONFIDENTIAL, Findings
 from transsmap.studies.methods.catalogue import ALONE, MEANINGS, OURS
 from transsmap_coordinator.report.charts import Axis
 from transsmap_coordinator.report.page import templates
+from transsmap_shared.wording import duration
 
 MOST_SITES = 24
 """In the matrix and the network. Beyond that, the largest are shown."""
@@ -69,10 +70,12 @@ def render_evaluation(evaluation: Findings) -> str:
     page = templates(__package__).get_template("evaluation.html")
     return page.render(
         evaluation=evaluation,
+        notice=CONFIDENTIAL,
         change=span and Axis.over([0, span.low - 1, span.high - 1], shares=True),
+        duration=duration,
         meanings=MEANINGS,
         tones={ALONE: "alone", **dict.fromkeys(OURS, "ours")},
-        overall=Boxes.of(evaluation.ratios, "ratio", "error ÷ the site's error alone"),
+        overall=evaluation.targets and Boxes.of(evaluation.ratios, "ratio", "error ÷ the site's error alone"),
         boxes={part["site"][0]: Boxes.of(part, "error", evaluation.metric) for part in by_site},
         ratios=dict(evaluation.ratios.filter(method=evaluation.protocol.weighted).select("site", "ratio").iter_rows()),
         weights=weights,

@@ -1,5 +1,6 @@
 """A table of many sites, split into the sites of a network that is yet to be."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -29,8 +30,8 @@ class Part:
     """Why the disclosure rules let nothing out, if so."""
 
 
-def read_sites(study: Study, table: TableLike, site_column: str, rules: Rules, seed: int) -> tuple[list[Part], int]:
-    """The sites by name, and the number of rows that are left out for a missing value."""
+def read_sites(study: Study, table: TableLike, site_column: str) -> tuple[Rows, dict[str, Rows]]:
+    """All the rows, and those of each site, by name."""
     if fold(site_column) in map(fold, [*study.variables, study.id or ""]):
         raise ConfigError(
             f"The site column {site_column!r} is part of the study. Give the column that names the sites."
@@ -47,13 +48,18 @@ def read_sites(study: Study, table: TableLike, site_column: str, rules: Rules, s
             f"An evaluation takes 2 to {MAX_SITES} sites, and {site_column!r} names {len(groups):,}. "
             "Give the column that names the sites."
         )
+    return rows, {name: rows.take(np.array(indices)) for name, indices in groups.sort("site").iter_rows()}
+
+
+def parts_of(study: Study, sites: Mapping[str, Rows], rules: Rules, seed: int) -> list[Part]:
+    """Each site, with its release if it can make one."""
     parts = []
-    for at, (name, indices) in enumerate(groups.sort("site").iter_rows()):
-        progress(f"Making the release of site {at + 1} of {len(groups)}")
+    for at, (name, rows) in enumerate(sites.items()):
+        progress(f"Making the release of site {at + 1} of {len(sites)}")
         with quietly():
-            member = Member(f"{at:04}", _dataset(study, rows.take(np.array(indices))), rules=rules, secret=str(seed))
+            member = Member(f"{at:04}", _dataset(study, rows), rules=rules, secret=str(seed))
             parts.append(Part(name, member, _refusal(member)))
-    return parts, len(rows) - sum(part.member.data.n for part in parts)
+    return parts
 
 
 def _dataset(study: Study, rows: Rows) -> Dataset:

@@ -1,6 +1,6 @@
 """An evaluation as text."""
 
-from transsmap.studies.evaluating.findings import Findings, SiteNotes
+from transsmap.studies.evaluating.findings import CONFIDENTIAL, Findings, SiteNotes
 from transsmap.studies.methods.catalogue import MEANINGS
 from transsmap_shared.wording import aligned, counted, paragraph, plain
 
@@ -8,6 +8,21 @@ _MOST_LINES = 20
 
 
 def summarise(found: Findings) -> str:
+    remarks = [paragraph(f"{plain(name)}: {plain(text)}", "  ") for name, text in found.remarks]
+    parts = [
+        paragraph(found.verdict),
+        *(_splits(found) if found.targets else ()),
+        paragraph(found.for_everyone),
+        "" if found.whole.failure else aligned(found.everyones_lines, 4),
+        paragraph(found.bystanders),
+        "\n".join(["Notes:", *remarks[:_MOST_LINES]]) if remarks else "",
+        "The report has the rest." if max(len(found.targets), len(remarks)) > _MOST_LINES else "",
+        paragraph(CONFIDENTIAL),
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def _splits(found: Findings) -> list[str]:
     title = (
         f"{found.study.name}: the {found.measure}, as a ratio to the target's alone. "
         f"Geometric mean over {counted(len(found.targets), 'site')}."
@@ -18,16 +33,11 @@ def summarise(found: Findings) -> str:
         for method, *figures in found.summary.drop("helped").iter_rows()
     ]
     sites = [_site_line(found, site) for site in found.targets[:_MOST_LINES]]
-    remarks = [paragraph(f"{plain(name)}: {plain(text)}", "  ") for name, text in found.remarks]
-    parts = [
-        paragraph(found.verdict),
+    return [
         paragraph(title),
         aligned([header, *methods], len(header) - 2),
         aligned([list(sites[0]), *(list(line.values()) for line in sites)], len(sites[0]) - 2),
-        "\n".join(["Notes:", *remarks[:_MOST_LINES]]) if remarks else "",
-        "The report has the rest." if max(len(found.targets), len(remarks)) > _MOST_LINES else "",
     ]
-    return "\n\n".join(filter(None, parts))
 
 
 def _site_line(found: Findings, site: SiteNotes) -> dict[str, str]:
