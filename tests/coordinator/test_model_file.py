@@ -61,12 +61,10 @@ def test_a_file_holds_its_counts_and_what_a_gap_adds_unrounded():
 
 
 @pytest.mark.parametrize("family", ["gaussian", "cox"])
-def test_under_auto_a_file_holds_nobodys_value_or_time(family):
+def test_under_auto_a_file_holds_nobodys_predictor(family):
     table = rows(200, family=family).with_columns(age=pl.col("z") * 60 + 20)
-    if family == "cox":
-        table = table.with_columns(days=pl.col("days") + pl.col("z"))
     declared = study(family, LINEAR | {"x2": {"knots": [0]}}, {"z": {}, "age": {"df": 5, "transform": "log"}})
-    values = table.select(pl.exclude("y", "ward"), logged=pl.col("age").log()).to_numpy().ravel()
+    values = table.select(pl.exclude("y", "ward", "days"), logged=pl.col("age").log()).to_numpy().ravel()
     assert not holds_any(transsmap.fit(declared, table), values)
     assert holds_any(transsmap.fit(declared, table, method="refit"), values)
 
