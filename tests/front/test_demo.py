@@ -5,6 +5,7 @@ import subprocess
 import time
 import tomllib
 
+import numpy as np
 import polars as pl
 import psutil
 import pytest
@@ -12,6 +13,7 @@ import pytest
 import transsmap
 from support.commands import invoke
 from support.processes import COMMAND, PATIENCE, run
+from transsmap.demo import consortium
 from transsmap.demo.network import SAMPLES, Sample, running, write_network
 from transsmap_coordinator.config import CoordinatorConfig
 
@@ -34,6 +36,17 @@ def test_the_demo_prints_the_weights_and_the_reports_verdict_and_leaves_a_templa
         assert '"route": "/v1/studies/{name}/release", "status": 200' in (tmp_path / site / "agent.log").read_text()
     assert invoke("doctor", tmp_path / "KY" / "site.toml").code == 0
     assert "not empty" in invoke("demo", "--dir", tmp_path).err
+
+
+def test_every_district_takes_part_and_two_that_cannot_release_get_predictions(tmp_path):
+    sample = Sample.load("houses")
+    opening, newcomer, small = consortium.account(sample, network := consortium.build(sample, tmp_path))
+    assert "28 sites hold 1 to 443 rows" in opening and len(list(tmp_path.glob("releases/*"))) == 24
+    assert all(each.kind == "private" and each.signature for each in (*network.releases, *network.record.screened))
+    rows = sample.tables["Blueste"]
+    predicted = transsmap.load_model(tmp_path / "network.json").predict(rows)
+    assert f"{predicted[0]:,.0f}" in newcomer and np.abs(np.log(predicted / rows["sale_price"].to_numpy())).mean() < 0.5
+    assert small.startswith("Greens updates that model with 5 rows") and small.count("  row ") == 3
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
@@ -67,11 +80,11 @@ def test_an_agent_that_starts_as_the_demo_is_interrupted_is_stopped(tmp_path, mo
 
 
 @pytest.mark.parametrize("name", SAMPLES)
-def test_each_site_gets_only_its_own_rows_and_the_smallest_is_the_target(tmp_path, name):
+def test_each_site_gets_only_its_own_rows_and_the_smallest_of_fifty_rows_is_the_target(tmp_path, name):
     sample = Sample.load(name)
     config, agents = write_network(sample, tmp_path)
     tables = {path.parent.name: pl.read_csv(path) for path in tmp_path.glob("*/rows.csv")}
-    assert tables[config.parent.name].height == min(table.height for table in sample.tables.values())
+    assert tables[config.parent.name].height == min(each.height for each in sample.tables.values() if len(each) >= 50)
     assert all(table.height == sample.tables[site].height for site, table in tables.items())
     assert list(CoordinatorConfig.load(config).sources) == [agent.site for agent in agents]
 

@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 import tomli_w
 from playwright.sync_api import sync_playwright
+from sklearn.metrics import r2_score
 from sksurv.linear_model.coxph import BreslowEstimator
 from sksurv.metrics import brier_score, concordance_index_censored
 from sksurv.util import Surv
@@ -13,8 +14,10 @@ from sksurv.util import Surv
 import transsmap
 from support.multisite import study_of, table_of
 from support.processes import run
+from transsmap.drafting.figures import with_figures
 from transsmap.studies import evaluate
 from transsmap.studies.evaluating.splits import training_rows
+from transsmap.studies.evaluating.whole import sharing
 from transsmap_shared.data.dataset import load_dataset
 
 
@@ -69,7 +72,7 @@ def test_a_time_to_an_event_is_scored_as_scikit_survival_scores_it():
     assert alone["concordance"].item() == pytest.approx(
         concordance_index_censored(event[~train], time[~train], eta[~train])[0]
     )
-    assert all(word in str(found) for word in ("Brier score of y by 3 in days", "Concordance", "Events"))
+    assert all(word in str(found) for word in ("Brier score of y by time 3", "Concordance", "Events"))
 
 
 @pytest.mark.parametrize("family", ["gaussian", "binomial", "cox"])
@@ -134,7 +137,30 @@ def test_sites_that_cannot_take_part_are_named_and_the_rest_go_on(family):
     assert found.weights.filter(pl.col("source").is_in(["flat", "no y", "tiny"]))["weight"].sum() == 0
     assert found.incomplete == 160
     assert found.errors["error"].is_finite().all() and found.summary["worst"].max() < 2
-    assert "no b: Has no b." in str(found) and "tiny: Not a target" in str(found)
+    assert found.remarks == [("no b", "Has no b.")] and found.everyone["sites"][-1] == 4
+    assert found.bystanders.startswith("Of 5 sites, 3 could not be a target in the splits and 3 made no release: flat")
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson", "cox"])
+def test_a_network_of_only_small_sites_is_told_what_they_and_a_newcomer_would_get(family, tmp_path):
+    table = pl.concat([table_of(family, [f"s{at}" for at in range(14)], rows=30), table_of(family, ["one"], 1)])
+    found = evaluate(study_of(family, smooth={}), table, "site")
+    [row] = found.everyone.rows(named=True)
+    assert not found.targets and (row["sites"], row["people"]) == (15, 421) and min(row["newcomer"], row["member"]) > 0
+    assert f"removes {row['newcomer']:.0%}" in found.for_everyone and "were drafted here" in found.for_everyone
+    found.save_report(path := tmp_path / "report.html")
+    assert "Small sites and newcomers" in path.read_text(encoding="utf-8") and path.stat().st_mode & 0o077 == 0
+    assert "With no rows" in str(found)
+
+
+def test_a_newcomers_figure_is_what_release_and_fit_would_give_it():
+    table = table_of(rows=35)
+    study = sharing(with_figures(study_of(smooth={}), table))
+    found, sites = evaluate(study, table, "site", seed=2), table.sort("site", maintain_order=True).partition_by("site")
+    releases = [transsmap.release(study, rows, f"{at:04}", secret="2") for at, rows in enumerate(sites)]
+    models = (transsmap.fit(study, None, releases[:at] + releases[at + 1 :]) for at in range(len(sites)))
+    predicted = np.concatenate([model.predict(rows) for model, rows in zip(models, sites, strict=True)])
+    assert found.everyone["newcomer"].item() == pytest.approx(r2_score(pl.concat(sites)["y"], predicted))
 
 
 def test_people_whom_the_study_does_not_declare_get_a_warning():
@@ -166,7 +192,7 @@ def test_a_lasso_study_may_have_more_columns_than_rows():
         ("cox", {"at": 30}, "follow-up ends before 30"),
         ("gaussian", {"splits": 0}, "from 1 to"),
         ("gaussian", {"train_rows": 5}, "at least 20 rows"),
-        ("gaussian", {"table": table_of(rows=30)}, "No site can be a target"),
+        ("gaussian", {"table": table_of(rows=8)}, "No site can be a target"),
     ],
 )
 def test_what_makes_no_sense_is_refused(family, options, message):

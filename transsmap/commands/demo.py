@@ -42,7 +42,7 @@ def demo(
         config, agents = write_network(sites, folder)
         if consortium.too_small(sites):
             with working("Releasing"):
-                parts = list(consortium.account(sites, consortium.build(sites, folder), folder))
+                parts = list(consortium.account(sites, consortium.build(sites, folder)))
             show("\n\n".join(parts) + "\n")
         tell(f"Starting {len(agents)} agents, each a process with only its own site's rows.")
         with working("Starting the agents"), running(agents):

@@ -12,7 +12,6 @@ from transsmap_agent.config import SiteConfig
 from transsmap_agent.publishing.draws import Subject
 from transsmap_agent.publishing.plans import plan_release
 from transsmap_agent.publishing.state import State
-from transsmap_coordinator.consortium.building import build_network
 from transsmap_shared.files import write_atomically
 from transsmap_shared.progress import progress
 from transsmap_shared.thresholds import FEW_PEOPLE
@@ -39,11 +38,11 @@ def build(sample: Sample, folder: Path) -> Model:
         write_atomically(releases / f"{site}.json", release, private=False)
     progress("Building the network model")
     write_atomically(folder / "study.toml", sample.study.encode(), private=False)
-    (model := Model.holding(build_network(study, releases, None, (), ()))).save(folder / "network.json")
+    (model := fit(study, None, sorted(releases.iterdir()))).save(folder / "network.json")
     return model
 
 
-def account(sample: Sample, network: Model, folder: Path) -> Iterator[str]:
+def account(sample: Sample, network: Model) -> Iterator[str]:
     """The network in a paragraph, and predictions for a site with no rows and for one with a few."""
     sizes, (newcomer, small, *_) = [table.height for table in sample.tables.values()], too_small(sample)
     yield paragraph(
@@ -53,7 +52,7 @@ def account(sample: Sample, network: Model, folder: Path) -> Iterator[str]:
     )
     yield _predictions(f"{newcomer} gives no rows, and gets the network model:", network, sample.tables[newcomer])
     known, new = sample.tables[small][:-_SHOWN], sample.tables[small][-_SHOWN:]
-    model = fit(network.study, known, folder / "network.json", site=small)
+    model = fit(network.study, known, network.releases, site=small)
     assert model.network
     share = f"{model.network.share:.0%} of it is still the network's"
     yield _predictions(f"{small} updates that model with {counted(known.height, 'row')}. {share}:", model, new)

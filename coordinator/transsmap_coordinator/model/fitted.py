@@ -11,6 +11,7 @@ import polars as pl
 from scipy.special import ndtri, stdtrit
 
 from transsmap_coordinator.evidence.findings import Evidence
+from transsmap_coordinator.model.audience import CONFIDENTIAL, FOR_ANYONE
 from transsmap_coordinator.model.covariance import outcome_bounds
 from transsmap_coordinator.model.file import MAX_MODEL_BYTES, ModelFile
 from transsmap_coordinator.model.prediction import Prediction
@@ -24,11 +25,6 @@ from transsmap_shared.study import Study
 from transsmap_shared.table import Batch, TableLike, as_table, read_to_predict
 
 MOST_TIMES = 100
-CONFIDENTIAL = (
-    "Confidential: these figures come from the site's rows, and can tell of single people. "
-    "To share the model outside the site, run `transsmap publish`."
-)
-FOR_ANYONE = "This is the network's model, from releases alone. Anyone may see its equation and its exports."
 
 Kind = Literal["median", "mean"]
 At = float | Sequence[float] | Floats | None

@@ -35,6 +35,7 @@ def _blocks(edition: Edition) -> Iterator[Block]:
         + f" It was made with transsmap {model.version}."
     )
     yield model.evidence.verdict.sentence.replace("`", "'")
+    yield from model.network.notes if model.network else ()
     yield from [BLURRED] * model.evidence.blurred
     yield Heading("Equation")
     yield from Equation(edition, intervals=True).blocks()

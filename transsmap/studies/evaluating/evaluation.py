@@ -20,7 +20,6 @@ from transsmap_shared.files import PathLike, write_atomically
 from transsmap_shared.study import Study
 from transsmap_shared.table import TableLike
 from transsmap_shared.thresholds import ROWS_FOR_FOLDS
-from transsmap_shared.thresholds import ROWS_FOR_FOLDS
 
 MAX_SPLITS = 10_000
 

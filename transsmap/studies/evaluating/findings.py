@@ -88,7 +88,9 @@ class Findings:
         groups = {f"Under {MANY_PEOPLE} people": small, f"{MANY_PEOPLE} or more": ~small, "All sites": pl.lit(True)}
         shares = [(1 - pl.sum(name) / pl.sum("no_model")).alias(name) for name in ("newcomer", "member")]
         figures = [pl.len().alias("sites"), pl.sum("people"), *shares]
-        found = [self.whole.losses.filter(rows).select(pl.lit(n).alias("group"), *figures) for n, rows in groups.items()]
+        found = [
+            self.whole.losses.filter(rows).select(pl.lit(n).alias("group"), *figures) for n, rows in groups.items()
+        ]
         return pl.concat(found if all(each["sites"].item() for each in found) else found[-1:])
 
     @property
@@ -106,11 +108,14 @@ class Findings:
             return f"There is no network model, which small sites and newcomers would need. {self.whole.failure}"
         first, *_, last = 2 * self.everyone.rows(named=True)
         when = "" if (at := self.whole.horizon) is None else f" by {duration(at, self.study.outcome.unit)}"
-        small = f" The {counted(first['sites'], 'site')} of under {MANY_PEOPLE} people would remove {first['member']:.0%}"
+        small = (
+            f" The {counted(first['sites'], 'site')} of under {MANY_PEOPLE} people would remove {first['member']:.0%}"
+        )
         return (
             f"A newcomer with no rows would get the network model, which removes {last['newcomer']:.0%} of the "
             f"{self.metric}{when} that one mean for everyone leaves."
-            + f"{small}, with half of their own rows." * (self.whole.losses["people"] < MANY_PEOPLE).any()
+            + f"{small} would remove {first['member']:.0%}, with half of their own rows."
+            * (self.whole.losses["people"] < MANY_PEOPLE).any()
             + ' That needs baseline = "shared" and rough figures in the study, which were drafted here.'
             * self.whole.drafted
         )
@@ -150,7 +155,7 @@ class Findings:
     @property
     def measure(self) -> str:
         outcome, at = self.study.outcome, self.protocol.at
-        of = "log " * bool(outcome.transform) + plain(self.study.label(outcome.column))
+        of = plain(self.study.label(outcome.column))
         by = "each site's horizon" if at is None else duration(at, outcome.unit)
         return f"{self.metric} of {of}" + f" by {by}" * bool(outcome.time)
 

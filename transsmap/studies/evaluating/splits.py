@@ -18,6 +18,7 @@ from transsmap_shared.data.dataset import Dataset
 from transsmap_shared.errors import FitError
 from transsmap_shared.progress import progress
 from transsmap_shared.regression.blocks import deal
+from transsmap_shared.thresholds import ROWS_FOR_FOLDS
 
 
 @dataclass(frozen=True)
@@ -98,8 +99,8 @@ def training_rows(data: Dataset, most: int | None, seed: int) -> Flags:
 
 
 def _scorer(site: Member, at: float | None) -> Scorer:
-    if not site.data.n:
-        raise FitError("It has no usable row.")
+    if site.data.n < 2 * ROWS_FOR_FOLDS:
+        raise FitError(f"A target in the splits needs {2 * ROWS_FOR_FOLDS} usable rows, and it has {site.data.n}.")
     outcome = site.data.study.outcome
     y = outcome.response(site.rows.values)
     if not np.ptp(y, axis=0).any():

@@ -37,14 +37,16 @@ def score_everyone(parts: Sequence[Part], at: float | None, seed: int) -> tuple[
     @cache
     def network(left_out: int | None, absent: tuple[str, ...]) -> Predictor:
         study = next(part.member.data.study for part in parts if part.member.data.study.absent == absent)
-        return network_model(study, [each for name, each in sources.items() if group[name] != left_out]).record.predictor
+        others = [each for name, each in sources.items() if group[name] != left_out]
+        return network_model(study, others).record.predictor
 
     for number, part in enumerate(parts, 1):
         progress(f"The whole network: site {number} of {len(parts)}")
         data, others = part.member.data, [each for name, each in sources.items() if name != part.name]
         with quietly():
             new, half = network(group.get(part.name), data.study.absent), training_rows(data, None, seed)
-            fits = [fit_model(data.compact(r), others, seed=seed).record.predictor if r.any() else new for r in (half, ~half)]
+            models = (fit_model(data.compact(r), others, seed=seed) if r.any() else None for r in (half, ~half))
+            fits = [model.record.predictor if model else new for model in models]
         scored.append([_scored(part, [new, new], half, horizon), _scored(part, fits, half, horizon)])
     plain = _without_model(parts, [each[0] for each in scored])
     return pl.DataFrame(
