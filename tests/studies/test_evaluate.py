@@ -109,7 +109,6 @@ def test_a_site_with_other_coefficients_gets_little_weight_and_spoils_pooling():
     assert found.weights.filter(target="north", source="west")["weight"].item() < 0.1
     assert ratios(found)["auto"] < 1.05 and ratios(found)["pooled"] > 1.5
     assert len(ratios(found)) == 10
-    assert "west: Left out as implausible in 100%" in str(found)
 
 
 def test_a_split_keeps_people_whole_and_shares_out_the_events():

@@ -31,6 +31,7 @@ def demo(
     from transsmap.demo.network import STOP_SIGNALS, Sample, running, write_network
     from transsmap_coordinator.config import CoordinatorConfig, FitOptions
     from transsmap_coordinator.report import render_report
+    from transsmap_coordinator.report.summary import predicted
     from transsmap_coordinator.run import run_fit
     from transsmap_shared.files import write_atomically
     from transsmap_shared.wording import paragraph
@@ -40,9 +41,10 @@ def demo(
         signal.signal(stop, lambda number, _: sys.exit(128 + number))
     with _workplace(keep) as folder:
         config, agents = write_network(sites, folder)
+        network = None
         if consortium.too_small(sites):
             with working("Releasing"):
-                parts = list(consortium.account(sites, consortium.build(sites, folder)))
+                parts = list(consortium.account(sites, network := consortium.build(sites, folder)))
             show("\n\n".join(parts) + "\n")
         tell(f"Starting {len(agents)} agents, each a process with only its own site's rows.")
         with working("Starting the agents"), running(agents):
@@ -51,7 +53,7 @@ def demo(
             model.save(config.with_name("model.json"))
 
     target = f"{sites.target} is the smallest site that can test what it borrows, so it is the target here."
-    show(paragraph(f"{target} It predicts {model.study.outcome.predicted}."))
+    show(paragraph(f"{target} It predicts {predicted(model.study)}."))
     show(f"It asks the agents of the {len(agents)} largest sites. Each sends its coefficients, and no row.\n")
     weights = {key: f"{weight:.3f}" for key, weight in model.weights.items()}
     places = {"target": (sites.target, "target")} | {agent.site: (agent.site, agent.url) for agent in agents}
@@ -66,6 +68,9 @@ def demo(
     report = report or (keep / "report.html" if keep else Path(f"transsmap-demo-{sample}.html"))
     write_atomically(report, render_report(model).encode())
     show(f"The report is in {report}.")
+    if network:
+        network.report(members := report.with_stem(f"{report.stem}-network"))
+        show(f"The network's report is in {members}.")
     if keep:
         show(f"Each site's files are in {keep}. To run it by hand, start each agent as in the first line:")
         show(f"  transsmap agent serve {quote(str(agents[0].config))}")

@@ -12,6 +12,8 @@ from transsmap_agent.config import SiteConfig
 from transsmap_agent.publishing.draws import Subject
 from transsmap_agent.publishing.plans import plan_release
 from transsmap_agent.publishing.state import State
+from transsmap_coordinator.consortium.building import build_network
+from transsmap_coordinator.report.summary import predicted
 from transsmap_shared.files import write_atomically
 from transsmap_shared.progress import progress
 from transsmap_shared.thresholds import FEW_PEOPLE
@@ -38,17 +40,18 @@ def build(sample: Sample, folder: Path) -> Model:
         write_atomically(releases / f"{site}.json", release, private=False)
     progress("Building the network model")
     write_atomically(folder / "study.toml", sample.study.encode(), private=False)
-    (model := fit(study, None, sorted(releases.iterdir()))).save(folder / "network.json")
+    (model := Model.holding(build_network(study, releases, None, (), ()))).save(folder / "network.json")
     return model
 
 
 def account(sample: Sample, network: Model) -> Iterator[str]:
     """The network in a paragraph, and predictions for a site with no rows and for one with a few."""
     sizes, (newcomer, small, *_) = [table.height for table in sample.tables.values()], too_small(sample)
+    members = len(sizes) - len(too_small(sample))
     yield paragraph(
-        f"{len(sizes)} sites hold {sizes[-1]} to {sizes[0]} rows each. The agents of the {len(network.releases)} with "
+        f"{len(sizes)} sites hold {sizes[-1]} to {sizes[0]} rows each. The agents of the {members} with "
         f"at least {FEW_PEOPLE} made a private release, and the network model was built from those alone. "
-        f"It predicts {network.study.outcome.predicted}."
+        f"It predicts {predicted(network.study)}."
     )
     yield _predictions(f"{newcomer} gives no rows, and gets the network model:", network, sample.tables[newcomer])
     known, new = sample.tables[small][:-_SHOWN], sample.tables[small][-_SHOWN:]

@@ -34,7 +34,7 @@ SAMPLES = {
     "wards": ("wards", "study.toml"),
     "wards-survival": ("wards", "survival.toml"),
 }
-MOST_SOURCES = 6  # each is a process
+MOST_SOURCES = 4  # each is a process
 START_SECONDS = 180
 STOP_SECONDS = 10
 _TABLE = {"study": "study.toml", "data": "rows.csv"}

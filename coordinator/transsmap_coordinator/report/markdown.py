@@ -38,6 +38,7 @@ def _blocks(edition: Edition) -> Iterator[Block]:
     yield from model.network.notes if model.network else ()
     yield from [BLURRED] * model.evidence.blurred
     yield Heading("Equation")
+    yield from () if edition.public else model.layout.expects(model.study)  # a `where` may name people
     yield from Equation(edition, intervals=True).blocks()
     if edition.omissions:
         yield Heading("Left out")

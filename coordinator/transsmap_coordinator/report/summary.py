@@ -64,7 +64,12 @@ def brief_of(model: FittedModel) -> Brief:
         notice=model.notice,
         title=f"{model.study.name}: predicts {predicted(model.study)}. "
         f"Fitted on {fitted_on(model)}, by the method {model.method}.",
-        verdict=[model.evidence.verdict.sentence, *_risk_scores(model), *[BLURRED] * model.evidence.blurred],
+        verdict=[
+            model.evidence.verdict.sentence,
+            *_risk_scores(model),
+            *(model.network.notes if model.network else ()),
+            *[BLURRED] * model.evidence.blurred,
+        ],
         listings=[_coefficients(model), *([_weights(model, used)] if used else [])],
         causes={heading: list(_causes(sites)) for heading, sites in causes.items() if sites},
     )

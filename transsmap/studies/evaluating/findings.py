@@ -108,9 +108,7 @@ class Findings:
             return f"There is no network model, which small sites and newcomers would need. {self.whole.failure}"
         first, *_, last = 2 * self.everyone.rows(named=True)
         when = "" if (at := self.whole.horizon) is None else f" by {duration(at, self.study.outcome.unit)}"
-        small = (
-            f" The {counted(first['sites'], 'site')} of under {MANY_PEOPLE} people would remove {first['member']:.0%}"
-        )
+        small = f" The {counted(first['sites'], 'site')} of under {MANY_PEOPLE} people"
         return (
             f"A newcomer with no rows would get the network model, which removes {last['newcomer']:.0%} of the "
             f"{self.metric}{when} that one mean for everyone leaves."

@@ -12,9 +12,10 @@ from transsmap.studies.methods.trial import quietly
 from transsmap_coordinator.evidence.metrics import Scored
 from transsmap_coordinator.evidence.survival import brier_losses, horizon_of
 from transsmap_coordinator.fitting import fit_model, network_model
-from transsmap_coordinator.model.predictor import Predictor
+from transsmap_coordinator.model.record import Record
 from transsmap_coordinator.sources.borrowed import Borrowed
 from transsmap_shared.arrays import Flags, Floats
+from transsmap_shared.errors import FitError
 from transsmap_shared.progress import progress
 from transsmap_shared.regression.design import offset_of
 from transsmap_shared.study import Study
@@ -32,13 +33,13 @@ def score_everyone(parts: Sequence[Part], at: float | None, seed: int) -> tuple[
     parts = [part for part in parts if part.member.data.n]
     sources = {part.name: Borrowed.of(part.member.release) for part in parts if not part.refusal}
     group = {name: place % MOST_GROUPS for place, name in enumerate(sources)}
-    horizon, scored = _horizon(parts) if at is None else at, []
+    horizon, scored = _horizon(parts, at), []
 
     @cache
-    def network(left_out: int | None, absent: tuple[str, ...]) -> Predictor:
+    def network(left_out: int | None, absent: tuple[str, ...]) -> Record:
         study = next(part.member.data.study for part in parts if part.member.data.study.absent == absent)
         others = [each for name, each in sources.items() if group[name] != left_out]
-        return network_model(study, others).record.predictor
+        return network_model(study, others).record
 
     for number, part in enumerate(parts, 1):
         progress(f"The whole network: site {number} of {len(parts)}")
@@ -46,7 +47,7 @@ def score_everyone(parts: Sequence[Part], at: float | None, seed: int) -> tuple[
         with quietly():
             new, half = network(group.get(part.name), data.study.absent), training_rows(data, None, seed)
             models = (fit_model(data.compact(r), others, seed=seed) if r.any() else None for r in (half, ~half))
-            fits = [model.record.predictor if model else new for model in models]
+            fits = [model.record if model else new for model in models]
         scored.append([_scored(part, [new, new], half, horizon), _scored(part, fits, half, horizon)])
     plain = _without_model(parts, [each[0] for each in scored])
     return pl.DataFrame(
@@ -61,23 +62,27 @@ def sharing(study: Study) -> Study:
     return Study.from_dict(study.model_dump(exclude_defaults=True) | {"baseline": "shared"})
 
 
-def _horizon(parts: Sequence[Part]) -> float | None:
+def _horizon(parts: Sequence[Part], at: float | None) -> float | None:
     """One for all the sites, within the times that their releases cover."""
     outcome = parts[0].member.data.study.outcome
     if not outcome.time:
         return None
     y = np.vstack([part.member.data.study.outcome.response(part.member.rows.values)[:, :2] for part in parts])
-    return min(horizon_of(RiskSets.of(y)), max(getattr(outcome, "times", None) or [np.inf]))
+    last = min(y[:, 0].max(), max(getattr(outcome, "times", None) or [np.inf]))
+    if at is not None and at > last:
+        raise FitError(f"The follow-up, or the last of the study's 'times', ends before {at:g}.")
+    return min(horizon_of(RiskSets.of(y)), float(last)) if at is None else at
 
 
-def _scored(part: Part, fits: Sequence[Predictor], half: Flags, horizon: float | None) -> Scored:
+def _scored(part: Part, fits: Sequence[Record], half: Flags, horizon: float | None) -> Scored:
     """The first fit predicts the rows outside `half`, and the second those in it."""
     study, rows = part.member.data.study, part.member.rows
-    etas = [fit.etas(study, rows) for fit in fits]
+    etas = [fit.predictor.etas(fit.study, rows) for fit in fits]
     if horizon is None:
         means = [study.outcome.inverse_link(eta[0]) for eta in etas]
     else:
-        means = [f.risks(eta, np.zeros(len(rows)), np.array([horizon]))[0] for f, eta in zip(fits, etas, strict=True)]
+        span = np.zeros(len(rows)), np.array([horizon])
+        means = [fit.predictor.risks(eta, *span)[0] for fit, eta in zip(fits, etas, strict=True)]
     eta, mean = (np.where(half, each[1], each[0]) for each in (etas, means))
     y = study.outcome.response(rows.values)
     return Scored.given(study.outcome, y, eta, mean, part.member.data.person, horizon or 0.0)
