@@ -3,6 +3,7 @@
 import re
 import subprocess
 import tomllib
+from collections import defaultdict
 from pathlib import Path
 
 import polars as pl
@@ -23,20 +24,26 @@ def blocks(page, language):
 def test_the_worked_study(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(blocks("docs/worked-study.md", "python"), {})
-    # The shell writes the files and lists the commands, which then run here: a process each would take a minute.
-    script = 'transsmap() { echo "$@"; }\n' + blocks("docs/worked-study.md", "sh")
-    printed = {}
-    for command in subprocess.check_output(["sh", "-ec", script], text=True).splitlines():
-        done = invoke(*command.split())
-        assert done.code == 0, done.err
-        printed[command.split()[0]] = done.out
-    model, predicted = transsmap.load_model("model.json"), pl.read_csv("predicted.csv")
-    assert model.rows == 2 * len(predicted) == 150 > 2 * len(pl.read_csv("ours.csv").drop_nulls())
-    assert {*model.weights, *model.left_out} == {"target", "sepsis", "copd", "heart_failure", "lung_cancer"}
-    assert "Borrowing" in printed["fit"] and "Calibration slope" in printed["validate"]
-    assert roc_auc_score(predicted["died_60"], predicted["prediction"]) > 0.65
-    assert "creatinine" in Path("paper/model.md").read_text(encoding="utf-8")
-    assert all(Path(name).stat().st_size for name in ("draft.toml", "report.html", "validation.html", "model.xlsx"))
+    # The shell hands each command over and waits while it runs here: a process each would take minutes.
+    script = 'exec 3<&0\ntranssmap() { echo "$@"; read -r _ <&3; }\n' + blocks("docs/worked-study.md", "sh")
+    printed = defaultdict(str)
+    with subprocess.Popen(["sh", "-ec", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as shell:
+        for command in shell.stdout:
+            done = invoke(*command.split())
+            assert done.code == 0, (command, done.err)
+            printed[command.split()[0]] += done.out + done.err
+            print(file=shell.stdin, flush=True)
+    assert shell.returncode == 0
+    assert printed["join"].count("transsmap agent release") == 11 and "creatinine / 88.4" in printed["join"]
+    assert "answer 2 questions" in printed["join"] and "far from the study" not in printed["check"]
+    network, later = transsmap.load_model("network.json"), pl.read_csv("later.csv")
+    assert len(network.releases) == len(network.record.roll.validations) == 12
+    assert roc_auc_score(later["died_60"], network.predict(later)) > 0.65
+    assert [transsmap.load_model(f"{site}-model.json").rows for site in ("bergen", "vik")] == [300, 12]
+    assert pl.read_csv("risks.csv")["prediction"].count() == 300 and "Calibration slope" in printed["validate"]
+    assert "TRIPOD" in Path("draft.md").read_text(encoding="utf-8")
+    written = ("draft.toml", "network.html", "validation.html", "ward.xlsx", "paper/model.md", "paper/report.html")
+    assert all(Path(name).stat().st_size for name in written)
 
 
 def test_the_evaluate_page(tmp_path, monkeypatch, capsys):
