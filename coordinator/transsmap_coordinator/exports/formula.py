@@ -29,6 +29,7 @@ from transsmap_coordinator.exports.expressions import (
 )
 from transsmap_coordinator.exports.risks import risks
 from transsmap_coordinator.exports.spellings import BAD, MISSING, Spellings
+from transsmap_coordinator.model.baseline import BEFORE_FOLLOW_UP
 from transsmap_coordinator.model.fitted import At, FittedModel, Kind, fewest_values
 from transsmap_coordinator.model.prediction import suffixes
 from transsmap_coordinator.model.predictor import Curve, Predictor, gaps_of, linear_of
@@ -224,6 +225,8 @@ class _Builder:
             (beyond_range(n), [self.values[n] < low, self.values[n] > high]) for n, (low, high) in scope.ranges.items()
         ]
         tests += [(unseen_level(n), [*map(self.values[n].equals, levels)]) for n, levels in scope.unseen.items()]
+        if entry := self.model.study.outcome.entry:
+            tests.append((BEFORE_FOLLOW_UP, [self.values[entry] < self.model.record.predictor.baselines[0].begins]))
         doubt: Operand = 0.0
         for warning, failures in tests:
             failed = self.total("tests failed", [failure.then(1.0, 0.0) for failure in failures])

@@ -21,6 +21,8 @@ _MISFIT_EVENTS, _MISFIT_ERRORS = 1.5, 0.5
 """By any time, a constant hazard may be out by this many events, or standard errors of the count if that is more."""
 _UNLIKE_CONSTANT = 1.63
 """Kolmogorov's 1% bound: a stretch of d events that is out by this many √d is cut, however many came before it."""
+BEFORE_FOLLOW_UP = "its risk runs from before anyone at the target was followed, and leaves that time out"
+
 _NEWTON_STEPS = 3
 _LARGEST_ETA = 300.0
 _LEAST_EVENTS = 0.25  # no event in a small table does not mean no risk
@@ -37,6 +39,8 @@ class Baseline(Settings):
     """Whether H stays level between the times. Otherwise it is a straight line."""
     stated_end: float | None = None
     """For a stepped one, whose last time is one person's: the end of follow-up that users are told."""
+    begins: float = 0.0
+    """With late entry, a round time just before anyone was followed. Nothing is known of the hazard before it."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -52,7 +56,15 @@ class Baseline(Settings):
         when = sets.time[sets.events]
         times = np.unique(np.append(when, [0.0, sets.time.max()]))
         hazards, variances = (each.cumsum()[np.searchsorted(when, times, "right")] for each in (added, added**2))
-        return cls._of(times, hazards, variances, eta, stepped=True, stated_end=_last_shared_time(sets, person))
+        return cls._of(
+            times,
+            hazards,
+            variances,
+            eta,
+            stepped=True,
+            stated_end=_last_shared_time(sets, person),
+            begins=_beginning(sets),
+        )
 
     @classmethod
     def fitted(cls, sets: RiskSets, eta: Floats, person: Ints | None = None) -> Self:
@@ -73,7 +85,7 @@ class Baseline(Settings):
         if not (sets.entry > 0).any():
             added = _calibrated(sets, weight, times, added, events >= FEW_EVENTS)
         variances = np.cumsum(added**2 / np.maximum(events, _LEAST_EVENTS))
-        return cls._of(times, added.cumsum(), variances, eta, stepped=False)
+        return cls._of(times, added.cumsum(), variances, eta, stepped=False, begins=_beginning(sets))
 
     @classmethod
     def _of(cls, times: Floats, hazards: Floats, variances: Floats, eta: Floats, **keys: Any) -> Self:
@@ -135,6 +147,11 @@ def _last_shared_time(sets: RiskSets, person: Ints | None) -> float:
     return round_below(float(third), round_step(room))
 
 
+def _beginning(sets: RiskSets) -> float:
+    first = float(sets.entry.min())
+    return max(round_below(first, round_step((sets.time.max() - first) / 50)), 0.0) if first > 0 else 0.0
+
+
 def _grid(sets: RiskSets, end: float) -> Floats:
     """Where the hazard may change: at round times before the first entry and between events, and around a tie."""
     times, tied = sets.times[sets.counts > 0], sets.counts[sets.counts > 0] > 1
@@ -143,9 +160,7 @@ def _grid(sets: RiskSets, end: float) -> Floats:
     between = np.ceil(times / 10 ** powers[1:]) * 10 ** powers[1:]
     between = np.where(powers[1:] < 0, np.rint(between * 10 ** -powers[1:]) / 10 ** -powers[1:], between)
     before = np.maximum(times - 10 ** (powers[:-1] - 2), 0)
-    first = max(float(sets.entry.min()), 0.0)
-    first = first and max(round_below(first, round_step((end - first) / 100)), 0.0)
-    found = np.unique(np.concatenate([[0.0, first], between[~tied], times[tied], before[tied]]))
+    found = np.unique(np.concatenate([[0.0, _beginning(sets)], between[~tied], times[tied], before[tied]]))
     return np.append(found[found < end], end)
 
 

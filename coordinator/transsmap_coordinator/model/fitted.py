@@ -12,6 +12,7 @@ from scipy.special import ndtri, stdtrit
 
 from transsmap_coordinator.evidence.findings import Evidence
 from transsmap_coordinator.model.audience import CONFIDENTIAL, FOR_ANYONE
+from transsmap_coordinator.model.baseline import BEFORE_FOLLOW_UP
 from transsmap_coordinator.model.covariance import outcome_bounds
 from transsmap_coordinator.model.file import MAX_MODEL_BYTES, ModelFile
 from transsmap_coordinator.model.prediction import Prediction
@@ -188,6 +189,8 @@ class FittedModel:
                 found[0] *= smearing
             effects = self._effects(batch, times, smearing) if explain else {}
         cautions = self.record.scope.cautions(rows)
+        if times and (begins := predictor.baselines[0].begins) and (early := entry_of(study, rows) < begins).any():
+            cautions[BEFORE_FOLLOW_UP] = early
         if reasons or not np.isfinite(found).all():
             overflowing = np.flatnonzero(~np.isfinite(found).all(axis=(0, 1))).tolist()
             reasons = dict.fromkeys(overflowing, "its values are so extreme that the prediction overflows") | reasons

@@ -99,7 +99,10 @@ def _grouped(model: FittedModel, rows: Rows, by: str | None) -> Rows:
 def _predicted(model: FittedModel, rows: Rows, at: float | None, origin: str) -> pl.DataFrame:
     """The mean is NaN for a row with too few values to fill in."""
     study, outcome, times = model.study, model.study.outcome, () if at is None else (at,)
-    from_zero = replace(rows, values={name: values for name, values in rows.values.items() if name != outcome.entry})
+    from_zero = rows
+    if outcome.entry:  # the model has no hazard before it `begins`
+        begins = np.full(len(rows), min(model.record.predictor.baselines[0].begins, at or 0.0))
+        from_zero = replace(rows, values={**rows.values, outcome.entry: begins})
     found = model.predict_batch(
         Batch(from_zero, {}), kind="mean", level=LEVEL if model.evidence.intervals else None, at=at
     )

@@ -169,9 +169,10 @@ def _check_threshold(study: Study, threshold: float | None) -> None:
 
 
 def _horizon(model: FittedModel, at: float | None) -> float | None:
-    """By default, the report's."""
+    """By default, the report's. A model without one takes the middle one of the study's times."""
     if at is None and model.follow_up is not None:
-        at = model.evidence.survival.horizon if model.evidence.survival else round_step(model.follow_up / 2)
+        figures = getattr(model.study.outcome, "times", None) or [round_step(model.follow_up / 2)]
+        at = model.evidence.survival.horizon if model.evidence.survival else figures[len(figures) // 2]
         return min(at, model.follow_up)
     if len(times := model.times(at)) > 1:
         raise ConfigError("A validation is for one time. Give one as 'at' (--at), and run it again for another.")

@@ -60,6 +60,13 @@ def test_a_row_that_enters_after_the_time_asked_for_gets_a_reason_and_no_risk(mo
     assert found.values[1, 0] == found.values[2, 1] == 0 < found.values[1, 1]
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_time_in_which_nobody_was_followed_adds_no_risk_and_gets_a_warning(seed):
+    table = cohort(60, seed).with_columns(pl.col("began", "days") + 1000.3)
+    found = transsmap.fit(PLAIN, table).predict_details({"x1": [0, 0], "x2": [0, 0], "began": [None, 1000]}, at=1200)
+    assert found.values[0] == pytest.approx(found.values[1], abs=0.015) and list(found.warnings) == [0]
+
+
 def test_an_explanation_sums_to_the_risk_and_counts_what_acts_through_the_competing_hazard(model):
     parts, risks = model.explain(NEW, at=[150, 250]), model.predict(NEW, at=[150, 250])
     for time, risk in zip(("150", "250"), risks.T, strict=True):

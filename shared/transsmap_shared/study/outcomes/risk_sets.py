@@ -178,7 +178,8 @@ class RiskSets:
 
         edges = np.append(0.0, ends)
         events = _Places(np.searchsorted(ends, self.time), len(edges)).totals(self.event * 1.0)[:-1]
-        return events, np.maximum(passed(self.time) - passed(np.clip(self.entry, 0, self.time)), 0)
+        ended, entered = passed(self.time), passed(np.clip(self.entry, 0, self.time))
+        return events, np.where(ended - entered > _PRECISION * entered, ended - entered, 0.0)
 
     @cached_property
     def _late(self) -> Ints:
