@@ -1,6 +1,7 @@
 """Which of a site's columns and values are certainly the study's, and which others might be."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 from itertools import permutations
@@ -58,8 +59,10 @@ def certain_columns(study: Study, columns: Sequence[Column]) -> dict[str, tuple[
 
     The tests run from the strongest to the weakest, and one counts only where it pairs the two with nothing else.
     """
+    names, free = [*study.variables, *filter(None, [study.id])], [column for column in columns if column.name]
+    folded = {name: fold(name) for name in (*names, *(column.name for column in free))}
     tests: dict[str, Callable[[str, Column], bool]] = {
-        "": lambda name, column: fold(name) == fold(column.name),
+        "": lambda name, column: folded[name] == folded[column.name],
         BY_NAME: lambda name, column: _bare(name) == _named(study, name, column.name),
         "by its label": lambda name, column: (
             not {_bare(name), _bare(study.label(name))}.isdisjoint(_named(study, name, text) for text in _texts(column))
@@ -67,16 +70,16 @@ def certain_columns(study: Study, columns: Sequence[Column]) -> dict[str, tuple[
         "by its values": lambda name, column: _has_its_levels(study, name, column),
     }
     found: dict[str, tuple[Column, str]] = {}
-    names, free = [*study.variables, *filter(None, [study.id])], [column for column in columns if column.name]
     for reason, test in tests.items():
         pairs = [(name, column) for name in names for column in free if test(name, column)]
+        paired = Counter(each for pair in pairs for each in pair)
         for name, column in pairs:
-            alone = sum(name == other or column is rival for other, rival in pairs) == 1
+            alone = paired[name] == paired[column] == 1
             # "Gender" with male and female is `sex`, but "donor sex" need not be.
             if alone and (reason != "by its values" or len(words(normalize("NFC", column.name)).split()) == 1):
                 found[name] = column, reason
-        names = [name for name in names if all(name != other for other, _ in pairs)]
-        free = [column for column in free if all(column is not each for each, _ in found.values())]
+        names = [name for name in names if not paired[name]]
+        free = [column for column in free if not paired[column]]
     return found
 
 

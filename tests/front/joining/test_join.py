@@ -226,3 +226,24 @@ def test_at_a_terminal_it_asks():
     os.close(ours)
     assert process.returncode == 0 and b"what does 'K' mean?" in printed
     assert_reads_as_the_clean_table()
+
+
+def test_a_study_without_figures_with_visits_late_entry_and_a_competing_cause():
+    outcome = {"column": "status", "family": "cox", "time": "days", "entry": "entered"}
+    outcome |= {"levels": ["well", "relapse"], "competing": ["death"]}
+    keys = {"name": "visits", "id": "person", "outcome": outcome, "linear": {"age": {}, "smoker": {}}}
+    Path("study.toml").write_text(tomli_w.dumps(keys))
+    status = RANDOM.choice(["Well", "Recurrence", "Death"], 150)
+    smoker = pl.col("smoker").replace_strict({0: "no", 1: "yes"})
+    done = join(ROWS.select("days", "age", smoker, status=status, MRN=1000 + np.arange(150)))
+    assert len(questions()) == 2 and "mean" in done.out
+    answer("site.toml", "The column 'MRN'", "'Recurrence' is 'relapse'")
+    ((study, settings),) = SiteConfig.load("site.toml").load_studies()
+    values = Rows.join(list(read_rows(settings.table(), study))).values
+    assert study.absent == ("entered",) and values["smoker"].tolist() == ROWS["smoker"].to_list()
+    np.testing.assert_equal(values["status"] == 1, status == "Recurrence")
+
+
+def test_two_columns_of_one_name_are_never_taken_unasked():
+    ROWS.with_columns(AGE=pl.col("age") * 12).write_csv("rows.csv")
+    assert "Which column is 'age'" in join().err
