@@ -150,7 +150,7 @@ class Equation:
         last = "Competing cumulative hazard H′(t)" if others else "Survival at η = 0"
         figures = zip(times, ours, others[0] if others else np.exp(-ours), strict=True)
         yield Heading("Baseline")
-        header = [with_unit(f"t: {plain(outcome.time or '')}", outcome.unit), "Cumulative hazard H(t)", last]
+        header = [f"t ({plain(outcome.unit or outcome.time or '')})", "Cumulative hazard H(t)", last]
         yield Listing(header, [[_whole(at), *map(_figure, values)] for at, *values in figures], 2)
         if whole and outcome.entry:
             level = self.predictor.baselines[0].stepped
@@ -185,7 +185,8 @@ class Equation:
         eta, *other = (table.rows[-1][-1] for table in tables)
         mean = float(outcome.inverse_link(np.array(float(eta))))
         if not self.predictor.baseline:
-            yield f"{self._predicted(eta, '', '')} = {number(exp(mean) if outcome.transform else mean, 4)}."
+            result = exp(mean) if outcome.transform else mean
+            yield f"{self._predicted(eta, '', '')} = {number(float(f'{result:.4g}'), 4)}."
         for at in self.edition.times:
             when, hazard = duration(at, outcome.unit), float(self.predictor.baselines[0].hazard(np.array(at)))
             if other:
@@ -195,7 +196,7 @@ class Equation:
 
     def _working(self, values: dict[str, float]) -> Listing:
         parts = list(self._parts(values))
-        decimals = max(0, 5 - floor(log10(max((abs(part) for *_, part in parts), default=0) or 1.0)))
+        decimals = max(0, 6 - floor(log10(max((abs(part) for *_, part in parts), default=0) or 1.0)))
         total = ("η′" if self.prefix else "η", "the sum", sum(round(part, decimals) for *_, part in parts))
         rows = [[label, working, f"{part:z.{decimals}f}"] for label, working, part in [*parts, total]]
         return Listing(["Part", "Working", "Adds"], rows, 1, first=2)
