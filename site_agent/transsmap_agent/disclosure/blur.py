@@ -90,8 +90,9 @@ class Equation:
         """From the ordinary fit, find the scales and the solution without noise, each in turn."""
         fit, basis = found.local.fit, found.local.basis
         if person := repeated(found.data):  # nobody's rows count for more than those of the person with the 11th most
-            visits = np.bincount(*person).astype(float)
-            designs = found.local.designs.then(_standing_for, np.minimum(largest(visits).min() / visits, 1)[person])
+            designs = found.local.designs.then(
+                partial(_standing_for, largest(1.0 * np.bincount(*person)).min()), *person
+            )
             found = replace(found, local=replace(found.local, designs=designs))
         first = cls(found, rho, fit, Scales(np.zeros(0), basis.p, 1.0), np.zeros(basis.size))
         first = replace(first, scales=Scales(first._lens(fit), basis.p, first._widths[0] * np.sqrt(fit.dispersion)))
@@ -208,5 +209,5 @@ class Equation:
         return replace(self, scales=scales, sampling=sampling)
 
 
-def _standing_for(design: Design, weights: Floats) -> Design:
-    return replace(design, stands_for=weights)
+def _standing_for(most: float, design: Design, person: Ints) -> Design:
+    return replace(design, stands_for=np.minimum(most / np.bincount(person - person[0]), 1)[person - person[0]])

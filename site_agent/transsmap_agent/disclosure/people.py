@@ -6,7 +6,7 @@ import numpy as np
 
 from transsmap_shared.arrays import Floats, Ints
 from transsmap_shared.data.cell_counts import counted
-from transsmap_shared.data.chunks import Chunks, LocalStore
+from transsmap_shared.data.chunks import MEMORY_BYTES, Chunks, LocalStore
 from transsmap_shared.data.dataset import Dataset
 from transsmap_shared.data.rules import Rules
 from transsmap_shared.errors import DisclosureError
@@ -17,7 +17,7 @@ from transsmap_shared.thresholds import FEW_PEOPLE
 
 IN_A_CONFIG = "set one_row_per_person = true for this study in site.toml"
 
-_BATCH_ROWS, _CHUNK_ROWS = 1 << 20, 1 << 15
+_BATCH_ROWS, _CHUNK_ROWS = 1 << 19, 1 << 15
 
 
 def require_person(study: Study, table: Table, statement: str = IN_A_CONFIG) -> None:
@@ -50,20 +50,22 @@ def by_person(data: Dataset) -> Dataset:
     """The same rows, with each person's side by side in one chunk. If they are not so already, they are gathered."""
     if data.person is None or data.people == data.n:
         return data
-    steps, seams = np.diff(data.person), np.cumsum(data.chunks.sizes[:-1], dtype=np.intp) - 1
-    if (steps >= 0).all() and steps[seams].all():
+    person, seams = data.person, np.cumsum(data.chunks.sizes[:-1], dtype=np.intp)
+    if (person[1:] >= person[:-1]).all() and (person[seams] > person[seams - 1]).all():
         return data
-    store, sizes = LocalStore(), []
-    chunk_of = (np.cumsum(np.bincount(data.person)) // _CHUNK_ROWS).astype(np.int32)
-    batch = (chunk_of // (_BATCH_ROWS // _CHUNK_ROWS))[data.person]
-    for number in np.unique(batch):
-        rows, person = data.collect(batch == number), data.person[batch == number]
-        order = np.argsort(person, kind="stable")
-        for part in np.split(order, np.flatnonzero(np.diff(chunk_of[person[order]])) + 1):
-            chunk = rows.take(part)
-            store.add(chunk, 8 * len(part) * (3 + len(chunk.values)))
+    store, sizes, visits = LocalStore(), [], np.bincount(person)
+    chunk_of = np.cumsum(visits) // _CHUNK_ROWS
+    batch_of = chunk_of // (_BATCH_ROWS // _CHUNK_ROWS)
+    for number in np.unique(batch_of):
+        chosen = (batch_of == number)[person]
+        rows, theirs = data.collect(chosen), person[chosen]
+        order = np.argsort(theirs, kind="stable")
+        for part in np.split(order, np.flatnonzero(np.diff(chunk_of[theirs[order]])) + 1):
+            store.add(rows.take(part), 2 * MEMORY_BYTES * (data.n > _BATCH_ROWS))  # a large table's copy goes to disk
             sizes.append(len(part))
-    return replace(data, chunks=Chunks.of(store, sizes)).settled()
+    grouped = replace(data, chunks=Chunks.of(store, sizes)).settled()
+    vars(grouped)["person"] = np.repeat(np.arange(len(visits)), visits)  # numbering them again takes four such arrays
+    return grouped
 
 
 def each_person(values: Floats, person: Ints | None, combine: np.ufunc = np.add) -> Floats:

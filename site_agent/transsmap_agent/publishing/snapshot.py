@@ -9,6 +9,7 @@ from functools import partial
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from transsmap_agent.privacy.noise import recipe, typed_columns
 from transsmap_shared.arrays import Floats
@@ -34,7 +35,7 @@ class Snapshot:
     """A digest of the rows, in any order."""
     rows: int
     person_digests: bytes
-    """With an `id`: a digest of each row's id, sorted."""
+    """With an `id`: a digest of each id, sorted. Older formats repeat it for each of the person's rows."""
     figures: str = ""
     """A digest of the study's figures, where it has them all."""
 
@@ -46,9 +47,9 @@ class Snapshot:
         return cls(
             marks=[*name_marks(study, layout), f"values:{_digest(key, _telling(data).data)}"],
             recipe=_digest(key, [recipe(study), question]),
-            content=_digest(key, memoryview(_sorted(data, partial(_digest_rows, study, key)))),
+            content=_digest(key, _sorted(data, partial(_digest_rows, study, key)).data),
             rows=data.n,
-            person_digests=_sorted(data, partial(_digest_ids, study.id, key)) if study.id else b"",
+            person_digests=np.unique(_sorted(data, partial(_digest_ids, study.id, key))).tobytes() if study.id else b"",
             figures="" if study.lacks_figures else _digest(key, figures),
         )
 
@@ -91,10 +92,10 @@ def _digest(key: bytes, what: object) -> str:
     return hashlib.blake2b(content, key=key, digest_size=16).hexdigest()
 
 
-def _sorted(data: Dataset, digest: Callable[[Rows], bytes]) -> bytes:
+def _sorted(data: Dataset, digest: Callable[[Rows], bytes]) -> NDArray[np.uint64]:
     digests = np.frombuffer(bytearray().join(data.map(digest)), DIGEST)
     digests.sort()  # in place: each copy takes 8 bytes a row
-    return digests.tobytes()
+    return digests
 
 
 def _bare(name: str) -> str:
