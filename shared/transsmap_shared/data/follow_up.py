@@ -77,11 +77,11 @@ def _previous_times(study: Study, spans: Floats, table: Table) -> Iterator[str]:
         return
     _, ours, theirs = np.intersect1d(spans[:, 0], chunk.lines, return_indices=True)
     time, missing = spans[ours, 2], (*study.missing, *table.layout.missing)
-    rule, marks = number_rule(Variable("time"), (), missing, False), Marks(table.layout.decimal)
+    rule, marks = number_rule(Variable("linear"), (), missing, False), Marks(table.layout.decimal)
     for place, cells in chunk.cells.items():
         reader, some = ColumnReader(rule, place, marks), theirs < _GLANCE_ROWS
         glance = reader.read(_first(cells, _GLANCE_ROWS))[0][theirs[some]]
-        if np.mean(glance < time[some]) < _MOST_SEQUELS if some.any() else True:
+        if np.mean((glance >= 0) & (glance < time[some])) < _MOST_SEQUELS if some.any() else True:
             continue
         start = reader.read(cells)[0][theirs]
         if np.count_nonzero(np.isin(start[start > 0], time)) < _FEWEST_SEQUELS:
