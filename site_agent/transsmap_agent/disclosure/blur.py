@@ -23,6 +23,7 @@ from transsmap_shared.progress import progress
 from transsmap_shared.regression.design import Design
 from transsmap_shared.regression.smoothness import SmoothFit
 from transsmap_shared.regression.solvers import WEAK_PRIOR_SD, Prior, invert
+from transsmap_shared.thresholds import FEW_PEOPLE
 
 _ROUNDS = 300
 _SCALES_SETTLED, _SOLVED = 0.1, 0.02  # steps, in units of one person's bound
@@ -91,7 +92,7 @@ class Equation:
         fit, basis = found.local.fit, found.local.basis
         if person := repeated(found.data):  # nobody's rows count for more than those of the person with the 11th most
             designs = found.local.designs.then(
-                partial(_standing_for, largest(1.0 * np.bincount(*person)).min()), *person
+                partial(_standing_for, np.sort(np.bincount(*person))[-FEW_PEOPLE]), *person
             )
             found = replace(found, local=replace(found.local, designs=designs))
         first = cls(found, rho, fit, Scales(np.zeros(0), basis.p, 1.0), np.zeros(basis.size))
