@@ -2,8 +2,10 @@
 
 import re
 from functools import cache
+from importlib.resources import files
 
 import numpy as np
+import polars as pl
 import pytest
 
 import transsmap
@@ -144,3 +146,14 @@ def test_a_predict_token_is_told_no_patients_extreme_value_or_time(method):
         answer("id", model, Question(rows=[], at=9999), model.layout)
     numbers = set(map(float, re.findall(r"\d+(?:\.\d+)?", " ".join([*said, str(refused.value)]))))
     assert told.follow_up in numbers and not numbers & {*extremes}
+
+
+@pytest.mark.parametrize("rows", [0, 5, 60])
+def test_a_model_from_the_network_doubts_the_same_slips_though_its_limits_allow_a_negative_age(rows):
+    folder = files("transsmap") / "samples" / "wards"
+    study, table = transsmap.Study.load(folder / "study.toml"), pl.read_csv(folder / "rows.csv")
+    sources = [transsmap.release(study, table.filter(site=site), site, secret="s") for site in ("copd", "sepsis")]
+    found = {each.name: each for each in fields_of(transsmap.fit(study, table[-rows:] if rows else None, sources))}
+    slips = [("age", "-5"), ("age", "580"), ("albumin", "35"), ("creatinine", "88"), ("conditions", "-1")]
+    honest = [("age", "99"), ("age", "18"), ("albumin", "1,1"), ("creatinine", "9"), ("coma_score", "100")]
+    assert [bool(found[name].read(typed).doubt) for name, typed in slips + honest] == [True] * 5 + [False] * 5

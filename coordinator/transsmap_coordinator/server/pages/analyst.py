@@ -12,7 +12,9 @@ from starlette.datastructures import UploadFile
 from transsmap_coordinator.averaging.methods import MethodName
 from transsmap_coordinator.config import FitOptions
 from transsmap_coordinator.model.audience import notice_of
+from transsmap_coordinator.model.fitted import FittedModel
 from transsmap_coordinator.publishing.publication import GIVES_AWAY, RISK, refusal
+from transsmap_coordinator.report.coefficients import term_label
 from transsmap_coordinator.report.edition import BLURRED, Edition
 from transsmap_coordinator.report.summary import predicted
 from transsmap_coordinator.server.bodies import Checks, invalid
@@ -20,6 +22,7 @@ from transsmap_coordinator.server.models import report_reply
 from transsmap_coordinator.server.pages.fields import typed_number
 from transsmap_coordinator.server.pages.result import is_risk
 from transsmap_coordinator.server.pages.visits import AnalystVisit, PageRoute
+from transsmap_coordinator.sources.trust import TARGET
 from transsmap_shared.release.signing import key_fingerprint
 from transsmap_shared.text import fold
 
@@ -108,8 +111,8 @@ async def compare(visit: AnalystVisit) -> Response:
         fitted=fitted,
         notice=notice_of(max(each.rows for each in fitted)),
         blurred=BLURRED * any(each.evidence.blurred for each in fitted),
-        sites=dict.fromkeys(site for each in fitted for site in each.weights),
-        names=dict.fromkeys(name for each in fitted for name in each.coefficients),
+        sites=dict.fromkeys(site for each in fitted for site in each.weights if each.rows or site != TARGET),
+        names={name: label for each in fitted for name, label in _labels(each).items()},
     )
 
 
@@ -179,6 +182,14 @@ async def publish(id: str, visit: AnalystVisit) -> Response:
     archive = await visit.service.validator.publish(id, visit.token, await _upload(visit), at, override)
     saving = {"Content-Disposition": 'attachment; filename="publication.zip"'}
     return Response(archive, headers=saving, media_type="application/zip")
+
+
+def _labels(model: FittedModel) -> dict[str, str]:
+    """Each coefficient in the study's labels."""
+    study = model.study
+    terms = {term.name: term_label(study, term) for term in (*study.coefficients, *study.local_coefficients)}
+    labels = {prefix + name: prefix + label for prefix in study.hazards for name, label in terms.items()}
+    return {name: labels.get(name, name) for name in model.coefficients}
 
 
 async def _upload(visit: AnalystVisit) -> tuple[str, bytes] | None:

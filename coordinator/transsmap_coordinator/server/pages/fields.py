@@ -12,6 +12,7 @@ from transsmap_shared.table.numbers import readings
 
 TIME = "_at"
 KNOWN_DEVIATIONS = 3
+NETWORK_DEVIATIONS = 5
 MOST_DEVIATIONS = 10  # so that one typo among the training rows does not make another unit look known
 
 _YES_NO = {"0": "no (0)", "1": "yes (1)"}
@@ -56,7 +57,7 @@ class Field:
             _YES_NO if labels == {"0": "0", "1": "1"} and not variable.levels else labels,
             input.range,
             variable.log,
-            input.fitted_range,
+            None if model.network else input.fitted_range,
             _known(model, name, input.fitted_range),
             Missing((*study.missing, *variable.missing)).numbers,
             input.required,
@@ -134,17 +135,20 @@ def typed_number(text: str, known: Span | None = None) -> float:
 
 def _known(model: FittedModel, name: str, fitted: Span | None) -> Span | None:
     declared = model.study.declared.get(name)
-    if declared is None or declared.mean is None:
+    if declared is None or declared.mean is None or fitted is None:
         return fitted
     mean, deviation = declared.moments
-    ends = (
-        mean + each * deviation for each in (-MOST_DEVIATIONS, -KNOWN_DEVIATIONS, KNOWN_DEVIATIONS, MOST_DEVIATIONS)
-    )
-    least, low, high, most = (exp(min(end, 700)) if declared.transform else end for end in ends)
-    if not (fitted and model.rows):
-        return max(low, 0 if mean >= deviation else -inf), high
-    low = max(low, 0 if fitted[0] >= 0 else -inf)
-    return min(low, max(fitted[0], least)), max(high, min(fitted[1], most))
+
+    def at(deviations: float) -> float:
+        value = mean + deviations * deviation
+        return exp(min(value, 700)) if declared.transform else value
+
+    lowest, highest = max(fitted[0], at(-MOST_DEVIATIONS)), min(fitted[1], at(MOST_DEVIATIONS))
+    if model.network:  # its limits come from the figures, negative ages and all, unless its rows lie further out
+        lowest = lowest if lowest < at(-NETWORK_DEVIATIONS) else inf
+        highest = highest if highest > at(NETWORK_DEVIATIONS) else -inf
+    never_negative = fitted[0] >= 0 or (model.network and mean >= deviation)
+    return min(max(at(-KNOWN_DEVIATIONS), 0 if never_negative else -inf), lowest), max(at(KNOWN_DEVIATIONS), highest)
 
 
 def _is_far(value: float, known: Span) -> bool:
