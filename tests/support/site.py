@@ -13,7 +13,6 @@ from support.processes import free_port, serving
 from transsmap.cli import app
 from transsmap_shared.errors import TranssmapError
 
-K = 30  # the study below has three coefficients
 ROUTE = "/v1/studies/trial/release"
 STUDY = {
     "name": "trial",
