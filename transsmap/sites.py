@@ -99,7 +99,7 @@ class Member:
         if place:
             found, origin = list(sources_in(self.config.load_study(), place)), str(place)
         elif self.agent and self.agent[1].push:
-            found, origin = self._fetched(*self.agent), "the hub's network"
+            found, origin = sources_of(self.fetch()), "the hub's network"
         else:
             return []
         key = self._check_own([each for each in found if isinstance(each, Release)], origin) if self.agent else None
@@ -113,16 +113,18 @@ class Member:
     def _is_named(self, release: Release) -> bool:
         return same_site(release.site, self.config.site)
 
-    @staticmethod
-    def _fetched(site: SiteConfig, settings: StudySettings) -> list[SourceLike]:
+    def fetch(self) -> FittedModel:
+        """The current network model, from the first of the site's hubs that has one."""
+        if not (self.agent and self.agent[1].push):
+            raise ConfigError("The config names no hub under 'push'. Give the network.json that the lead sent.")
         problems = []
-        for hub in settings.push:
+        for hub in self.agent[1].push:
             try:
-                content = fetch_network(hub.peer(), deadline=site.deadline, retries=site.retries)
-                return sources_of(FittedModel.from_json(content, "Its network"))
+                content = fetch_network(hub.peer(), deadline=self.config.deadline, retries=self.config.retries)
+                return FittedModel.from_json(content, "Its network")
             except TranssmapError as error:
                 problems.append(f"\n  {hub.url}: {error}")
-        raise SourceError(f"No network was fetched. Try again later, or give a file with --sources.{''.join(problems)}")
+        raise SourceError(f"No network was fetched. Try again later, or give a network.json.{''.join(problems)}")
 
     def _check_own(self, releases: list[Release], origin: str) -> str | None:
         """Warn unless the network holds the very release that this site signed last. Returns the site's key."""

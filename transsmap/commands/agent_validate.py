@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from transsmap.commands.agent import Config, confirm_draw
+from transsmap.commands.agent import Config, Only, confirm_draw
 from transsmap.commands.common.outputs import check_outputs
 from transsmap.commands.common.terminal import next_command, tell, working
 
@@ -18,7 +18,10 @@ _HOLDS = (
 
 def validate(
     config: Config,
-    network: Annotated[Path, typer.Argument(metavar="NETWORK", help="The network.json that the lead sent.")],
+    network: Annotated[
+        Path | None, typer.Argument(metavar="[NETWORK]", help="The lead's network.json. By default, the hub's.")
+    ] = None,
+    only: Only = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the signed validation release here.")] = None,
     amend: Annotated[
         bool, typer.Option("--amend", help="Spend budget on another model, although under 50 people are new.")
@@ -38,11 +41,11 @@ def validate(
     from transsmap_shared.errors import ConfigError, TranssmapError
     from transsmap_shared.files import write_atomically
 
-    model = FittedModel.load(network)
-    member = Member.load(config, study=model.study.name)
+    model = FittedModel.load(network) if network else Member.load(config, only).fetch()
+    member = Member.load(config, only, study=model.study.name)
     if not member.agent:
         raise ConfigError(f"{config} is not a site.toml. Give the config that this site releases with.")
-    check_outputs([out] if out else [], [config, network, *member.own_files()])
+    check_outputs([out] if out else [], [config, *filter(None, [network]), *member.own_files()])
     site, settings = member.agent
     state, study, owners = State(site.state), settings.load_study(), settings.budget() or DEFAULT_BUDGET
     budget = budget_within(owners)

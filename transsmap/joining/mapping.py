@@ -128,7 +128,7 @@ class Mapping:
     def _about(self, name: str) -> str:
         """The study's column with its label and unit."""
         variable, label = self.study.variables.get(name), self.study.label(name)
-        more = ", ".join(filter(None, [fold(label) != fold(name) and label, variable and variable.unit]))
+        more = ", ".join(filter(None, [label * (fold(label) != fold(name)), variable.unit if variable else ""]))
         return f"{name!r} ({more})" if more else repr(name)
 
     def _absent(self, name: str) -> Answers:
@@ -205,7 +205,7 @@ class Mapping:
 
     def _codes(self, codes: tuple[str, ...], names: Sequence[str]) -> None:
         """One question for all the columns that have these cells."""
-        sure = {("missing_in", name): self.keys.pop(("missing_in", name), []) for name in names}
+        sure: dict[Key, Any] = {("missing_in", name): self.keys.pop(("missing_in", name), []) for name in names}
         fix = "give the column a 'range' in the study" if all(map(readings, codes)) else "fix those cells"
         answers: Answers = {UNKNOWN: {key: [*sure[key], *codes] for key in sure}, f"It is real: {fix}": {**sure}}
         where = ", ".join(repr(self.layout.columns.get(name, name)) for name in names)

@@ -16,7 +16,8 @@ from transsmap_agent.publishing.history import Drawn, Record
 from transsmap_agent.publishing.snapshot import Snapshot
 from transsmap_agent.publishing.state import State, publish, signed
 from transsmap_shared.data.dataset import Dataset
-from transsmap_shared.errors import DisclosureError
+from transsmap_shared.data.figures import refusal, stopping
+from transsmap_shared.errors import DisclosureError, TableError
 from transsmap_shared.release.wire import Release
 from transsmap_shared.study import Study
 from transsmap_shared.thresholds import MANY_PEOPLE
@@ -132,6 +133,8 @@ def ask(state: State | None, subject: Subject, kind: Kind, rho: float, question:
     draw = Draw(subject, kind, rho, now, account)
     if stored := _stored(draw, earlier, amend):
         return replace(draw, stored=stored)
+    if far := stopping(subject.study, subject.data.map, subject.settings.confirmed):
+        raise TableError(refusal(far, subject.settings))
     if kind == "exact" and earlier:
         raise DisclosureError(
             f"Only an outcome's first release may be exact, and this one has had its first ({earlier[0]}). "

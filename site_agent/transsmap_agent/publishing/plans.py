@@ -6,8 +6,7 @@ from transsmap_agent.config import SiteConfig, StudySettings
 from transsmap_agent.kinds import Prepared
 from transsmap_agent.publishing.draws import Draw, Subject, ask
 from transsmap_agent.publishing.state import State
-from transsmap_shared.data.figures import refusal, stopping
-from transsmap_shared.errors import DisclosureError, TableError
+from transsmap_shared.errors import DisclosureError
 from transsmap_shared.release.wire import Release
 from transsmap_shared.study import Study
 
@@ -31,8 +30,6 @@ def plan_release(subject: Subject, state: State | None, *, amend: bool = False) 
     """What may be released, or DisclosureError. Writes nothing and spends no budget."""
     study, protection = subject.study, subject.protection
     draw = ask(state, subject, protection.kind(study), protection.rho, protection.question(study), amend=amend)
-    if not draw.stored and (far := stopping(study, subject.data.map, subject.settings.confirmed)):
-        raise TableError(refusal(far, subject.settings))
     return Plan(draw, None if draw.stored else protection.prepare(subject.data))
 
 

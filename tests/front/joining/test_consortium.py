@@ -112,3 +112,7 @@ def test_through_a_hub_over_tls(consortium):
         Path("network.json").write_bytes(lead.get("/v1/network").raise_for_status().content)
         assert_everyone_is_served(transsmap.load_model("network.json"), sites, configs, later)
         assert "`fit` would get 12 releases from the hub." in run("doctor", configs[1]).out
+        run("agent", "validate", configs[1])
+        run("agent", "push", configs[1])
+        held = transsmap.Model.from_json(lead.get("/v1/network").content).record.roll.validations
+        assert [each.site for each in held] == ["Bergen"]
