@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from transsmap.commands.common.outputs import refuse_overwriting
-from transsmap.commands.common.table_options import Decimal, Encoding, Sheet
+from transsmap.commands.common.table_options import Decimal, Encoding, PasswordEnv, Query, Sheet
 from transsmap.commands.common.terminal import tell, working
 
 
@@ -41,10 +41,8 @@ def init(
     sheet: Sheet = None,
     decimal: Decimal = None,
     encoding: Encoding = None,
-    query: Annotated[str | None, typer.Option(metavar="SQL", help="The SELECT that gives the table.")] = None,
-    password_env: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The environment variable with the database's password.")
-    ] = None,
+    query: Query = None,
+    password_env: PasswordEnv = None,
 ) -> None:
     """Draft a study file from a table, or add rough figures to one.
 
