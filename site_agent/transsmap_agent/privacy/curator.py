@@ -43,7 +43,8 @@ class Bounded:
             return vectors
         length = lengths(vectors)
         whole = vectors * (weights * GRID / np.maximum(length, 1))
-        whole[:, ~np.isfinite(length)] = 0
+        if not (finite := np.isfinite(length)).all():
+            whole[:, ~finite] = 0
         return cls(np.trunc(whole, out=whole))  # rounding toward zero never lengthens a vector
 
 
@@ -108,7 +109,8 @@ def _sum_of_rows(question: Question, block: object, weights: Floats | float = 1.
     """As Python's integers, which cannot overflow."""
     found = question(block)
     a, b = found if isinstance(found, tuple) else (found, np.ones((1, found.shape[1])))
-    a, b = Bounded.of(a).whole, Bounded.of(b, weights).whole
+    same, a = a is b and np.ndim(weights) == 0, Bounded.of(a).whole
+    b = a if same else Bounded.of(b, weights).whole
     runs = (slice(at, at + _EXACT_ROWS) for at in range(0, a.shape[1] or 1, _EXACT_ROWS))
     total = reduce(np.add, ((a[:, run] @ b[:, run].T).astype(np.int64).astype(object) for run in runs))
     return np.asarray(total if isinstance(found, tuple) else total[:, 0])

@@ -9,6 +9,7 @@ from math import sqrt
 from typing import Self
 
 import numpy as np
+from scipy.special import chdtr, chdtrc
 
 from transsmap_agent.privacy.curator import GRID, Bounded, Curator, lengths
 from transsmap_agent.privacy.design import Design, short
@@ -147,31 +148,40 @@ class Descent:
         self.tracks = [Track.of(*each, clip, len(self.means)) for each in zip(outcomes, starts, strict=True)]
         for track in self.tracks:
             track.curvature = plan.people * self.shortening * track.slope(0)
-            track.flattening = 2 * track.slope(0) / (track.slope(1, -1) + track.slope(-1, 1)) - 1
         self.steps, self.averaged = plan.steps(self._reach(self.tracks[0], 0.7))
+        self.counted = float(influences(np.zeros(self.steps), self.averaged, np.ones(1)).sum())
         self.long = self.steps > _CHECKS[-1]
+        for track in () if self.long else self.tracks:  # a long descent measures its slope again instead
+            track.flattening = 2 * track.slope(0) / (track.slope(1, -1) + track.slope(-1, 1)) - 1
         curator.look_through(partial(Block.of, design, self.whitener, self.radius), 8 * (len(self.means) + 3))
 
     def run(self) -> None:
         plan, outcome = self.plan, self.tracks[0].outcome
         checks, small = _CHECKS if self.long else (0,), between(0.003, 60 * plan.noise / plan.people, 0.02)
         sizing = max(small, 0.015) * (outcome.dispersion[1] > 1 and (self.long or plan.people > 100 * plan.noise))
-        measuring = small * 0.75 if self.long else 0.03
+        measuring = small / 2 if self.long else 0.03
         shaping = (len(self.tracks[0].start) > 1) * (small if self.long else 0.08 * self.shared)
-        left = 1 - (self.curator.spent - COUNT) / plan.part - len(checks) * (sizing + measuring)
+        following = small / 12 * (outcome.quadratic and self.long and not plan.huge)
+        sized = checks
+        if following:  # then a histogram need only look for a heavy tail, where one is likely or could be seen
+            sized = (0,) * bool(self.skewed_clip) + checks[-1:] * (plan.people > 300 * plan.noise)
+        left = 1 - (self.curator.spent - COUNT) / plan.part - len(checks) * measuring - len(sized) * sizing
+        left -= (self.steps - len(sized)) * following
         left -= self.long * (2 * len(checks) * shaping + small / 2) + shaping
         rate = min(self._rate(track, left) for track in self.tracks)
         bends = [track.bend() for track in self.tracks]
         for step, share in enumerate(left * self._shares(rate)):
             progress(f"Fitting: step {step + 1} of {self.steps}")
+            if sizing and step in sized:
+                self._size_residuals(sizing)
+            elif following:
+                self._follow_residuals(following)
             if step in checks:
-                if sizing:
-                    self._size_residuals(sizing)
                 if shaping and self.long:
                     self._weigh_pieces(shaping)
                     self._shape_pieces(shaping)
                 self._measure_slopes(measuring)
-                rates = [self._rate(track, left) for track in self.tracks]
+            rates = [self._rate(track, left) for track in self.tracks]
             # Noise in η would move the mean score wherever that is bent, so the level allows for it.
             self._step(
                 share, rates, [-bend * min(each.wander, 2) / 2 for bend, each in zip(bends, self.tracks, strict=True)]
@@ -188,8 +198,9 @@ class Descent:
         return WANDER * track.spread / (noise * sqrt(self.trace))
 
     def _rate(self, track: Track, share: float) -> float:
-        counted = float(influences(np.zeros(self.steps), self.averaged, np.ones(1)).sum())
-        return 1 / (1 / RATE + counted / self._reach(track, share))
+        reach = self._reach(track, share)
+        reach *= 1 + reach / 4  # a descent that arrives pulls its own noise back
+        return 1 / (1 / RATE + self.counted / reach)
 
     def _shares(self, rate: float) -> Floats:
         """The noise is least when each step's share is as its influence on the result. The early ones need some too."""
@@ -233,6 +244,18 @@ class Descent:
         track.clip = max(usual, 1.7 * sizes.beyond_normal(spread, self.plan.width))
         track.dispersion = sizes.mean_square(spread) if track.path else None
 
+    def _follow_residuals(self, share: float) -> None:
+        """Between histograms, narrow the clip as the fit improves, by the mean square of the clipped residuals."""
+        track = self.tracks[0]
+        (total,), noise = self._ask(partial(_squares, self._models(), False), share)
+        width, before = track.clip / track.spread, track.slope(0)
+        if not self.skewed_clip and width < 1.01 * self.plan.width:
+            usual = self.plan.people * (chdtr(3, width**2) / width**2 + chdtrc(1, width**2))  # were they normal
+            change = between(0.1, total / usual, 4) ** (trust(2 * noise / usual) / 2)
+            track.spread, track.clip = (max(each * change, 1e-9) for each in (track.spread, track.clip))
+            track.curvature *= track.slope(0) / before
+            track.dispersion = track.spread**2
+
     def _measure_slopes(self, share: float) -> None:
         """Short follow-up, gaps and wrong figures all make the scores' slope differ from what was expected."""
         typical = [self.shortening * each.slope(between(-10, self.means @ each.theta, 10)) for each in self.tracks]
@@ -269,7 +292,7 @@ class Descent:
 
     def _measure_variances(self, share: float) -> None:
         """A whitened coefficient's sampling variance, by the sandwich rule where the site can afford to ask."""
-        sums, noise = self._ask(partial(_squares, self._models()), share) if share else (np.zeros(2), np.inf)
+        sums, noise = self._ask(partial(_squares, self._models(), True), share) if share else (np.zeros(2), np.inf)
         for track, total in zip(self.tracks, sums, strict=False):
             information = track.outcome.information(track.start + between(-10, self.means @ track.theta, 10))
             expected = 1.1 * track.spread**2 / max(self.plan.people * information * min(track.ratio, 1), 1e-12)
@@ -290,8 +313,9 @@ def _slopes(models: list[Model], units: Floats, block: Block) -> Floats:
     return np.asarray(slopes / units[:, None])
 
 
-def _squares(models: list[Model], block: Block) -> Floats:
-    return np.array([(model.score(block)[0] * np.minimum(block.lengths, 1)) ** 2 for model in models])
+def _squares(models: list[Model], whole: bool, block: Block) -> Floats:
+    """The squared residual, or that of the `whole` score."""
+    return np.array([(model.score(block)[0] * (np.minimum(block.lengths, 1) if whole else 1)) ** 2 for model in models])
 
 
 def _residuals(model: Model, block: Block) -> Floats:

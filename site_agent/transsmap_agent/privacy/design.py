@@ -65,10 +65,10 @@ class Design:
 
     def whitened(self, whitener: Floats, rows: Rows) -> Floats:
         """The columns times a matrix from `as_whitener`: a line for each, with an entry for each row."""
-        lines = self.scale.columns(rows).T
-        curves = zip(self.splines, lines[self.linear :], strict=True)
-        parts = [spline(np.clip(line, low, high)).T for (spline, low, high), line in curves]
-        whole = np.vstack([np.ones(len(rows)), lines[: self.linear], *parts])
+        lines, whole, at = self.scale.columns(rows).T, np.ones((len(whitener), len(rows))), 1 + self.linear
+        whole[1:at] = lines[: self.linear]
+        for (spline, low, high), line in zip(self.splines, lines[self.linear :], strict=True):
+            whole[at : (at := at + spline.c.shape[1])] = spline(np.clip(line, low, high)).T
         whole *= 2.0**_FRACTION_BITS
         np.rint(np.clip(whole, -(2.0**_BITS), 2.0**_BITS, out=whole), out=whole)
         return np.asarray((whitener / 2.0**_FRACTION_BITS) @ whole)

@@ -39,6 +39,7 @@ class Plan:
     """About the variance that noise adds to a coefficient, over its sampling variance, with the bounds at 1."""
     locating: tuple[float, ...]
     whitening: tuple[float, ...]
+    """The share of each round of these two. With figures, the rounds end once they find little to change."""
 
     @classmethod
     def of(cls, study: Study, count: float, budget: Budget, guessed: bool) -> Self:
@@ -56,9 +57,9 @@ class Plan:
         if guessed and strength >= 7:  # below that, noisy spreads would be worse than the guess
             locating, whitening = ((0.025,) * 6, (0.07,) * 3) if strength < 100 else ((0.01,) * 6, (0.03,) * 3)
         else:
-            locating = (min(0.025, 2.5 / strength),) * 2 * (noise / sqrt(0.05) * sqrt(size) / people < 0.03)
+            locating = (min(0.025, 2.5 / strength),) * 4 * (noise / sqrt(0.05) * sqrt(size) / people < 0.03)
             asked = blur < 0.2 * sqrt(size) or (study.baseline == "shared" and size <= _MOST_POOLED)
-            whitening = (_GRAM,) * asked if blur > 0.3 else (between(0.02, blur / 2, 0.07),) * 2
+            whitening = (_GRAM,) * asked if blur > 0.3 else (between(0.02, blur / 2, 0.07),) * 3
         burden = size / (rho * max(informed, 1e-9))
         return cls(people, rho / budget.rho, noise, guessed, df, burden, locating, whitening * (size <= MOST_WHITENED))
 
@@ -72,9 +73,13 @@ class Plan:
         """The length to which rows are shortened, over their typical length."""
         return between(0.6, 0.75 * self.burden**-0.14, 3)
 
+    @property
+    def huge(self) -> bool:
+        return self.people > _MANY
+
     def steps(self, reach: float) -> tuple[int, int]:
         """How many steps to take, and to average, where noise lets their rates sum to `reach`."""
-        return (18, 4) if self.people > _MANY and reach > 100 else (30, 20) if reach > 3 else (8, 3)
+        return (18, 4) if self.huge and reach > 100 else (30, 20) if reach > 3 else (8, 3)
 
 
 def trust(noise_to_signal: float) -> float:

@@ -61,9 +61,12 @@ def locate(scale: StandardScale, curator: Curator, plan: Plan) -> StandardScale:
         above, below = 0.5 / width + believed * (np.clip(seen, min(noise, 1) / 2, 1) - 0.5 / width)
         # Rows that are nearly all on one side may lie beyond the window, so then it must not narrow.
         deviations = windows[numbers] * np.maximum(2 * np.sqrt(above * below), abs(above - below) / width)
-        centres[numbers] += (above - below) * windows[numbers]
+        before, moves = spreads[numbers], (above - below) * windows[numbers]
+        centres[numbers] += moves
         spreads[numbers] = np.maximum(sqrt(pi / 2) * deviations, 1e-9 if plan.guessed else 0.5)
         windows[numbers] = np.clip(width * spreads[numbers] / sqrt(pi / 2), 1e-9, 2 / SPREAD if plan.guessed else 1e3)
+        if not plan.guessed and np.abs([moves / before, np.log(spreads[numbers] / before)]).max() < 0.7:
+            break
     # A figure that is about right stays, since the Gram matrix mends small errors.
     centres, spreads = centres * (np.abs(centres) > 0.5 * spreads), np.where(np.abs(np.log(spreads)) > 0.4, spreads, 1)
     centres, spreads, size = start + units * centres, units * spreads, len(scale.terms)
@@ -88,8 +91,8 @@ class Moments:
     def measured(cls, design: Design, curator: Curator, plan: Plan) -> Self:
         """Each round asks for the Gram matrix of the columns as the last one whitened them."""
         found, size = cls(design.moments), len(design.moments)
-        first = doubt = 1.2 if plan.guessed else _PRODUCTS_DOUBT * sqrt(size)  # of an eigenvalue, as `blur` is
-        for share in plan.whitening:
+        doubt = 1.2 if plan.guessed else _PRODUCTS_DOUBT * sqrt(size)  # of an eigenvalue, as `blur` is
+        for turn, share in enumerate(plan.whitening):
             progress("Finding how the columns vary together")
             whitener, unit_blur = found.whitener, curator.sd(share * plan.part) * sqrt(size / 2) / plan.people
             expected = whitener @ found.matrix @ whitener.T
@@ -104,16 +107,17 @@ class Moments:
                 return replace(found, seen=back @ seen @ back.T, noise=blur / sqrt(size)) if not found.trust else found
             believed = trust(blur / doubt)
             values, vectors = np.linalg.eigh(expected + believed * (seen - expected))
-            root = np.linalg.solve(whitener, vectors * np.sqrt(np.maximum(values, 0.1 * min(blur, 1))))
+            least = 0.35 * min(blur, 1) * np.vecdot(vectors.T @ expected, vectors.T)  # noise alone makes some too small
+            root = np.linalg.solve(whitener, vectors * np.sqrt((values + np.hypot(values, 2 * least)) / 2 + 1e-12))
             ridge, total = max(found.ridge * min(0.6 * blur, 1), 1e-6), 1 - (1 - found.trust) * (1 - believed)
             noise = blur / sqrt(size) if not found.trust else min(found.noise, blur / sqrt(size))
             found = cls(root @ root.T, ridge, total, None, noise)
-            # What is left in doubt is the noise, and what the shortening hid of a large departure.
-            doubt = (
-                first
-                if plan.guessed
-                else sqrt(believed * blur**2 + 0.1 * float(np.mean((values - expected.diagonal().mean()) ** 2)) + 0.01)
-            )
+            if not plan.guessed:
+                weakest = np.linalg.eigvalsh(found.matrix[: 1 + design.linear, : 1 + design.linear])[0]
+                if (turn or blur < 0.1) and weakest > ridge and values[-1] < 8:
+                    break
+                # What is left in doubt is the noise, and what the shortening hid of a large departure.
+                doubt = sqrt(believed * blur**2 + 0.1 * float(np.var(values)) + 0.01)
         return found
 
     @property
@@ -186,4 +190,6 @@ def _squares(design: Design, whitener: Floats, length: float, rows: Rows) -> tup
 
 def _bins(values: Callable[[Any], Floats], unit: float, block: object) -> Floats:
     bins = np.searchsorted(_EDGES * unit, np.abs(values(block)))
-    return np.asarray(bins == np.arange(len(_EDGES) + 1)[:, None], float)
+    flags = np.zeros((len(_EDGES) + 1, len(bins)))
+    flags[bins, np.arange(len(bins))] = 1
+    return flags
