@@ -138,8 +138,9 @@ class _Curvature:
             float(np.clip(outcome.level_weights(scale.levels) @ around[scale.p :], -2, 2)),
         )
         spread = min(float(np.sqrt(slopes @ moments @ slopes + _LEVELS_DIFFER**2)), 2.5)
-        shifts = np.append(level + spread * _NODES, [level, -0.01, 0.01])
-        *scores, middle, below, above = outcome.expected_score(shifts, scale.levels, clip)
+        shifts = np.append(level + spread * _NODES, level)
+        *scores, middle = outcome.expected_score(shifts, scale.levels, clip, spread**2)
+        below, above = outcome.expected_score(np.array([-0.01, 0.01]), scale.levels, clip)  # as the site took them
         unit, weights = 0.02 / max(above - below, 1e-300), _WEIGHTS / _WEIGHTS.sum()
         mean, factor = unit * weights @ scores, float(np.clip(unit * (weights * _NODES) @ scores / spread, 0.1, 5))
         return cls(factor, mean - factor * level, (mean - unit * middle) / factor, slopes)

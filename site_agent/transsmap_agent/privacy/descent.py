@@ -160,7 +160,9 @@ class Descent:
         checks, small = _CHECKS if self.long else (0,), between(0.003, 60 * plan.noise / plan.people, 0.02)
         sizing = max(small, 0.015) * (outcome.dispersion[1] > 1 and (self.long or plan.people > 100 * plan.noise))
         measuring = small / 2 if self.long else 0.03
-        shaping = (len(self.tracks[0].start) > 1) * (small if self.long else 0.08 * self.shared)
+        shaping = (len(self.tracks[0].start) > 1) * (
+            max(small, 0.01 * self.shared) if self.long else 0.08 * self.shared
+        )
         following = small / 12 * (outcome.quadratic and self.long and not plan.huge)
         sized = checks
         if following:  # then a histogram need only look for a heavy tail, where one is likely or could be seen

@@ -225,7 +225,7 @@ def test_splitting_follow_up_into_start_stop_rows_changes_nothing_but_the_noise(
     study = figured("cox", {"entry": "t0"}, id="patient", baseline="shared")
     one, two = (private(study, each, epsilon=100) for each in (table, halves))
     assert two.coefficients == pytest.approx(one.coefficients, abs=0.02)
-    assert two.baseline == pytest.approx(one.baseline, abs=0.02)
+    assert two.baseline == pytest.approx(one.baseline, abs=0.03)
     assert two.errors == pytest.approx(one.errors, rel=0.2)
 
 

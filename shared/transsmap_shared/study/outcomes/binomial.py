@@ -58,7 +58,7 @@ class Binomial(Glm):
         """No residual is larger, so nothing is clipped, and there is no bias however rare the event."""
         return np.maximum(mean, 1 - mean)
 
-    def expected_score(self, shift: Floats, levels: Floats, clip: float) -> Floats:
+    def expected_score(self, shift: Floats, levels: Floats, clip: float, explained: float | None = None) -> Floats:
         mean = expit(levels[0])
         return np.asarray((expit(levels[0] + shift) - mean) / self.reach(mean, clip))
 

@@ -231,7 +231,7 @@ class Cox(Outcome):
         faded = clip * (1 - fading**2)
         return sets.event * fading - faded, np.array(clip), np.maximum(faded, LEAST_WEIGHT)
 
-    def expected_score(self, shift: Floats, levels: Floats, clip: float) -> Floats:
+    def expected_score(self, shift: Floats, levels: Floats, clip: float, explained: float | None = None) -> Floats:
         followed = min(self._cumulative(levels), clip)
         return np.asarray(np.expm1(-shift) * np.expm1(-followed * np.exp(shift)) / clip)
 

@@ -51,7 +51,7 @@ class Gaussian(Glm):
     def reach(self, mean: Floats, clip: float) -> Floats:
         return np.array(clip)
 
-    def expected_score(self, shift: Floats, levels: Floats, clip: float) -> Floats:
+    def expected_score(self, shift: Floats, levels: Floats, clip: float, explained: float | None = None) -> Floats:
         low, high = (
             each * ndtr(each) + np.exp(-(each**2) / 2) / np.sqrt(2 * np.pi) for each in (shift + clip, shift - clip)
         )

@@ -142,8 +142,11 @@ class Outcome(Levelled):
         """
 
     @abstractmethod
-    def expected_score(self, shift: Floats, levels: Floats, clip: float) -> Floats:
-        """The mean of a typical person's bounded score at η = 0, when their true η is `shift`."""
+    def expected_score(self, shift: Floats, levels: Floats, clip: float, explained: float | None = None) -> Floats:
+        """The mean of a typical person's bounded score at η = 0, when their true η is `shift`.
+
+        `explained` is the variance of the true η between people, if that is known.
+        """
 
     @abstractmethod
     def information(self, levels: Floats) -> float:

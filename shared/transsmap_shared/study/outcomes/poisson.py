@@ -81,11 +81,14 @@ class Poisson(Glm):
         """Clipping takes only large counts, so the centre is the mean of the clipped count, which is lower."""
         return self.inverse_link(eta) * np.interp(eta, _LOG_MEANS, _kept(clip, *self._overdispersion))
 
-    def expected_score(self, shift: Floats, levels: Floats, clip: float) -> Floats:
+    def expected_score(self, shift: Floats, levels: Floats, clip: float, explained: float | None = None) -> Floats:
         eta = levels + np.log(self.typical_exposure or 1)
         centre = self.window_centre(eta, clip)
         reach = self.reach(centre, clip)
-        clipped = _clipped_mean(self.inverse_link(eta + shift), centre, reach, self._overdispersion[1])
+        alpha = self._overdispersion[1]
+        if explained is not None:
+            alpha = max((1 + alpha / _UNEXPLAINED) * np.exp(-explained) - 1, 1e-4)
+        clipped = _clipped_mean(self.inverse_link(eta + shift), centre, reach, alpha)
         return (clipped - centre) / reach
 
     def information(self, levels: Floats) -> float:
