@@ -37,6 +37,7 @@ class Split:
     def loss_of(self, mean: Floats) -> float:
         """The mean squared error on the modelled scale, or the mean deviance."""
         outcome = self.study.outcome
+        mean = np.clip(mean, 1e-15, 1 - 1e-15) if outcome.binary else mean  # an unpenalised fit can predict exactly 1
         return float(outcome.deviance(response(self.study, self.test), outcome.link(mean)).mean())
 
 
