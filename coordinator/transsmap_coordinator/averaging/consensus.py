@@ -25,6 +25,7 @@ OMEGAS = (0.1, 0.2, 0.4, 0.8, 1.6)
 _LEVEL_SD, _PIECE_SD = 1.0, 0.5  # how far the network's baseline may lie from the study's figures
 _STEPS, _ROUNDS = 4, 2
 _FALSE_ALARMS = 1e-4
+_FACTOR_SD, _FAR_SHORT = 0.2, 3.7  # of one factor on all a site's effects, and the shortfall that leaves it out
 _CROWD = 10
 
 
@@ -95,9 +96,7 @@ class Consensus:
 
         `shape` is the prior covariance of the slopes, up to a factor. Any coefficients after them are a baseline.
         """
-        found, distances = cls._pooled(sources, shape)
-        ranks = np.maximum(sources.ranks, 1)
-        kept = distances < np.maximum(chdtri(ranks, _FALSE_ALARMS), 2 * chdtri(ranks, 0.05))
+        found, kept = cls._pooled(sources, shape)
         if kept.all():
             return found
         found, votes, standing = cls._pooled(sources.take(kept), shape)[0], 0 * found.votes, 0 * found.standing
@@ -105,8 +104,8 @@ class Consensus:
         return replace(found, votes=votes, standing=standing)
 
     @classmethod
-    def _pooled(cls, sources: Likelihoods, shape: Floats, steps: int = _STEPS) -> tuple[Self, Floats]:
-        """The consensus, and each source's χ² distance from the others.
+    def _pooled(cls, sources: Likelihoods, shape: Floats, steps: int = _STEPS) -> tuple[Self, Flags]:
+        """The consensus, and which sources are credible.
 
         A fixed number of steps defines it. Each weighs the sources for a given T, and then moves T.
         """
@@ -115,6 +114,7 @@ class Consensus:
         logs, mean = 2 * np.log(SPREADS), np.zeros(size)
         weighed = _Weighed.of(sources, np.eye(size), np.zeros((count, size)))
         standing = limit / np.maximum(weighed.distances(mean), limit)
+        shortfall = np.zeros(count)
         for step in range(steps + 1):
             for _ in range(_ROUNDS):
                 precisions = standing[:, None, None] * weighed.precisions
@@ -130,10 +130,17 @@ class Consensus:
             if step:
                 logs, doubt = _scored(logs, shapes, precisions, used[:, None] * slopes, covariance, standing)
             votes = np.diagonal(precisions, axis1=1, axis2=2)
-            if step < steps:
-                weighed = _Weighed.of(sources, np.tensordot(np.exp(logs), shapes, 1), _crowding(votes) * (step > 0))
+            if step == 1:  # before any site is held to its share, which would hide how far short it falls
+                shortfall = weighed.shortfall(mean - used[:, None] * others, information + prior - precisions, p)
+            if step == steps - 1:
+                near_enough = weighed.near_enough(distances)
+            if step < steps:  # one that falls short gets a smaller share still, but not in the step that judges it
+                harsher = np.clip(shortfall, 1, _FAR_SHORT)[:, None] ** 2 if 0 < step != steps - 2 else float(step > 0)
+                crowding = _crowding(votes) * harsher
+                weighed = _Weighed.of(sources, np.tensordot(np.exp(logs), shapes, 1), crowding)
         between = np.tensordot(np.exp(logs + doubt / 2), shapes, 1)
-        return cls(mean, covariance, between, votes / np.maximum(votes.sum(axis=0), 1e-300), used, p), distances
+        found = cls(mean, covariance, between, votes / np.maximum(votes.sum(axis=0), 1e-300), used, p)
+        return found, near_enough & (shortfall < _FAR_SHORT)
 
 
 @dataclass(frozen=True)
@@ -157,6 +164,22 @@ class _Weighed:
     def distances(self, mean: Floats) -> Floats:
         away = self.sources.theta - self.sources.response @ mean
         return np.asarray(np.vecdot(away, _times(self.inverses, away)))
+
+    def near_enough(self, distances: Floats) -> Flags:
+        """Whether each χ² distance could be honest. V counts thrice: an unusual site's is larger than it says."""
+        ranks = np.maximum(self.sources.ranks, 1)
+        stated = np.einsum("mij,mij->m", self.inverses, self.sources.variance) - (self.inverses.shape[1] - ranks)
+        limit = np.maximum(chdtri(ranks, _FALSE_ALARMS), 2 * chdtri(ranks, 0.05))
+        return np.asarray(distances < limit * (1 + 2 * stated / ranks))
+
+    def shortfall(self, others: Floats, their_precisions: Floats, p: int) -> Floats:
+        """In standard errors, how far below 1 each source's slopes lie as a multiple of the mean of the `others`."""
+        effects = others * (np.arange(others.shape[1]) < p)
+        weighted = _times(self.precisions, effects)
+        precision = np.vecdot(weighted, effects)
+        theirs = np.vecdot(weighted, np.linalg.solve(their_precisions, weighted[..., None])[..., 0])
+        excess = np.vecdot(effects, self.scores) - np.vecdot(weighted, others)
+        return np.asarray(-excess / np.sqrt(precision + theirs + (_FACTOR_SD * precision) ** 2 + 1e-300))
 
 
 def _shapes(mean: Floats, p: int) -> Floats:

@@ -22,8 +22,6 @@ OUT_OF_LINE = (
 )
 _LIKE_THE_STUDY = 4.0  # the largest root mean square of a standard column that may guide the second moments
 _LEAST_UNEXPLAINED = 0.15  # of the outcome's variance, where no site has measured it
-_ALIGNED = 0.8
-"""The part of the slopes' prior covariance that follows the columns' own: correlated columns tend to act alike."""
 _ABSURD = 1e9
 _GUESS_PEOPLE = 20  # what a dispersion that follows from the study's figures is worth
 _FEWEST_PEOPLE, _MOST_PEOPLE = 80, 300
@@ -61,7 +59,7 @@ class Pool:
             found = others | dict(zip(releases, filter(None, likelihoods(private, population, around)), strict=True))
             return _stacked([found[at] for at in range(len(sources))])
 
-        stack, shape = stacked(None), (1 - _ALIGNED) * np.eye(scale.p) + _ALIGNED * population.moments
+        stack, shape = stacked(None), _prior_shape(population.moments)
         if private:  # each link is expanded again, about a first estimate
             stack = stacked(Consensus.roughly(stack, shape))
         return cls(scale, tuple(sources), stack, Consensus.of(stack, shape), population.moments)
@@ -123,6 +121,12 @@ class Pool:
         matrix[:p, :p] = self.scale.to_units / basis.units[:, None]
         found, chosen = self.consensus.times(matrix), [place[site] for site in sites]
         return replace(found, votes=found.votes[chosen, : len(matrix)], standing=found.standing[chosen])
+
+
+def _prior_shape(moments: Floats) -> Floats:
+    """The slopes' prior covariance, up to a factor. Correlated columns tend to act alike, so it follows theirs."""
+    aligned = moments + moments @ moments
+    return 0.15 * np.eye(len(moments)) + 0.85 * aligned * len(moments) / np.trace(aligned)
 
 
 def _estimated(source: Borrowed, population: Population) -> Likelihood:

@@ -86,7 +86,7 @@ def _bounded(study: Study, wild: list[_Wild], rows: Rows, positions: Ints) -> Ro
 def _wild_outcomes(data: Dataset, basis: Basis, known: list[_Wild]) -> list[_Wild]:
     """A row that lies wildly far from the fit to the others, which is blamed on its least usual value.
 
-    A row that is `known` for a wild predictor may lie no farther than the others at all: if the predictor was real,
+    A row that is `known` for a wild predictor may lie no farther than the median row: if the predictor was real,
     moving it in has left its effect in the residual.
     """
     study, outcome, column = data.study, data.study.outcome, data.study.outcome.column
@@ -108,12 +108,15 @@ def _wild_outcomes(data: Dataset, basis: Basis, known: list[_Wild]) -> list[_Wil
         suspects.append(misfit.position)
     for position in dict.fromkeys([*blamed, *suspects]):
         surprises, fitted = _surprises(basis, design, position)
-        misfit = _Tail.of(surprises)
-        if misfit.position != position or not (position in blamed or misfit.wildness(index) > 1):
+        misfit, fit = _Tail.of(surprises), fitted[position]
+        if position in blamed:
+            blame, limit = blamed[position], float(np.median(surprises))
+        elif misfit.position == position and misfit.wildness(index) > 1:
+            blame, limit = _least_usual(study, rows, position), misfit.distances[1]
+        else:
             continue
-        blame, fit = blamed.get(position) or _least_usual(study, rows, position), fitted[position]
-        if position in blamed or (_in_doubt(data, blame) and _in_doubt(data, column)):
-            y = fit + (design.y[position] - fit) * misfit.distances[1] / misfit.distances[0]
+        if surprises[position] > limit and (position in blamed or (_in_doubt(data, blame) and _in_doubt(data, column))):
+            y = fit + (design.y[position] - fit) * limit / surprises[position]
             y = basis.y_centre + basis.y_scale * y if outcome.quadratic else round(y)
             found.append(_Wild(position, blame, {column: y}))
     return found

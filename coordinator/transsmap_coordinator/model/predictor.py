@@ -19,7 +19,7 @@ from transsmap_shared.study.outcomes import COMPETING, RiskSets
 from transsmap_shared.study.outcomes.risk_sets import FROM_THE_START
 from transsmap_shared.table.rows import Rows
 
-_DEVIATIONS, _BEYOND = 3.0, 0.1
+_DEVIATIONS, _BEYOND = 3.0, 0.5
 
 
 class Curve(Settings):
@@ -186,7 +186,7 @@ def curve_limits(study: Study, rows: Rows | None = None) -> dict[str, tuple[floa
     """Where each shared curve levels off, in its column's own units.
 
     The curve is known between its knots, over the target's `rows`, and, where the baseline is shared, within three
-    standard deviations of the study's mean. It goes on for a tenth of that span at each end, on the modelled scale,
+    standard deviations of the study's mean. It goes on for half of that span at each end, on the modelled scale,
     and then to a round number, since the limits are printed.
     """
     limits = {}
