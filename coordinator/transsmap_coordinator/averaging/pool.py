@@ -126,7 +126,7 @@ class Pool:
 def _prior_shape(moments: Floats) -> Floats:
     """The slopes' prior covariance, up to a factor. Correlated columns tend to act alike, so it follows theirs."""
     aligned = moments + moments @ moments
-    return 0.15 * np.eye(len(moments)) + 0.85 * aligned * len(moments) / np.trace(aligned)
+    return np.asarray(0.15 * np.eye(len(moments)) + 0.85 * aligned * len(moments) / np.trace(aligned))
 
 
 def _estimated(source: Borrowed, population: Population) -> Likelihood:
