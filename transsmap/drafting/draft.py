@@ -135,11 +135,11 @@ def _measure(table: Table, top: dict[str, Any], parts: Mapping[Column, Readings]
 
     Reading it also shows now what would stop a fit.
     """
-    notes, failures, settings = [], [], top | {"impute": True}
+    notes, failures, lacking = [], [], dict[str, None]()
     for turn in range(turns := max(map(len, parts.values()))):
         chosen = {column.name: [*each.values()][min(turn, len(each) - 1)] for column, each in parts.items()}
         outcome, *_ = chosen.values()
-        study = Study.from_dict(settings | {"outcome": outcome, "linear": dict([*chosen.items()][1:])})
+        study = Study.from_dict(top | {"impute": True, "outcome": outcome, "linear": dict([*chosen.items()][1:])})
         try:
             rows = sample_of(study, table)
         except TableError as failure:
@@ -156,12 +156,11 @@ def _measure(table: Table, top: dict[str, Any], parts: Mapping[Column, Readings]
         if "impute" not in top and (share > MAX_INCOMPLETE or any(lopsided.found())):
             top["impute"] = True
             notes.append(f"{share:.0%} of the rows lack a predictor, so the draft keeps them with impute = true.")
-        if turn > len(failures):  # the first reading that can be fitted has said the rest
-            continue
-        if lacking := [name for name in chosen if name not in figures]:
-            notes.append(f"Too few people to draft figures for {', '.join(map(repr, lacking))}. Add them by hand.")
-        else:
-            top["baseline"] = "shared"
+        lacking |= dict.fromkeys(name for name in chosen if name not in figures)
+    if lacking:
+        notes.append(f"Too few people to draft figures for {', '.join(map(repr, lacking))}. Add them by hand.")
+    else:
+        top["baseline"] = "shared"
     return notes + [f"One of the answers could not be fitted as the table is. {failure}" for failure in failures[:1]]
 
 

@@ -47,7 +47,7 @@ def rough_figures(study: Study, rows: Rows) -> dict[str, Figures]:
     >>> rough_figures(study, Rows.join(list(read_rows("rows.csv", study))))  # doctest: +SKIP
     {'died': {'mean': 0.25}, 'age': {'mean': 72, 'sd': 12}, 'sex': {'shares': [0.55, 0.45]}}
     """
-    found = {study.outcome.column: outcome_figures(study, rows)}
+    found = {study.outcome.column: _outcome_figures(study, rows)}
     people = _people(study, rows)
     for name in study.fillable:
         known = ~np.isnan(rows.values[name])
@@ -78,7 +78,8 @@ def with_figures(study: Study, table: TableLike | Rows) -> Study:
     found = rough_figures(study, table if isinstance(table, Rows) else sample_of(study, table))
     content = study.model_dump(exclude_unset=True)
     for name in found.keys() & study.lacks_figures:
-        place_of(content, name).update(found[name])
+        parts = (content.get(part, {}) for part in ("linear", "local", "smooth"))
+        next((part[name] for part in parts if name in part), content["outcome"]).update(found[name])
     return Study.from_dict(content)
 
 
@@ -90,14 +91,7 @@ def sample_of(study: Study, table: TableLike) -> Rows:
     return data.collect(data.sampled)
 
 
-def place_of(content: Mapping[str, Any], column: str) -> Any:
-    """The table of keys that describes a column, among the keys of a study file."""
-    parts = (content.get(part, {}) for part in ("linear", "local", "smooth"))
-    return next((part[column] for part in parts if column in part), content["outcome"])
-
-
-def outcome_figures(study: Study, rows: Rows) -> Figures:
-    """The outcome's part of `rough_figures`, which is empty where too few people have it."""
+def _outcome_figures(study: Study, rows: Rows) -> Figures:
     outcome = study.outcome
     known = ~np.isnan(sum(rows.values[name] for name in outcome.variables if name in rows.values))
     rows = rows.take(known)

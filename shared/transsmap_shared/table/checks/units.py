@@ -1,5 +1,7 @@
 """A group of rows in another unit, as where one laboratory reports creatinine in µmol/L, flattens a column's effect."""
 
+import math
+
 import numpy as np
 
 from transsmap_shared.table.checks.missing_codes import CodeFinder
@@ -21,22 +23,25 @@ def other_unit(column: CodeFinder) -> str | None:
     no wider than that. A long tail has no such gap, and a lone value is left to the fit.
     """
     values, people, lines = column.kept
-    order = np.flatnonzero(values > 0)
-    if len(order) < _LEAST_DISTINCT + FEW_EVENTS or (values < 0).any():
+    order = values.argsort()
+    zeros, known = values[order].searchsorted([0, np.inf], "right")
+    if known - zeros < _LEAST_DISTINCT + FEW_EVENTS or values[order[0]] < 0:
         return None
-    order = order[np.argsort(values[order])]
+    order = order[zeros:known]
     logs = np.log(values[order])
-    for cut in np.flatnonzero(np.diff(logs) >= np.log(LEAST_GAP)) + 1:
-        few, many = sorted([slice(cut), slice(cut, None)], key=lambda part: len(logs[part]))
+    for cut in (logs[1:] - logs[:-1] >= math.log(LEAST_GAP)).nonzero()[0].tolist():
+        few, many = sorted([slice(cut + 1), slice(cut + 1, None)], key=lambda part: len(logs[part]))
+        if len(set(logs[few].tolist())) < FEW_EVENTS:
+            continue
         least, most = values[order[many][[0, -1]]]
         usual = np.log(column.first[(least <= column.first) & (column.first <= most)])
-        if len(np.unique(usual)) < _LEAST_DISTINCT or len(np.unique(logs[few])) < FEW_EVENTS:
+        if len(np.unique(usual)) < _LEAST_DISTINCT:
             continue
-        gap, odd, (low, middle, high) = logs[cut] - logs[cut - 1], order[few], np.percentile(usual, [10, 50, 90])
+        gap, odd, (low, middle, high) = logs[cut + 1] - logs[cut], order[few], np.percentile(usual, [10, 50, 90])
         theirs = np.percentile(logs[few], [25, 50, 75])
         factor, spread = np.exp(abs(theirs[1] - middle)), high - low
         # On a scale that reaches down to zero, a few small values are any factor away from the rest.
-        if theirs[1] < middle and (factor < _FACTOR_BELOW or (values == 0).any()):
+        if theirs[1] < middle and (factor < _FACTOR_BELOW or zeros):
             continue
         apart = gap >= (2.2 if factor >= SURE_FACTOR else 4) * spread and np.ptp(theirs) <= 1.2 * spread
         if apart and len(np.unique(people[odd])) >= FEW_EVENTS:
