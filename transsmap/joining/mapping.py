@@ -84,8 +84,8 @@ class Mapping:
         doubts = defaultdict(list)
         for name, column in found.items():
             if levels := matching.levels_of(study, name):
-                reason = certain[name][1] if name in certain else None
-                same = reason in ("", matching.BY_NAME) or (reason and levels == matching.ZERO_ONE)
+                how = certain[name][1] if name in certain else None
+                same = how in ("", matching.BY_NAME) or (how and levels == matching.ZERO_ONE)
                 self._levels(Values.of(study, name, column, self.layout, own_numbering=not same))
             elif name != study.id and (codes := self._numbers(name, column)):
                 doubts[codes].append(name)

@@ -93,7 +93,7 @@ def candidates(study: Study, name: str, free: Sequence[Column]) -> list[Column]:
         if name == study.id:
             return score + likeness_to_person(column.name, column.glance)
         if levels:
-            return score + 0.5 * np.mean([bool(level_meant(study, name, each)) for each in values_of(column)])
+            return score + 0.5 * float(np.mean([bool(level_meant(study, name, each)) for each in values_of(column)]))
         if declared is None or declared.mean is None or not np.isfinite(column.numbers).any():
             return score
         middle, (mean, deviation) = float(np.nanmedian(column.numbers)), declared.moments

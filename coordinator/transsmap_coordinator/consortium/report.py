@@ -96,7 +96,7 @@ class Forest:
     def axis(self) -> Axis:
         """A small site's interval may run off it."""
         ends = [end for each in self.sites.values() for end in (each.low, each.high)]
-        usual = np.quantile(ends, [0.05, 0.95]) if ends else []
+        usual = np.quantile(ends or [self.reference], [0.05, 0.95])
         pooled = [end for each in (self.pooled, self.new_site) for end in (each.low, each.high)]
         return Axis.over([*usual, *(each.value for each in self.sites.values()), *pooled, self.reference])
 
