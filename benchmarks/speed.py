@@ -21,6 +21,7 @@ from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
+import network
 import numpy as np
 import peers
 import polars as pl
@@ -252,6 +253,11 @@ def sources() -> Iterator[Line]:
         fit = partial(transsmap.fit, site.study, site.table, method=method)
         times = [seconds(partial(fit, many[:count])) for count in (1000, 100)]
         yield Line(f"`fit` with `{method}`, 1,000 sources", times[0], "100 sources", times[1], 12)
+    rng, case = np.random.default_rng(0), network.CASES["yes/no, 30%"]
+    study = case.study(rng)
+    many = network.releases(study, [case.site(30, rng) for _ in range(1000)], 0)
+    times = [seconds(partial(transsmap.fit, study, None, many[:count])) for count in (1000, 100)]
+    yield Line("The network model of 1,000 sites", times[0], "100 sites", times[1], 12)
 
 
 def run(folder: Path, *arguments: str) -> tuple[float, float]:
