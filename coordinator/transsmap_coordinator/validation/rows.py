@@ -104,7 +104,7 @@ def _predicted(model: FittedModel, rows: Rows, at: float | None, origin: str) ->
         begins = np.full(len(rows), min(model.record.predictor.baselines[0].begins, at or 0.0))
         from_zero = replace(rows, values={**rows.values, outcome.entry: begins})
     found = model.predict_batch(
-        Batch(from_zero, {}), kind="mean", level=LEVEL if model.evidence.intervals else None, at=at
+        Batch(from_zero, {}), kind="mean", level=None if outcome.risk else LEVEL, at=at
     )
     fits: dict[str, Predictor | None] = {
         "": model.record.predictor,
