@@ -103,9 +103,7 @@ def _predicted(model: FittedModel, rows: Rows, at: float | None, origin: str) ->
     if outcome.entry:  # the model has no hazard before it `begins`
         begins = np.full(len(rows), min(model.record.predictor.baselines[0].begins, at or 0.0))
         from_zero = replace(rows, values={**rows.values, outcome.entry: begins})
-    found = model.predict_batch(
-        Batch(from_zero, {}), kind="mean", level=None if outcome.risk else LEVEL, at=at
-    )
+    found = model.predict_batch(Batch(from_zero, {}), kind="mean", level=None if outcome.risk else LEVEL, at=at)
     fits: dict[str, Predictor | None] = {
         "": model.record.predictor,
         " alone": model.alone if len(model.weights) > 1 else None,

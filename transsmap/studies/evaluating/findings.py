@@ -215,7 +215,7 @@ class Findings:
         sites = sorted((site for site in self.sites if site.refusal or not site.splits), key=lambda site: -site.rows)
         if not sites:
             return ""
-        names = ", ".join(plain(site.name) for site in sites[:_MOST_NAMED]) + ", ..." * (len(sites) > _MOST_NAMED)
+        names = ", ".join(plain(site.name) for site in sites[:_MOST_NAMED]) + " and more" * (len(sites) > _MOST_NAMED)
         idle, silent = sum(not site.splits for site in sites), sum(bool(site.refusal) for site in sites)
         parts = [f"{idle} could not be a target in the splits" * bool(idle), f"{silent} made no release" * bool(silent)]
         return (
