@@ -63,7 +63,7 @@ def simulated(family: str, n0: int) -> Iterator[Split]:
             tables.append(site.table.with_columns(y=drawn[family]) if family in drawn else site.table)
         sources = [transsmap.release(study, table, f"site{m}") for m, table in enumerate(tables[2:])]
         truth = network.new.mean if study.outcome.quadratic else study.outcome.inverse_link(network.new.mean / 3 - 0.4)
-        yield Simulated(study, tables[0], tables[1].with_columns(y=truth), sources, seed)
+        yield Simulated(study, tables[0], tables[1].with_columns(y=truth, drawn="y"), sources, seed)
 
 
 def cases() -> Iterator[tuple[str, list[Split]]]:

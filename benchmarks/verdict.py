@@ -18,7 +18,7 @@ import transsmap
 
 def covered(split: Split, model: transsmap.Model) -> float:
     lower, upper = model.predict_interval(split.test)
-    y = split.test[split.study.outcome.column].to_numpy()
+    y = split.test["drawn" if "drawn" in split.test.columns else split.study.outcome.column].to_numpy()
     return float(np.mean((lower <= y) & (y <= upper)))
 
 

@@ -135,7 +135,8 @@ def test_a_source_in_other_units_is_flagged_and_the_others_are_not(factor, error
 
 
 def test_a_source_whose_effect_really_differs_is_not_blamed_for_its_units():
-    other = transsmap.release(study(), rows(600, 7).with_columns(y=pl.col("y") + 2 * pl.col("x1")), "other")
+    """Its standard errors tell the two apart, so a blurred release, which has none, cannot."""
+    other = transsmap.release(study(), rows(600, 7).with_columns(y=pl.col("y") + 2 * pl.col("x1")), "other", exact=True)
     assert transsmap.fit(study(), rows(), [*sources(study()), other]).evidence.odd_units == {}
 
 

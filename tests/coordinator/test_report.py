@@ -31,6 +31,7 @@ from transsmap_coordinator.report import figures, render_edition, render_report
 from transsmap_coordinator.report.charts import Axis
 from transsmap_coordinator.report.edition import Edition
 from transsmap_coordinator.report.provenance import lenders_of, without_places
+from transsmap_coordinator.report.summary import summarise
 from transsmap_shared.release.wire import Guarantee
 
 
@@ -330,7 +331,7 @@ def test_ten_people_are_too_few_to_judge_by():
 def test_a_model_without_folds_has_its_pages(rows, heading):
     bare = Evidence.without_folds(study_of("binomial"), Counts(rows=rows))
     model = altered(model_of("binomial"), {"rows": rows}, dict(bare), {"alone": None})
-    assert text_of(section(model, "verdict")).startswith(heading) and heading in str(model)
+    assert text_of(section(model, "verdict")).startswith(heading) and heading in summarise(model)
     assert "Target alone" not in render_report(model) and "η = " in section(model, "equation")
     assert model.validate(rows_of("binomial", 400, seed=1)).ratio is None
 
