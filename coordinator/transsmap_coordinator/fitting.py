@@ -22,12 +22,13 @@ from transsmap_coordinator.model.scope import given_names
 from transsmap_coordinator.sources.borrowed import Borrowed
 from transsmap_coordinator.sources.own import SAME_ROWS, own_releases
 from transsmap_shared.data.dataset import Dataset
-from transsmap_shared.errors import FitError, warn
+from transsmap_shared.errors import FitError, each_warning_once, warn
 from transsmap_shared.regression.basis import Basis
 from transsmap_shared.study import Study
 from transsmap_shared.table import Layout
 
 
+@each_warning_once()
 def fit_model(
     data: Dataset,
     sources: Sequence[Borrowed],

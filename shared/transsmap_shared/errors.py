@@ -1,6 +1,9 @@
 """Expected failures, sorted by who can fix them. Each message names the cause and the fix."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib.util import find_spec
 
 
@@ -51,7 +54,24 @@ class TranssmapWarning(UserWarning):
     """Something the user should know, which did not stop the work. Like TableError, it may quote a cell."""
 
 
+_WARNED: ContextVar[set[str] | None] = ContextVar("warned", default=None)
+
+
+@contextmanager
+def each_warning_once() -> Iterator[None]:
+    """For work that passes over the same rows more than once."""
+    before = _WARNED.set(set())
+    try:
+        yield
+    finally:
+        _WARNED.reset(before)
+
+
 def warn(message: str) -> None:
+    if (warned := _WARNED.get()) is not None:
+        if message in warned:
+            return
+        warned.add(message)
     warnings.warn(message, TranssmapWarning, stacklevel=3)
 
 

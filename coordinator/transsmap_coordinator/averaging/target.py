@@ -108,6 +108,8 @@ def _check(data: Dataset, *, updates: bool) -> None:
             "baseline = \"shared\" in the study, sources, and the method 'auto'."
         )
     if not updates and events is not None and (not events.any() or (study.outcome.binary and events.all())):
-        warn(f"Every row has the same {study.outcome.column!r}, so the rows cannot test any source's coefficients.")
+        outcome = study.outcome
+        why = f"No row has {outcome.event_name}" if outcome.of_hazard else f"Every row has the same {outcome.column!r}"
+        warn(f"{why}, so the rows cannot test any source's coefficients{outcome.of_hazard}.")
     if data.incomplete:
         warn(f"{data.shortfall}, and are left out.{data.remedy}")

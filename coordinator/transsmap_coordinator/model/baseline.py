@@ -56,15 +56,8 @@ class Baseline(Settings):
         when = sets.time[sets.events]
         times = np.unique(np.append(when, [0.0, sets.time.max()]))
         hazards, variances = (each.cumsum()[np.searchsorted(when, times, "right")] for each in (added, added**2))
-        return cls._of(
-            times,
-            hazards,
-            variances,
-            eta,
-            stepped=True,
-            stated_end=_last_shared_time(sets, person),
-            begins=_beginning(sets),
-        )
+        ends = {"stated_end": _last_shared_time(sets, person), "begins": _beginning(sets)}
+        return cls._of(times, hazards, variances, eta, stepped=True, **ends)
 
     @classmethod
     def fitted(cls, sets: RiskSets, eta: Floats, person: Ints | None = None) -> Self:
@@ -72,6 +65,8 @@ class Baseline(Settings):
 
         Each stretch's hazard is its events over Σ exp(η) × time at risk. Events at time 0 make a step there.
         """
+        if person is not None and (sets.entry > 0).any():
+            sets, eta, person = _unsplit(sets, eta, person)
         weight = np.exp(eta := np.clip(eta, -100, 100))
         times, events = np.zeros(1), np.array([np.count_nonzero(sets.event & (sets.time == 0))], float)
         added = sets.hazard(eta)[:1] if events[0] else np.zeros(1)
@@ -133,6 +128,15 @@ def risks_under(baselines: Sequence[Baseline], etas: Floats, entry: Floats, time
     ends = np.unique(np.concatenate([each.times for each in baselines])) if len(baselines) > 1 else times
     hazards, entered, until = (np.array([each.hazard(at) for each in baselines]) for at in (ends, entry, times))
     return incidence(hazards, np.exp(np.minimum(etas, _LARGEST_ETA)), entered, until)
+
+
+def _unsplit(sets: RiskSets, eta: Floats, person: Ints) -> tuple[RiskSets, Floats, Ints]:
+    """With a person's start-stop rows joined wherever nothing changes, so that mere splitting alters no risk."""
+    order = np.lexsort((sets.time, sets.entry, person))
+    sets, eta, person = sets.take(order), eta[order], person[order]
+    goes_on = (np.diff(person) == 0) & (np.diff(eta) == 0) & (sets.entry[1:] == sets.time[:-1]) & ~sets.event[:-1]
+    first, last = np.append(True, ~goes_on), np.append(~goes_on, True)
+    return replace(sets.take(last), entry=sets.entry[first]), eta[last], person[last]
 
 
 def _last_shared_time(sets: RiskSets, person: Ints | None) -> float:

@@ -1,7 +1,7 @@
 """The columns of a site's model, all on one scale."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -58,6 +58,10 @@ class Basis:
         curved = smooth | (dict.fromkeys(study.curves, Smooth()) if shape.departures else {})
         numbers = [*smooth, *study.curves, *filter(None, [study.outcome.exposure]), study.outcome.column]
         survey, k = Survey.of(data, numbers, list(curved)), len(linear)
+        if study.outcome.entry in study.variables and data.person is not None:
+            # The prior is centred on the commonest levels, which must not depend on how the follow-up was split.
+            once = np.isin(np.arange(data.n), np.unique(data.person, return_index=True)[1])
+            survey = replace(survey, mean=Survey.of(data.where(once), numbers, []).mean)
         scales, at = np.where(survey.deviation > 0, survey.deviation, 1.0), {n: k + i for i, n in enumerate(numbers)}
         splines = {}
         for name, term in curved.items():

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import transsmap
-from support.simulated import study
+from support.simulated import study, with_cell
 from transsmap.sklearn import TranssmapSurvivalAnalysis
 from transsmap_coordinator.report.edition import Edition
 from transsmap_coordinator.report.markdown import as_markdown
@@ -116,6 +116,12 @@ def test_a_target_that_saw_no_competing_cause_still_gets_a_model():
     table = cohort(100).with_columns(pl.col("y").replace(["death", "transplant"], "well"))
     alone = transsmap.fit(study("cox", {"x1": {}, "x2": {}}, {}, KEYS | {"competing": []}), table)
     assert transsmap.fit(PLAIN, table).predict(NEW, at=200) == pytest.approx(alone.predict(NEW, at=200), abs=0.01)
+
+
+def test_a_warning_about_the_rows_comes_once_and_not_once_for_each_hazard():
+    with pytest.warns(UserWarning, match="lack a value") as caught:
+        transsmap.fit(PLAIN, with_cell(cohort(60), "x1", 0, None))
+    assert len(caught) == 1
 
 
 def test_a_validation_finds_the_risks_calibrated_and_names_the_causes(model):

@@ -77,7 +77,8 @@ def test_start_stop_rows_are_drafted_with_their_entry():
     assert (study.id, study.outcome.entry, [*study.linear]) == ("id", "tstart", [*STUDY.linear])
     whole = drafted(folder / "clean.csv", "--outcome", "died", "--time", "days")
     assert creatinine(study, folder / "rows.csv") == pytest.approx(creatinine(whole, folder / "clean.csv"), abs=0.01)
-    assert transsmap.fit(study, folder / "rows.csv").predict(NEW, at=730) == pytest.approx([0.197], abs=0.02)
+    plain = Study.from_dict(KEYS | {"id": "id", "outcome": KEYS["outcome"] | {"time": "tstop", "entry": "tstart"}})
+    assert transsmap.fit(plain, folder / "rows.csv").predict(NEW, at=730) == pytest.approx([0.197], abs=0.005)
     with pytest.raises(TableError, match="tstart"):
         transsmap.fit(changed(time="tstop").model_copy(update={"id": "id"}), folder / "rows.csv")
     assert study.outcome.risks[:3] == whole.outcome.risks[:3]
