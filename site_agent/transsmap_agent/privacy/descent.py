@@ -26,8 +26,11 @@ from transsmap_shared.study.outcomes.glm import Glm
 from transsmap_shared.table.rows import Rows
 
 RATE = 0.5  # with the momentum, stable while the whitened columns have no variance above 5.6
-WANDER = 1.6
-"""The standard deviation that noise may give η. Steps are shortened to keep to it, where the score is near linear."""
+WANDER = {"local": 0.9, "shared": 1.6}
+"""The standard deviation that noise may give η. Steps are shortened to keep to it, where the score is near linear.
+
+The further a descent goes, the less its reader must know of the columns' correlations, and a network has no rows.
+"""
 
 _CHECKS = (0, 4, 9)  # the steps before which a long descent measures its residuals and its slope
 _SKEWED = 0.75  # if most residuals are within this much of what the figures say, a tail holds the rest
@@ -93,6 +96,8 @@ class Track:
     doubts: Floats
     """For each piece, the part of a true difference that `shape` shows, and the variance of its noise."""
     spread: float = 1.0
+    spread_doubt: float = 0.3**2
+    """The variance of its logarithm."""
     dispersion: float | None = None
     ratio: float = 1.0
     """The scores' slope, over what the model expects of a typical person."""
@@ -135,6 +140,7 @@ class Descent:
     def __init__(self, design: Design, moments: Moments, starts: list[Floats], curator: Curator, plan: Plan) -> None:
         study, self.plan, self.curator = design.scale.study, plan, curator
         self.whitener, self.shared = moments.whitener, study.baseline == "shared"
+        self.wander = WANDER[study.baseline]
         self.summed = bool(study.id and study.outcome.entry)
         self.means = self.whitener @ moments.matrix[0] / moments.matrix[0, 0]
         self.trace = float(np.vdot(self.whitener @ moments.matrix, self.whitener))
@@ -163,7 +169,7 @@ class Descent:
         shaping = (len(self.tracks[0].start) > 1) * (
             max(small, 0.01 * self.shared) if self.long else 0.08 * self.shared
         )
-        following = small / 12 * (outcome.quadratic and self.long and not plan.huge)
+        following = small / 8 * (outcome.quadratic and self.long and not plan.huge)
         sized = checks
         if following:  # then a histogram need only look for a heavy tail, where one is likely or could be seen
             sized = (0,) * bool(self.skewed_clip) + checks[-1:] * (plan.people > 300 * plan.noise)
@@ -197,7 +203,7 @@ class Descent:
     def _reach(self, track: Track, share: float) -> float:
         """The sum of the rates at which noise would move η by WANDER, if the steps get this share of the budget."""
         noise = self.plan.noise / sqrt(share) * self.radius / track.curvature
-        return WANDER * track.spread / (noise * sqrt(self.trace))
+        return self.wander * track.spread / (noise * sqrt(self.trace))
 
     def _rate(self, track: Track, share: float) -> float:
         reach = self._reach(track, share)
@@ -208,7 +214,7 @@ class Descent:
         """The noise is least when each step's share is as its influence on the result. The early ones need some too."""
         left = influences(np.full(self.steps, rate), self.averaged, np.array([0.3, 1.0]))
         shares = np.sqrt(np.mean(left**2, axis=0))
-        shares = np.maximum(shares, shares.max() / 4)
+        shares = np.maximum(shares, shares.max() / 2)
         return np.asarray(shares / shares.sum())
 
     def _models(self, shifts: list[float] | None = None) -> list[Model]:
@@ -251,9 +257,14 @@ class Descent:
         track = self.tracks[0]
         (total,), noise = self._ask(partial(_squares, self._models(), False), share)
         width, before = track.clip / track.spread, track.slope(0)
-        if not self.skewed_clip and width < 1.01 * self.plan.width:
+        if not self.skewed_clip and width < 1.01 * track.outcome.clip_for(self.plan.width):
             usual = self.plan.people * (chdtr(3, width**2) / width**2 + chdtrc(1, width**2))  # were they normal
-            change = between(0.1, total / usual, 4) ** (trust(2 * noise / usual) / 2)
+            # A Kalman filter on the spread's logarithm, which drifts while the fit is still on its way.
+            gained = 2 * self.plan.people * chdtr(3, width**2) / width**2  # by the total, for each unit of that
+            track.spread_doubt += 0.2**2 if len(track.path) <= 2 * _CHECKS[-1] else 0.07**2
+            believed = trust(noise / gained / sqrt(track.spread_doubt))
+            change = float(np.exp(between(-0.7, believed * (total - usual) / gained, 0.7)))
+            track.spread_doubt *= 1 - believed
             track.spread, track.clip = (max(each * change, 1e-9) for each in (track.spread, track.clip))
             track.curvature *= track.slope(0) / before
             track.dispersion = track.spread**2

@@ -71,7 +71,7 @@ class Plan:
     @property
     def radius(self) -> float:
         """The length to which rows are shortened, over their typical length."""
-        return between(0.6, 0.75 * self.burden**-0.14, 3)
+        return between(0.6, 0.62 * self.burden**-0.17, 3)
 
     @property
     def huge(self) -> bool:

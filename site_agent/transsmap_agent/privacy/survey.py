@@ -91,6 +91,7 @@ class Moments:
     def measured(cls, design: Design, curator: Curator, plan: Plan) -> Self:
         """Each round asks for the Gram matrix of the columns as the last one whitened them."""
         found, size = cls(design.moments), len(design.moments)
+        flat = np.zeros(size, bool)
         doubt = 1.2 if plan.guessed else _PRODUCTS_DOUBT * sqrt(size)  # of an eigenvalue, as `blur` is
         for turn, share in enumerate(plan.whitening):
             progress("Finding how the columns vary together")
@@ -102,9 +103,16 @@ class Moments:
             sums = curator.ask(partial(_squares, design, whitener, sqrt(reach)), share * plan.part)
             seen = (sums + sums.T) / 2 * unit
             seen[0, 0] *= others / constant
+            back = np.linalg.inv(whitener)
             if blur > 1.5 * doubt:
-                back = np.linalg.inv(whitener)
                 return replace(found, seen=back @ seen @ back.T, noise=blur / sqrt(size)) if not found.trust else found
+            raw, lengths = _variances(back @ seen @ back.T), np.vecdot(back, back)
+            usual = _variances(design.moments) * (np.arange(size) <= design.linear) * (not plan.guessed)
+            flat = (
+                (raw < 0.3 * usual)
+                & (raw < 3 * lengths * blur / sqrt(size))
+                & (usual > 4 * lengths * blur / sqrt(size))
+            )
             believed = trust(blur / doubt)
             values, vectors = np.linalg.eigh(expected + believed * (seen - expected))
             least = 0.35 * min(blur, 1) * np.vecdot(vectors.T @ expected, vectors.T)  # noise alone makes some too small
@@ -118,7 +126,13 @@ class Moments:
                     break
                 # What is left in doubt is the noise, and what the shortening hid of a large departure.
                 doubt = sqrt(believed * blur**2 + 0.1 * float(np.var(values)) + 0.01)
-        return found
+        return found.without(flat) if flat.any() else found
+
+    def without(self, flat: Flags) -> Self:
+        """With no variance in the columns that showed none, so that a reader learns nothing of their slopes."""
+        constant = np.outer(self.matrix[0], self.matrix[0]) / self.matrix[0, 0]
+        matrix = np.where(flat | flat[:, None], constant, self.matrix)
+        return replace(self, matrix=matrix, ridge=max(self.ridge, 0.3), trust=1.0)
 
     @property
     def whitener(self) -> Floats:
@@ -176,6 +190,11 @@ def shortened(moments: Floats, reach: float, power: int) -> tuple[float, float]:
 @lru_cache
 def _chi_squares(df: int) -> Floats:
     return np.asarray(chdtri(df, (np.arange(50) + 0.5) / 50) / df)
+
+
+def _variances(products: Floats) -> Floats:
+    """Of each column. The constant's entry is 1 but for noise."""
+    return np.asarray(products.diagonal() - products[0] ** 2 / max(products[0, 0], 0.5))
 
 
 def _distances(windows: StandardScale, numbers: Flags, rows: Rows) -> Floats:

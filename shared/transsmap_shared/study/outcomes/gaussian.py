@@ -66,3 +66,7 @@ class Gaussian(Glm):
         mean, deviation = self.moments
         skewed = not self.transform and 0 < mean < 2 * deviation and (not self.range or self.range[0] >= 0)
         return min(2 * deviation / mean, 2.5) if skewed else 0.0
+
+    def clip_for(self, width: float) -> float:
+        """Where noise matters most, a narrower clip loses nothing, and suffers less from a misjudged spread."""
+        return min(width, max(0.6, 0.6 * float(width**1.3)))
