@@ -37,14 +37,14 @@ class Conversion:
         }
         predictor = Predictor(
             typical=dict(self.typical),
-            intercept=0.0 if study.outcome.time else basis.y_centre + self._probes[0] @ scaled,
+            intercept=basis.y_centre + self._probes[0] @ scaled if study.outcome.has_intercept else 0.0,
             coefficients=dict(zip(centres, (scaled[basis.slots] / basis.scales).tolist(), strict=True)),
             centres=centres,
             curves=curves,
             gaps=dict(zip(gaps_of(study), (self._probes[1:] @ scaled).tolist(), strict=True)),
             limits=curve_limits(study, self.target.sample if self.target else None),
         )
-        if study.outcome.time:
+        if not study.outcome.has_intercept:
             return predictor.model_copy(update={"baseline": self._baseline(predictor, float(self._probes[0] @ scaled))})
         return (
             predictor.model_copy(update={"smearing": self._smearing(predictor)})
@@ -59,10 +59,10 @@ class Conversion:
         the typical patient's distance from that mean does. The network's is best known for the study's average patient.
         """
         basis, origin = self.basis, np.zeros(self.basis.size)
-        if basis.outcome.time and self.target and not self.network:
+        if not basis.outcome.has_intercept and self.target and not self.network:
             design = basis.design(self.target.sample)
             origin = np.average(design.matrix, 0, basis.outcome.linearise(design.y, design.eta(theta))[0] ** 2)
-        elif basis.outcome.time:
+        elif not basis.outcome.has_intercept:
             origin[basis.p] = 1.0
         fitted = np.array([key in basis.gaps for key in gaps_of(basis.study)], bool)[:, None]
 

@@ -90,7 +90,7 @@ class Predictor(Settings):
     def check_against(self, study: Study) -> None:
         names = {each.name for each in linear_of(study)}
         columns = self.curves.keys() <= self.typical.keys() == set(study.fillable)
-        outcome = bool(self.baseline) == bool(study.outcome.time) and self.gaps.keys() == gaps_of(study).keys()
+        outcome = bool(self.baseline) != study.outcome.has_intercept and self.gaps.keys() == gaps_of(study).keys()
         if not (columns and outcome and names == self.coefficients.keys() == self.centres.keys()):
             raise ValueError("The coefficients are not the study's.")
         if self.hazards.keys() != study.hazards.keys() or not self.limits.keys() <= set(study.curves):

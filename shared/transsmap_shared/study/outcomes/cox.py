@@ -40,7 +40,7 @@ class Cox(Outcome):
     """The figures: the typical risk of the event, and of the competing causes, by each of the `times`."""
 
     own_keys = frozenset({"levels", "time", "entry", "competing", "times", "risks", "competing_risks"})
-    separable = False
+    separable = has_intercept = False
     risk = True
     ratio = "Hazard ratio"
 
@@ -121,6 +121,10 @@ class Cox(Outcome):
     @property
     def effect(self) -> str:
         return f"log hazard of {plain(self.column)}" + f" being {plain(self.codes[1])}" * bool(self.competing)
+
+    @property
+    def observed(self) -> str:
+        return "Aalen–Johansen risk" if self.competing else "Kaplan–Meier risk"
 
     @property
     def caveat(self) -> str:

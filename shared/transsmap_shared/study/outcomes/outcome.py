@@ -38,6 +38,8 @@ class Outcome(Levelled):
     """Whether each row is an event or a non-event, and the prediction a probability."""
     risk: ClassVar[bool] = False
     """Whether the prediction is a risk: a probability, or the risk by a time."""
+    has_intercept: ClassVar[bool] = True
+    """If not, a baseline hazard sets the level of the predictions."""
     dispersion: ClassVar[tuple[float, float]] = (1.0, 1.0)
     """The bounds of an estimate of var(y) / variance(mean)."""
     spread: ClassVar[float] = 1.0
@@ -67,6 +69,11 @@ class Outcome(Levelled):
     def hazards(self) -> dict[str, "Outcome"]:
         """The outcome of each regression that a model of it needs, by the prefix of that one's coefficients."""
         return {"": self}
+
+    @property
+    def observed(self) -> str:
+        """What a group's observed outcome is, in words."""
+        return "geometric mean" if self.transform else "mean"
 
     @property
     def caveat(self) -> str:
