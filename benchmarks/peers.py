@@ -1,9 +1,11 @@
-"""What the speed benchmark compares with: the one pass, a plain Algorithm 1, mgcv's bam, coxph and glum."""
+"""What the speed benchmark compares with: the one pass, a plain Algorithm 1, bam, coxph, glum and diffprivlib."""
 
 import subprocess
+import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from unittest.mock import MagicMock, patch
 
 import numpy as np
 import polars as pl
@@ -76,3 +78,20 @@ def glum_fit(matrix: Floats, y: Floats) -> None:
     from glum import GeneralizedLinearRegressor
 
     GeneralizedLinearRegressor(family="binomial", alpha=0).fit(matrix, y)
+
+
+def diffprivlib_slopes(matrix: Floats, y: Floats, epsilon: float, length: float) -> Floats:
+    """Its logistic regression, by objective perturbation, on standard columns whose rows are cut to `length`.
+
+    Version 0.6.6 predates two removals from scikit-learn. Neither touches this fit: one is in its forests, and the
+    other is a setting for more than two classes.
+    """
+    from sklearn.linear_model import LogisticRegression as Base
+
+    sys.modules.setdefault("diffprivlib.models.forest", MagicMock())
+    from diffprivlib.models import LogisticRegression
+
+    create = Base.__init__
+    with patch.object(Base, "__init__", lambda model, multi_class=None, **keys: create(model, **keys)):
+        model = LogisticRegression(epsilon=epsilon, data_norm=length)
+    return np.asarray(model.fit(matrix, y).coef_[0])

@@ -2,7 +2,8 @@
 
     python benchmarks/speed.py [PART...]
 
-The parts are million, events, survival, growth, folds, terms, wide, small, sources, files and start.
+The parts are million, events, survival, growth, folds, terms, wide, small, sources, private, rival, files
+and start.
 
 Needs the 'bench' extra, and R with mgcv and survival (Debian's r-cran-mgcv and r-cran-survival).
 Each time is the least of several runs.
@@ -29,6 +30,7 @@ import tomli_w
 from scipy.special import expit
 
 import transsmap
+from transsmap.drafting.figures import with_figures
 from transsmap.studies import Site, additive
 from transsmap_coordinator.averaging.auto import auto
 from transsmap_coordinator.averaging.panel import Panel
@@ -260,6 +262,47 @@ def sources() -> Iterator[Line]:
     yield Line("The network model of 1,000 sites", times[0], "100 sites", times[1], 12)
 
 
+def private() -> Iterator[Line]:
+    for family in ("gaussian", "binomial"):
+        table = drawn(MILLION, family)
+        release = partial(transsmap.release, with_figures(study_of(table, family), table[:2000]), site="site")
+        ours, exact = (seconds(partial(release, table, exact=each), 2) for each in (False, True))
+        yield Line(f"A private {family} `release`, a million rows", ours, "an exact one", exact, 4)
+        ours, exact = seconds(partial(release, table[:30]), 20), seconds(partial(release, table[:100], exact=True), 20)
+        yield Line(f"A private {family} `release`, 30 rows", ours, "an exact one of 100", exact, 5)
+    with tempfile.TemporaryDirectory() as name:
+        folder, table = Path(name), pl.concat(large(seed=seed).table for seed in range(10))
+        study = with_figures(study_of(table), table[:2000])
+        (folder / "study.toml").write_text(tomli_w.dumps(study.model_dump(exclude_defaults=True)))
+        table.write_parquet(folder / "rows.parquet")
+        del table
+        write_configs(folder, "rows.parquet")
+        _, peak = run(folder, "agent", "release", "site.toml")
+    yield Line("A private `release`, 10 million rows, memory", round(peak), "the limit", 1000, 1, "MB")
+
+
+def rival() -> Iterator[Line]:
+    """At ε = 3, diffprivlib's guarantee has no δ, so it is the stronger one. It gets the better of two row lengths."""
+    beta, linear = np.array([0.8, -0.6, 0.4, -0.2, 0.1, 0]), {name: {"mean": 0, "sd": 1} for name in peers.LINEAR}
+    outcome = {"column": "y", "family": "binomial", "mean": 0.5}
+    study = transsmap.Study.from_dict({"name": "simulated", "outcome": outcome, "linear": linear})
+    for rows in (30, 300, 3000):
+        errors = []
+        for seed in range(40):
+            rng = np.random.default_rng(seed)
+            x = np.sqrt(0.7) * rng.normal(size=(rows, 6)) + np.sqrt(0.3) * rng.normal(size=(rows, 1))
+            y = rng.binomial(1, expit(x @ beta))
+            table = pl.DataFrame(x, schema=peers.LINEAR).with_columns(y=y)
+            release = partial(transsmap.release, study, table, "site", epsilon=3)
+            theirs = [partial(peers.diffprivlib_slopes, x, y, 3, length) for length in (2.5, 4)]
+            found = [np.array(list(release().coefficients.values())), *(fit() for fit in theirs)]
+            errors.append([np.sum((each - beta) ** 2) for each in found])
+        ours, *others = np.mean(errors, axis=0)
+        work = f"A private logistic `release`, {rows:,} rows"
+        yield Line(f"{work}, squared error", ours, "diffprivlib", min(others), 1, "")
+        yield Line(work, seconds(release), "diffprivlib, given our design matrix", seconds(theirs[0]), np.inf)
+
+
 def run(folder: Path, *arguments: str) -> tuple[float, float]:
     """A command's time, and its peak memory in MB. A small parent stands between, or ours would count too."""
     meter = (
@@ -320,7 +363,21 @@ def start() -> Iterator[Line]:
 def main() -> None:
     parts = {
         part.__name__: part
-        for part in (million, events, survival, growth, folds, terms, wide, small, sources, files, start)
+        for part in (
+            million,
+            events,
+            survival,
+            growth,
+            folds,
+            terms,
+            wide,
+            small,
+            sources,
+            private,
+            rival,
+            files,
+            start,
+        )
     }
     warnings.simplefilter("ignore", transsmap.TranssmapWarning)
     if not shutil.which("Rscript"):
