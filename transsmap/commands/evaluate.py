@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from transsmap.commands.common.outputs import refuse_overwriting
+from transsmap.commands.common.outputs import check_outputs
 from transsmap.commands.common.table_options import Decimal, Encoding, Sheet, with_options
 from transsmap.commands.common.terminal import show, tell, working
 
@@ -14,7 +14,7 @@ def evaluate(
     study: Annotated[Path, typer.Argument(metavar="STUDY", help="The study file.")],
     data: Annotated[Path, typer.Argument(metavar="DATA", help="One table with every site's rows.")],
     site_column: Annotated[str, typer.Option(metavar="COLUMN", help="The column that names each row's site.")],
-    report: Annotated[Path | None, typer.Option(metavar="FILE", help="Write an HTML report here.")] = None,
+    report: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a confidential HTML report here.")] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write each site's error by split and method, as CSV.")
     ] = None,
@@ -43,14 +43,11 @@ def evaluate(
 ) -> None:
     """Find out whether a network is worth setting up, from a table that holds several sites."""
     from transsmap.studies.evaluating import evaluation
-    from transsmap.studies.saving import check_places
     from transsmap_shared.errors import warn
     from transsmap_shared.table import Layout, as_table
 
     paths = [path for path in (report, out, weights) if path]
-    check_places(paths)
-    for path in paths:
-        refuse_overwriting(path, [study, data])
+    check_outputs(paths, [study, data])
     table = as_table(data, with_options(Layout(), sheet, decimal, encoding))
     with working("Evaluating"):
         found = evaluation.evaluate(

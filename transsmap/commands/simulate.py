@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from transsmap.commands.common.outputs import check_outputs
 from transsmap.commands.common.terminal import show, tell, working
 
 _PICTURES = (".png", ".svg", ".pdf")
@@ -33,7 +34,7 @@ def simulate(
     jobs: Annotated[int | None, typer.Option(metavar="N", help="Processes. The default is one a core.")] = None,
 ) -> None:
     """Rebuild a table or figure of Hu and Zhang (2023), with our default beside the paper's methods."""
-    from transsmap.studies.saving import check_places, save_frame
+    from transsmap.studies.saving import save_frame
     from transsmap.studies.simulating import simulation
     from transsmap.studies.simulating.comparison import describe
     from transsmap_shared.errors import ConfigError, require_extra
@@ -45,7 +46,7 @@ def simulate(
             endings = ".csv" if figure is None else f".csv, {', '.join(_PICTURES)}"
             raise ConfigError(f"Cannot write {path}: the name must end in {endings}.")
         require_extra("plots", "matplotlib", "Drawing a figure")
-    check_places(paths)
+    check_outputs(paths, [])
     with working("Simulating"):
         run = simulation.simulate(
             table=table,

@@ -20,8 +20,10 @@ def refuse_overwriting(out: Path, inputs: Iterable[Path]) -> None:
 def check_outputs(outputs: list[Path], inputs: list[Path]) -> None:
     """Fail before the work, not after it."""
     if len({path.resolve() for path in outputs}) < len(outputs):
-        raise ConfigError("--out and --report name the same file. Give each its own.")
+        raise ConfigError("Two outputs name the same file. Give each its own.")
     for path in outputs:
         refuse_overwriting(path, inputs)
+        if path.is_dir():
+            raise ConfigError(f"{path} is a folder. Give a file's name.")
         if not path.resolve().parent.is_dir():
-            raise ConfigError(f"There is no folder {path.parent} to write in. Make it, or give another path.")
+            raise ConfigError(f"There is no folder {path.parent} to write in. Give a folder that exists.")
