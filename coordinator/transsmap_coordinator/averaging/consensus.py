@@ -86,7 +86,12 @@ class Consensus:
         return cls._pooled(sources, shape, 1)[0].mean
 
     def times(self, matrix: Floats) -> Self:
-        """The consensus on `matrix` times the coefficients."""
+        """The consensus on `matrix` times the coefficients. A vector stands for a diagonal matrix."""
+        if matrix.ndim == 1:
+            both = np.outer(matrix, matrix)
+            return replace(
+                self, mean=matrix * self.mean, covariance=both * self.covariance, between=both * self.between
+            )
         covariance, between = (matrix @ each @ matrix.T for each in (self.covariance, self.between))
         return replace(self, mean=matrix @ self.mean, covariance=covariance, between=between)
 

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from transsmap_coordinator.averaging.panel import by_pattern
-from transsmap_shared.arrays import Floats, Ints
+from transsmap_shared.arrays import Flags, Floats, Ints
 from transsmap_shared.progress import progress
 from transsmap_shared.regression.basis import Basis
 from transsmap_shared.regression.blocks import Blocked
@@ -19,6 +19,7 @@ from transsmap_shared.regression.smoothness import SmoothFit
 from transsmap_shared.regression.solvers import Prior, invert, maximise, settle, solve
 
 _CELLS = 4_000_000  # the most numbers in one stack of fits
+_FEW_FITS = 32  # applying so many to every row is quicker than gathering each fold's rows
 
 
 @dataclass(frozen=True)
@@ -45,12 +46,27 @@ class Folded:
     fold: Ints
     count: int
     learner: Learner
+    grams: Floats | None = None
+    """Those of the training sets, where they are known without a pass over the rows."""
 
     @classmethod
     def of(cls, table: Blocked, folds: int, learner: Learner) -> Self:
         """Block b is in fold b mod `folds`."""
         used, fold = np.unique(table.block % folds, return_inverse=True)
         return cls(table, fold, len(used), learner)
+
+    def take(self, rows: Flags, folds: int) -> Self:
+        """Some of the rows, in `folds` folds. If they are all but one of the present folds, no row is summed again."""
+        part, out = self.of(self.table.take(rows), folds, self.learner), self.fold[rows.argmin()]
+        same = np.array_equal(rows, self.fold != out) and np.array_equal(
+            part.fold + (part.fold >= out), self.fold[rows]
+        )
+        if not same or not self.design.outcome.quadratic or self.learner.sparse or self.count == len(self.fold):
+            return part
+        grams = np.delete(self._training_grams, out, axis=0)
+        grams -= grams[-1] - self._training_grams[out]
+        part.design.remember(self._training_grams[out])
+        return replace(part, grams=grams)
 
     @property
     def design(self) -> Design:
@@ -123,6 +139,9 @@ class Folded:
         """From θ by training set and candidate."""
         if self.count == len(self.fold):
             eta = np.einsum("id,ikd->ki", self.design.matrix, thetas[self.fold])
+        elif self.count * thetas.shape[1] <= _FEW_FITS:
+            every = np.tensordot(thetas[:-1], self.design.matrix.T, 1)
+            eta = every[self.fold, :, np.arange(len(self.fold))].T
         else:
             eta = np.empty((thetas.shape[1], len(self.fold)))
             for theta, rows in zip(thetas, self.members, strict=False):
@@ -136,6 +155,8 @@ class Folded:
 
     @cached_property
     def _training_grams(self) -> Floats:
+        if self.grams is not None:
+            return self.grams
         grams = np.zeros((self.count + 1, self.basis.size + 1, self.basis.size + 1))
         for gram, rows in zip(grams, self.members, strict=False):
             gram[:] = self.design.take(rows).gram()

@@ -61,7 +61,7 @@ class Panel:
         assert self.pool
         found = self.pool.on(basis, self.sites)
         known = np.append(~np.isnan(self.beta).all(axis=0), True)[: len(found.mean)]
-        found = found.times(np.diag(known * 1.0))
+        found = found.times(known * 1.0)
         return replace(found, covariance=found.covariance + np.diag(~known * 1.0), votes=found.votes * known)
 
     def credit(self, which: Ints) -> Floats:

@@ -7,7 +7,6 @@ from itertools import product
 from typing import Self
 
 import numpy as np
-from scipy.linalg import cho_solve, cholesky
 from scipy.special import logsumexp, softmax
 
 from transsmap_coordinator.averaging.consensus import BLOCK, OMEGAS, Consensus, Likelihoods
@@ -15,8 +14,9 @@ from transsmap_coordinator.averaging.panel import Panel
 from transsmap_shared.arrays import Floats
 from transsmap_shared.regression.basis import Basis
 from transsmap_shared.regression.blocks import Blocked
+from transsmap_shared.regression.factors import Cholesky, factorise
 from transsmap_shared.regression.smoothness import Penalties, SmoothFit, fit_smooth
-from transsmap_shared.regression.solvers import WEAK_PRIOR_SD, Prior, invert, maximise, positive_inverse, squared_error
+from transsmap_shared.regression.solvers import WEAK_PRIOR_SD, Prior, invert, maximise, squared_error
 from transsmap_shared.thresholds import FEW_PEOPLE, ROWS_FOR_FOLDS
 
 CAUTION = 1.4
@@ -68,7 +68,7 @@ class Pilot:
         own[basis.flags], roughness = False, basis.roughness.sum(axis=0)
         least = own * dispersion * (1 + roughness) / _OWN_SD**2 * min(ROWS_FOR_FOLDS / n, 1)
         np.fill_diagonal(penalty, np.maximum(penalty.diagonal(), least))
-        penalty[:given, :given] = dispersion * positive_inverse(_variance(consensus, 1.0))
+        penalty[:given, :given] = dispersion * _variance(consensus, 1.0).inverse()
         prior = Prior(basis, penalty, basis.departures, np.pad(consensus.mean, (0, basis.size - given))[None])
         theta = maximise(table.design.expand, prior, prior.centre[0], tolerance=0.01)
         fit = SmoothFit.at(theta, prior, table.design.expand(theta)[0], n)
@@ -125,46 +125,50 @@ class Pilot:
         blocks = np.array_split(np.arange(self.basis.p), -(-self.basis.p // BLOCK))
         return Consensus.of_blocks(
             [Likelihoods.of_estimates(beta[:, at], errors[:, at], correlation[np.ix_(at, at)]) for at in blocks]
-        ).times(np.diag(self.unit))
+        ).times(self.unit)
 
     def near_zero(self) -> Weighed:
         """Each effect has the standard deviation ω."""
         p = self.basis.p
-        effects = self.basis.effects[:p, :p] / 4
-        return self._weigh(np.zeros(p), lambda omega: self.fit.dispersion * effects / omega**2, OMEGAS)
+        unit = self.fit.dispersion * self.basis.effects[:p, :p] / 4
+        volume = np.log(Cholesky.of(unit.copy()).pivots).sum()
+        return self._weigh(np.zeros(p), lambda omega: (unit / omega**2, volume - 2 * p * np.log(omega)), OMEGAS)
 
     def near(self, consensus: Consensus) -> Weighed:
         """β ~ N(μ̂, about Var μ̂ + κT)."""
 
-        def penalty(kappa: float) -> Floats:
-            return self.fit.dispersion * positive_inverse(_variance(consensus, kappa))
+        def penalty(kappa: float) -> tuple[Floats, float]:
+            variance = _variance(consensus, kappa)
+            return self.fit.dispersion * variance.inverse(), np.log(self.fit.dispersion / variance.pivots).sum()
 
         return self._weigh(consensus.mean, penalty, KAPPAS)
 
-    def _weigh(self, mean: Floats, penalty: Callable[[float], Floats], grid: Sequence[float]) -> Weighed:
-        """The prior at the geometric mean of the grid and of DEPARTURES, each point weighted by its evidence."""
-        gram, basis, p = self.fit.gram, self.basis, self.borrowed
+    def _weigh(self, mean: Floats, penalty: Callable[[float], tuple[Floats, float]], grid: Sequence[float]) -> Weighed:
+        """The prior at the geometric mean of the grid and of DEPARTURES, each point weighted by its evidence.
+
+        `penalty` gives the penalty on β at a point of the grid, and its log determinant.
+        """
+        gram, basis, free = self.fit.gram, self.basis, np.ones(self.basis.size, bool)
         centre = np.pad(mean, (0, basis.size - len(mean)))
         slope, start = gram[-1, :-1] - centre @ gram[:-1, :-1], float(squared_error(gram, centre))
         system = gram[:-1, :-1] + 1e-9 * basis.weight(gram) * np.eye(basis.size)
         sizes, logs = DEPARTURES if basis.departures.any() else DEPARTURES[:1], []
         for value in grid:
-            priors = [self.prior(on_beta, size) for on_beta in [penalty(value)] for size in sizes]
-            volume = np.log(cholesky(priors[0].penalty[:p, :p], check_finite=False).diagonal()).sum()
-            for prior in priors:
-                root = cholesky(system + prior.penalty, check_finite=False)
-                least = start - slope @ cho_solve((root, False), slope, check_finite=False)
+            on_beta, volume = penalty(value)
+            for prior in (self.prior(on_beta, size) for size in sizes):
+                factor = factorise(system, prior.penalty, free, basis.levels(gram))
+                least = (start - slope @ factor.solve(slope)) / self.fit.dispersion
                 departures = np.log(prior.penalty.diagonal()[basis.departures]).sum()
-                logs.append(volume + (departures - least / self.fit.dispersion) / 2 - np.log(root.diagonal()).sum())
+                logs.append((volume + departures - least - np.log(factor.pivots).sum()) / 2)
         value, size = np.exp(softmax(logs) @ np.log(list(product(grid, sizes))))
-        prior = replace(self.prior(penalty(value), size), centre=centre[None])
+        prior = replace(self.prior(penalty(value)[0], size), centre=centre[None])
         return Weighed(prior, float(logsumexp(logs) - np.log(len(logs))))
 
 
-def _variance(consensus: Consensus, kappa: float) -> Floats:
+def _variance(consensus: Consensus, kappa: float) -> Cholesky:
     """Var μ̂ + κ (T + γ² μ̂μ̂ᵀ), where the common factor is on the slopes alone."""
     slopes = consensus.mean * (np.arange(len(consensus.mean)) < consensus.slopes)
-    return consensus.covariance + kappa * (consensus.between + COMMON_FACTOR**2 * np.outer(slopes, slopes))
+    return Cholesky.of(consensus.covariance + kappa * (consensus.between + np.outer(COMMON_FACTOR**2 * slopes, slopes)))
 
 
 def _departure(basis: Basis) -> Floats:

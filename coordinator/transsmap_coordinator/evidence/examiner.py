@@ -9,7 +9,6 @@ import numpy as np
 from scipy.special import ndtri
 
 from transsmap_coordinator.averaging.average import WeightedFit
-from transsmap_coordinator.averaging.crossval import Folded
 from transsmap_coordinator.averaging.panel import Panel
 from transsmap_coordinator.averaging.target import Target
 from transsmap_coordinator.evidence.counts import Counts
@@ -116,7 +115,7 @@ class Examiner:
         thetas = []
         for outer in range(OUTER_FOLDS):
             progress(f"Checking whether borrowing helped: part {outer + 1} of {OUTER_FOLDS}")
-            training = Folded.of(table.take(self._part(table.block) != outer), folds, target.folded.learner)
+            training = target.folded.take(self._part(table.block) != outer, folds)
             fit = WeightedFit.of(training, self.panel, target.method)
             thetas.append([fit.theta, fit.alone().theta])
         part = self._part(target.block[target.data.sampled])

@@ -34,6 +34,6 @@ def _error(fit: SmoothFit, wider: float, theta: Floats) -> Floats:
         most = fit.dispersion * (1 + basis.splines[name].roughness) / _LEAST_CURVE**2
         np.fill_diagonal(penalty[span, span], np.minimum(penalty.diagonal()[span], most))
     penalty /= wider
-    away = solve(gram, replace(fit.prior, penalty=penalty))[0] - theta
-    inverse = invert(gram, replace(fit.prior, penalty=penalty)).matrix
-    return np.asarray(fit.dispersion * inverse + np.outer(away, away))
+    inverse = invert(gram, prior := replace(fit.prior, penalty=penalty))
+    away = solve(gram, prior, inverse)[0] - theta
+    return np.asarray(fit.dispersion * inverse.matrix + np.outer(away, away))

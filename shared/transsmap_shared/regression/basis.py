@@ -10,6 +10,7 @@ import numpy as np
 from transsmap_shared.arrays import Flags, Floats, Ints
 from transsmap_shared.data.dataset import Dataset
 from transsmap_shared.regression.design import Design, linear_columns, modelled, offset_of
+from transsmap_shared.regression.factors import MANY_LEVELS, Levels
 from transsmap_shared.regression.splines import Spline, build_spline
 from transsmap_shared.regression.survey import Survey
 from transsmap_shared.study import Coefficient, Outcome, Smooth, Study
@@ -161,6 +162,28 @@ class Basis:
             if len(each.parts) == 1 and each.dummy:
                 shares.setdefault(each.parts[0][0], []).append(mean)
         return {name: int(np.argmax(np.round([1 - sum(rest), *rest], 12))) for name, rest in shares.items()}
+
+    def levels(self, gram: Floats) -> Levels | None:
+        """The form of a Gram matrix among the levels of a local category, if one has many.
+
+        Two levels' entry is −(cᵢgⱼ + gᵢcⱼ + w cᵢcⱼ), where c is centre / scale, g the intercept's row and w its weight.
+        """
+        if self.size < MANY_LEVELS or not self._indicators.any():
+            return None
+        shifts, weight = np.zeros(self.size), float(self.weight(gram))
+        shifts[self.slots] = self.centres / self.scales
+        vectors = np.column_stack([shifts, gram[self.p, :-1] / max(weight, 1e-300)])
+        return Levels(self._indicators, vectors, -weight * np.array([[1.0, 1.0], [1.0, 0.0]]))
+
+    @cached_property
+    def _indicators(self) -> Flags:
+        """The levels of the widest local category, but for the commonest, to which `effects` ties all the others."""
+        slots: dict[str, list[int]] = {}
+        for each, slot in zip(self.linear[self.p :], self.slots[self.p :], strict=True):
+            (name, level), *others = each.parts
+            if not others and level not in (None, self.commonest.get(name)):
+                slots.setdefault(name, []).append(slot)
+        return np.isin(np.arange(self.size), max(slots.values(), key=len, default=[]))
 
     @cached_property
     def effects(self) -> Floats:

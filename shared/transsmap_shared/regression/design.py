@@ -70,6 +70,10 @@ class Design:
     def gram(self) -> Floats:
         return self._gram
 
+    def remember(self, gram: Floats) -> None:
+        """Take the Gram matrix from a caller who has it already."""
+        vars(self)["_gram"] = gram
+
     @cached_property
     def _gram(self) -> Floats:
         return gram_of(self.matrix, self.y)

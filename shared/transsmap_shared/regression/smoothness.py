@@ -147,10 +147,11 @@ def choose_strengths(gram: Floats, base: Prior, penalties: Penalties, n: float, 
     system, slope, total = reduced[:-1, :-1], reduced[-1, :-1], reduced[-1, -1]
     forms, ranks, size = penalties.on(covered), penalties.ranks, float(basis.weight(gram))
     least, most = basis.outcome.dispersion
+    levels = (levels := basis.levels(gram)) and levels.eliminating(covered, across[:-1], others)
     strengths = np.full(len(forms), _START * size) if start is None else start
     df, step, gain = np.full(len(forms), np.inf), np.zeros(len(forms)), np.ones(len(forms))
     for _ in range(_STEPS):
-        inverse = positive_inverse(system + forms.total(strengths))
+        inverse = positive_inverse(system, forms.total(strengths), levels)
         theta = inverse @ slope
         df, before = ranks - strengths * forms.traces(inverse), df
         if (np.abs(df - before) < _SETTLED_DF * np.maximum(df, 1)).all():

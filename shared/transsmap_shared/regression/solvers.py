@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from scipy.linalg import lapack
 
 from transsmap_shared.arrays import Flags, Floats
 from transsmap_shared.regression.basis import Basis
+from transsmap_shared.regression.factors import Bordered, Cholesky, Levels, factorise
 
 RANK_TOLERANCE = 1e-11
 """A direction with less than this share of a unit column's sum of squares is not identified."""
@@ -65,75 +65,63 @@ class Inverse:
 
     matrix: Floats
     open: Floats | None
-    """Columns that span the directions that nothing identifies, padded with zeros; None if there are none."""
+    """Columns that span what nothing identifies, padded with zeros in a stack; None if there is no such direction."""
 
 
-def positive_inverse(matrix: Floats) -> Floats:
-    """The inverse of a positive definite matrix, or of a stack. A large one takes a third of the time by Cholesky."""
-    if matrix.shape[-1] < _LARGE:
-        return np.asarray(np.linalg.inv(matrix))
-    if matrix.ndim > 2:
-        return np.array([positive_inverse(each) for each in matrix])
-    root, failed = lapack.dpotrf(matrix.T)
-    if failed:
-        return np.asarray(np.linalg.inv(matrix))
-    half: Floats = lapack.dpotri(root, overwrite_c=True)[0]
-    whole = half + half.T
-    whole.flat[:: len(whole) + 1] /= 2
-    return whole
+def positive_inverse(matrix: Floats, penalty: Floats, levels: Levels | None = None) -> Floats:
+    """The inverse of their sum, which is positive definite but for rounding."""
+    if len(matrix) >= _LARGE:
+        with suppress(np.linalg.LinAlgError):
+            return factorise(matrix, penalty, np.ones(len(matrix), bool), levels).inverse()
+    return np.asarray(np.linalg.inv(matrix + penalty))
 
 
-def _system(gram: Floats, prior: Prior) -> tuple[tuple[Any, ...], Floats, Floats]:
-    """Where the free coefficients are, their penalised Gram matrix with a diagonal near 1, and the scale for that."""
-    free, every = np.flatnonzero(~prior.held), slice(prior.basis.size)
-    block = (..., free[:, None], free) if prior.held.any() else (..., every, every)
-    scale = 1 / np.sqrt(prior.basis.weight(gram)[..., None] + prior.penalty.diagonal()[free] + 1e-300)
-    system = gram[block] + prior.penalty[block]
-    system *= scale[..., :, None]
-    system *= scale[..., None, :]
-    return block, system, scale
+def _sizes(gram: Floats, prior: Prior) -> Floats:
+    """What each free coefficient's entry on the diagonal is measured against."""
+    return prior.basis.weight(gram)[..., None] + prior.penalty.diagonal()[~prior.held] + 1e-300
+
+
+def _factor(gram: Floats, prior: Prior) -> Cholesky | Bordered | None:
+    """Of one large problem. Small ones are quicker inverted, a whole stack in one call."""
+    if gram.ndim == 2 and prior.basis.size >= _LARGE and not prior.held.all():
+        with suppress(np.linalg.LinAlgError):
+            return factorise(gram[:-1, :-1], prior.penalty, ~prior.held, prior.basis.levels(gram))
+    return None
 
 
 def invert(gram: Floats, prior: Prior) -> Inverse:
-    (block, system, scale), d = _system(gram, prior), prior.basis.size
-    matrix = np.zeros((*gram.shape[:-2], d, d))
+    free, sizes, d = np.flatnonzero(~prior.held), _sizes(gram, prior), prior.basis.size
+    if factor := _factor(gram, prior):
+        matrix = factor.inverse()
+        if (matrix.diagonal()[free] * sizes).max() * d < 1 / RANK_TOLERANCE:
+            return Inverse(matrix, None)
+    block, scale = (..., free[:, None], free) if len(free) < d else (..., slice(d), slice(d)), sizes[..., None] ** -0.5
+    scales, matrix = scale * np.swapaxes(scale, -1, -2), np.zeros((*gram.shape[:-2], d, d))
+    system = (gram[block] + prior.penalty[block]) * scales
     with suppress(np.linalg.LinAlgError):
-        inverse = positive_inverse(system)
-        if max(inverse.max(), -inverse.min()) * d < 1 / RANK_TOLERANCE:
-            inverse *= scale[..., :, None]
-            inverse *= scale[..., None, :]
-            matrix[block] = inverse
+        if not factor and np.abs(inverse := np.linalg.inv(system)).max() * d < 1 / RANK_TOLERANCE:
+            matrix[block] = inverse * scales
             return Inverse(matrix, None)
     values, vectors = np.linalg.eigh(system)
     known = (values > RANK_TOLERANCE)[..., None, :]
-    vectors *= scale[..., :, None]
+    vectors *= scale
     matrix[block] = (vectors * known / np.where(known, values[..., None, :], 1)) @ np.swapaxes(vectors, -1, -2)
-    open_directions = np.zeros_like(matrix)
-    open_directions[block] = vectors * ~known / np.linalg.norm(vectors, axis=-2, keepdims=True)
-    return Inverse(matrix, open_directions)
+    count = max(int((~known).sum(axis=-1).max()), 1)  # the eigenvalues rise, so the open directions come first
+    directions = np.zeros((*matrix.shape[:-1], count))
+    directions[..., free, :] = (vectors * ~known / np.linalg.norm(vectors, axis=-2, keepdims=True))[..., :count]
+    return Inverse(matrix, directions)
 
 
 def solve(gram: Floats, prior: Prior, inverse: Inverse | None = None) -> Floats:
     """The θ for each row of the prior's centre that minimises the penalised sum of squares."""
+    if inverse is None and gram.ndim > 2 and prior.basis.size >= _LARGE:
+        return np.array([solve(each, prior) for each in gram])
     slope = gram[..., None, -1, :-1] - prior.centre @ gram[..., :-1, :-1]
-    if inverse is None and prior.basis.size >= _LARGE:
-        if gram.ndim > 2:
-            return np.array([solve(each, prior) for each in gram])
-        if (step := _by_cholesky(gram, prior, slope)) is not None:
-            return prior.centre + step
+    factor = None if inverse else _factor(gram, prior)
+    if factor and (factor.pivots / _sizes(gram, prior)).min() >= np.sqrt(RANK_TOLERANCE):  # else θ may be open
+        return prior.centre + factor.solve(slope)
     inverse = inverse or invert(gram, prior)
     return settle(prior.centre + slope @ inverse.matrix, inverse, prior.basis)
-
-
-def _by_cholesky(gram: Floats, prior: Prior, slope: Floats) -> Floats | None:
-    """`slope` times the inverse, for a third of the inverse's cost. None where the rows may leave θ open."""
-    _, system, scale = _system(gram, prior)
-    root, failed = lapack.dpotrf(system.T, overwrite_a=True, clean=False)
-    if failed or root.diagonal().min() ** 2 < np.sqrt(RANK_TOLERANCE):
-        return None
-    step = np.zeros_like(slope)
-    step[:, ~prior.held] = lapack.dpotrs(root, (slope[:, ~prior.held] * scale).T)[0].T * scale
-    return step
 
 
 def squared_error(gram: Floats, theta: Floats) -> Floats:
