@@ -67,16 +67,13 @@ class Models:
     async def file(self, id: str, by: Token) -> Response:
         """It is as confidential as the rows, so it is handed out only once that is on record."""
         id = (await self.find(id, by)).id
-        document = await self.document(id)
+        document = _found(await to_thread.run_sync(self._store.document, id))
         if self._config.is_hub:
             model = await self.load(id)
             document = await to_thread.run_sync(lambda: self._with_validations(model).to_json())
         await to_thread.run_sync(self._store.note, by, "fetched the file", id)
         saving = {"Content-Disposition": f'attachment; filename="model-{id}.json"'}
         return Response(document, headers=saving, media_type="application/json")
-
-    async def document(self, id: str) -> str:
-        return _found(await to_thread.run_sync(self._store.document, id))
 
     async def listed(self, limit: int, offset: int = 0) -> list[Listed]:
         """The newest first."""

@@ -20,7 +20,6 @@ from transsmap_coordinator.report.summary import predicted
 from transsmap_coordinator.server.bodies import Checks, invalid
 from transsmap_coordinator.server.models import report_reply
 from transsmap_coordinator.server.pages.fields import typed_number
-from transsmap_coordinator.server.pages.result import is_risk
 from transsmap_coordinator.server.pages.visits import AnalystVisit, PageRoute
 from transsmap_coordinator.sources.trust import TARGET
 from transsmap_shared.release.signing import key_fingerprint
@@ -125,7 +124,7 @@ async def model(id: str, visit: AnalystVisit) -> Response:
         "one_model.html",
         listed=listed,
         model=fitted,
-        is_risk=is_risk(fitted),
+        is_risk=fitted.study.outcome.risk,
         predicts=predicted(fitted.study),
         notice=notice_of(fitted.rows),
         blurred=BLURRED * fitted.evidence.blurred,

@@ -39,10 +39,6 @@ class Result:
     scale: str
 
 
-def is_risk(model: FittedModel) -> bool:
-    return model.study.outcome.binary or model.follow_up is not None
-
-
 def in_labels(study: Study, message: str) -> str:
     """A message that quotes the names of columns, with their labels in their place."""
     labels = {repr(name): plain(each.label) for name, each in study.declared.items() if each.label}
@@ -51,7 +47,7 @@ def in_labels(study: Study, message: str) -> str:
 
 def result_of(model: FittedModel, found: Answer, entered: Mapping[str, str]) -> Result:
     """`entered` has the fields that were filled in, as they are to be shown."""
-    study, outcome, risk = model.study, model.study.outcome, is_risk(model)
+    study, outcome, risk = model.study, model.study.outcome, model.study.outcome.risk
     value, low, high = (_only(each) for each in (found.predictions, found.lower, found.upper))
     assert value is not None
     written, sentences = _percent if risk else number, [_in_a_hundred(value)] if risk else []
