@@ -113,7 +113,7 @@ def steps_in(operand: Operand) -> Iterator[str]:
     return (part.name for part in parts_of(operand) if isinstance(part, Step))
 
 
-_ARITHMETIC = {symbol: f"({{}} {symbol} {{}})" for symbol in "+-*/<"}
+_USUAL = {symbol: f"({{}} {symbol} {{}})" for symbol in "+-*/<="} | {"initial": "{1}"}
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,8 @@ class Language:
             case Step(name):
                 return self.step(name)
             case Call(operation, operands):
-                return (self.operations.get(operation) or _ARITHMETIC[operation]).format(*map(self.write, operands))
+                spellings = {**_USUAL, "flag": self.operations["number"], **self.operations}
+                return spellings[operation].format(*map(self.write, operands))
             case Lookup(text, numbers, otherwise):
                 return self.lookup(self.write(text), numbers, self.write(otherwise))
             case Swapped(text, swaps):

@@ -220,19 +220,20 @@ class _Builder:
 
     def doubt(self, refused: Step) -> tuple[Step, list[str]]:
         """The last reason to trust a prediction less, if there is any."""
-        scope, warnings = self.model.record.scope, [""]
+        scope = self.model.record.scope
         tests = [
             (beyond_range(n), [self.values[n] < low, self.values[n] > high]) for n, (low, high) in scope.ranges.items()
         ]
         tests += [(unseen_level(n), [*map(self.values[n].equals, levels)]) for n, levels in scope.unseen.items()]
         if entry := self.model.study.outcome.entry:
             tests.append((BEFORE_FOLLOW_UP, [self.values[entry] < self.model.record.predictor.baselines[0].begins]))
-        doubt: Operand = 0.0
-        for warning, failures in tests:
-            failed = self.total("tests failed", [failure.then(1.0, 0.0) for failure in failures])
-            doubt = self.step("doubt so far", (failed > 0).then(len(warnings), doubt))
-            warnings.append(warning)
-        return self.step("doubt", (refused > 0).then(0.0, doubt)), warnings
+        places: list[Operand] = [0.0]
+        for at, (_, failures) in enumerate(tests, 1):
+            places.append((self.total("tests failed", [each.then(1.0, 0.0) for each in failures]) > 0).then(at, 0.0))
+        while len(places) > 1:  # in pairs, since PostgreSQL takes minutes to plan a chain of hundreds of steps
+            pairs = zip(places[::2], [*places[1::2], 0.0], strict=False)
+            places = [self.step("doubt so far", call("max", *pair)) for pair in pairs]
+        return self.step("doubt", (refused > 0).then(0.0, places[0])), ["", *(warning for warning, _ in tests)]
 
     def _term(self, coefficient: Coefficient, bounds: Sequence[float]) -> Expression:
         factors: list[Expression] = [

@@ -50,9 +50,10 @@ def as_sql(formula: Formula, table: str, *, lowercase: bool = False) -> str:
         )
     )
     advice = (
-        "It runs in PostgreSQL, and in SQLite from 3.35, on a database in UTF-8. `warning` says why to trust a "
-        "prediction less. To test it on made-up patients, remove the dashes before the lines below, and any schema "
-        f"before the table's name. Each prediction then equals `expected` to {TOLERANCE:g}."
+        "It runs in PostgreSQL, and in SQLite from 3.35, on a database in UTF-8. In PostgreSQL, run SET jit = off "
+        "first, since compiling the query can take longer than running it. `warning` says why to trust a prediction "
+        "less. To test it on made-up patients, remove the dashes before the lines below, and any schema before the "
+        f"table's name. Each prediction then equals `expected` to {TOLERANCE:g}."
     )
     added = [f"{_sql_value(formula, sql, value)} AS {_sql_name(name)}" for name, value in formula.outputs.items()]
     reasons = "".join(f"\n  WHEN {at} THEN {_sql_text(why)}" for at, why in enumerate(formula.warnings) if at)
@@ -156,7 +157,6 @@ def _sql_value(formula: Formula, sql: Language, value: Expression) -> str:
 
 _IN_SQLITE = "'1' <> 1"
 _SQL = {
-    "=": "({} = {})",
     "if": "CASE WHEN {} THEN {} ELSE {} END",
     "min": "CASE WHEN {0} < {1} THEN {0} ELSE {1} END",
     "max": "CASE WHEN {0} > {1} THEN {0} ELSE {1} END",
@@ -164,7 +164,6 @@ _SQL = {
     "log": "LN({})",
     "nothing": "NULL",
     "text": "LOWER(LTRIM(RTRIM(COALESCE(CAST({} AS TEXT), ''), blanks), blanks))",
-    "initial": "{1}",
     "marked": "('7' || {} || '6')",
     "padded": "(SUBSTR(LTRIM({}, '+-'), 1, 2) IN ('00', '01', '02', '03', '04', '05', '06', '07', '08', '09'))",
     "is_number": "({1} > 0)",
@@ -187,13 +186,11 @@ _PYTHON = Language(
         "log": "math.log({})",
         "nothing": "None",
         "text": "_text({})",
-        "initial": "{1}",
         "marked": '("7" + {} + "6")',
         "padded": 're.match("[-+]?0[0-9]", {})',
         "is_number": "(_is_stored({0}) or {1} > 0)",
         "stored": "_is_stored({})",
         "number": "float({0} if _is_stored({0}) else {1})",
-        "flag": "float({0} if _is_stored({0}) else {1})",
     },
     cell=lambda column: f"_cell(row, {column!a})",
     lookup=lambda text, numbers, otherwise: (
@@ -287,7 +284,6 @@ _R = Language(
         "is_number": "(is_stored({0}) | {1} > 0)",
         "stored": "is_stored({})",
         "number": "as_number({0}, {1})",
-        "flag": "as_number({0}, {1})",
     },
     cell=lambda column: f"cells({_r_text(column)})",
     lookup=_r_lookup,

@@ -29,9 +29,7 @@ _SPACED = _swap("{0}", Swaps("", tuple((blank, " ") for blank in BLANKS if not b
 _TRIMMED = f"TRIM({_swap(_SPACED, Swaps('', tuple((blank, ' ') for blank in BLANKS[1:] if blank.isascii())))})"
 _WHOLE = f'OR({_TRIMMED}="",ISNUMBER(FIND({_TRIMMED},{_SPACED})))'  # TRIM also joins the spaces inside a text
 _STORED = "AND(ISNUMBER({0}),NOT(ISLOGICAL({0})))"
-_NUMBER = 'IF(ISNUMBER({0}),{0},_xlfn.NUMBERVALUE({1},".",","))'
 _OPERATIONS = {
-    "=": "({}={})",
     "if": "IF({},{},{})",
     "min": "MIN({},{})",
     "max": "MAX({},{})",
@@ -39,14 +37,12 @@ _OPERATIONS = {
     "log": "LN({})",
     "nothing": '""',
     "text": f'IF(ISERROR({{0}}),"#n/a",LOWER(IF({_WHOLE},{_TRIMMED},{{0}})))',
-    "initial": "{1}",
     "marked": '("7"&{}&"6")',
     "padded": 'ISNUMBER(FIND("|"&LEFT(SUBSTITUTE(SUBSTITUTE({0},"-",""),"+",""),2)&"|",'
     '"|00|01|02|03|04|05|06|07|08|09|"))',
     "is_number": f"OR({_STORED},{{1}}>0)",
     "stored": _STORED,
-    "number": _NUMBER,
-    "flag": _NUMBER,
+    "number": 'IF(ISNUMBER({0}),{0},_xlfn.NUMBERVALUE({1},".",","))',
 }
 _ADVICE = (
     "Type patients into the white cells of the sheet Patients, and copy its last row down for more. The grey columns "

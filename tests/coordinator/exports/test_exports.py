@@ -240,6 +240,7 @@ def test_a_wide_model_stays_within_each_languages_limits():
     with closing(sqlite3.connect(":memory:")) as database:
         load(database, table[:3], {})
         assert [row[-2] for row in database.execute(as_sql(formula, TABLE))] == pytest.approx(model.predict(table[:3]))
+    assert "step30 " not in as_sql(formula, TABLE)  # PostgreSQL's planner copies the query once for each layer
     exec(as_python(formula), names := {"__name__": "model"})
     assert names["predict"](table.row(0, named=True)) == pytest.approx(model.predict(table[:1])[0])
     sheet = openpyxl.load_workbook(io.BytesIO(as_workbook(formula)), read_only=True)["Tests"]
