@@ -121,6 +121,15 @@ def fit_of(rows: int, family: str, folds: int | str = 5) -> float:
     return whole_fit(study_of(tables[0], family), tables, folds=folds)
 
 
+def fit_with_wards(count: int) -> float:
+    """A local category with so many levels, each with an effect of its own."""
+    rng, table, sources = np.random.default_rng(0), drawn(5000, "gaussian"), releases()
+    ward = rng.integers(count, size=len(table))
+    table = table.with_columns(pl.col("y") + rng.normal(size=count)[ward] / 2, ward=ward.astype(str))
+    study = study_of(table, local={"ward": {"levels": [str(each) for each in range(count)]}})
+    return seconds(lambda: transsmap.fit(study, table, sources).evidence, 3)
+
+
 def release_of(table: pl.DataFrame, family: str = "gaussian") -> float:
     return seconds(partial(transsmap.release, study_of(table, family), table, "site"), 3)
 
@@ -201,6 +210,10 @@ def terms() -> Iterator[Line]:
     yield Line("A binomial fit, 30 smooth terms, 5,000 rows", fits[0], "3 terms", fits[1], 15)
     ours, theirs = (release_of(tables[0], "binomial") for tables in (many, few))
     yield Line("A binomial `release`, 30 smooth terms, 5,000 rows", ours, "3 terms", theirs, 15)
+    many, few = ([shaped(1000, 6, smooth, "cox", seed) for seed in range(3)] for smooth in (100, 10))
+    fits = [whole_fit(study_of(tables[0], "cox"), tables) for tables in (many, few)]
+    yield Line("A Cox fit, 100 smooth terms, 1,000 rows", fits[0], "10 terms", fits[1], 30)
+    yield Line("A fit with 1,000 local levels, 5,000 rows", fit_with_wards(1000), "100 levels", fit_with_wards(100), 20)
     heavy, normal = (release_of(shaped(20_000, 200, 0, "gaussian", heavy=each)) for each in (True, False))
     yield Line("`release`, 200 heavy-tailed predictors, 20,000 rows", heavy, "normal ones", normal, 3)
     tables = [drawn(20_000, "gaussian"), *(drawn(2000, "gaussian", seed) for seed in (1, 2, 3))]
@@ -238,12 +251,12 @@ def small() -> Iterator[Line]:
     frames = [table.to_pandas() for table in (target, *tables)]
 
     def whole() -> None:
-        made = [transsmap.release(study, frame, f"site{m}") for m, frame in enumerate(frames[1:])]
-        transsmap.fit(study, frames[0], made, method="refit")
+        made = [transsmap.release(study, frame, f"site{m}", exact=True) for m, frame in enumerate(frames[1:])]
+        transsmap.fit(study, frames[0], made, method="paper")
 
     theirs = seconds(partial(peers.algorithm_one, target, tables, 5), 100)
-    work = "Three releases and a `refit` fit from pandas, n₀ = 500"
-    yield Line(work, seconds(whole, 100), "the transcription", theirs, 3)
+    work = "Three exact releases and a `paper` fit from pandas, n₀ = 500"
+    yield Line(work, seconds(whole, 100), "the transcription", theirs, 3.5)
     fit = partial(transsmap.fit, study, target, releases(), method="refit")
     times = [seconds(partial(fit, folds=folds), 100) for folds in ("loo", 5)]
     yield Line("`fit` with leave-one-out, n₀ = 500", times[0], "five folds", times[1], 2)

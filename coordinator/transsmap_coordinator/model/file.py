@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from pydantic import ValidationError
+from pydantic_core import to_json
 
 from transsmap_coordinator.evidence import older
 from transsmap_coordinator.evidence.findings import Evidence
@@ -29,7 +30,7 @@ class ModelFile(Settings):
 
     def to_json(self) -> str:
         content = {"format": FORMAT, "notice": notice_of(self.model.rows), **json.loads(self.model_dump_json())}
-        return json.dumps({**content, "checksum": _checksum(content)}, indent=1, ensure_ascii=False) + "\n"
+        return to_json({**content, "checksum": _checksum(content)}, indent=1).decode() + "\n"
 
     @classmethod
     def from_json(cls, text: str | bytes, origin: str) -> Self:

@@ -21,6 +21,8 @@ from transsmap_shared.regression.solvers import (
 _STEPS = 200
 _TURNS = 12
 _SETTLED_DF = 1e-3
+_MANY_PENALTIES = 25
+_ROUGH_DF = (0.1, 0.03, 0.01)  # in the first turns, with many penalties, since the next Newton step moves them again
 _START = 0.01  # times the number of rows: a curve with about two degrees of freedom
 
 
@@ -117,17 +119,20 @@ def fit_smooth(
     if len(penalties):
         weak, strengths = plain.weakened(), None
         theta = maximise(expand, penalties.start(weak, n), tolerance=0.1) if start is None else start
-        for _ in range(_TURNS):
+        rough = _ROUGH_DF if start is None and len(penalties) > _MANY_PENALTIES else ()
+        for settled in (*rough, *[_SETTLED_DF] * _TURNS):
             gram = expand(theta)[0]
-            prior = penalties.added_to(weak, strengths := choose_strengths(gram, weak, penalties, n, strengths))
-            theta, before = solve(gram, prior)[0], theta
-            if np.abs(theta - before).max() < 2e-3:
+            strengths = choose_strengths(gram, weak, penalties, n, strengths, settled)
+            theta, before = solve(gram, prior := penalties.added_to(weak, strengths))[0], theta
+            if settled == _SETTLED_DF and np.abs(theta - before).max() < 2e-3:
                 return SmoothFit.at(theta, prior, gram, n)
     theta = maximise(expand, prior, start)
     return SmoothFit.at(theta, prior, expand(theta)[0], n)
 
 
-def choose_strengths(gram: Floats, base: Prior, penalties: Penalties, n: float, start: Floats | None = None) -> Floats:
+def choose_strengths(
+    gram: Floats, base: Prior, penalties: Penalties, n: float, start: Floats | None = None, settled: float = _SETTLED_DF
+) -> Floats:
     """The λⱼ of the penalties Sⱼ that are added to `base`, by Fellner–Schall steps.
 
     A step sets λⱼ = φ dfⱼ / θᵀSⱼθ, where dfⱼ = rank Sⱼ − λⱼ tr(A⁻¹Sⱼ) is what those coefficients take of the
@@ -154,7 +159,7 @@ def choose_strengths(gram: Floats, base: Prior, penalties: Penalties, n: float, 
         inverse = positive_inverse(system, forms.total(strengths), levels)
         theta = inverse @ slope
         df, before = ranks - strengths * forms.traces(inverse), df
-        if (np.abs(df - before) < _SETTLED_DF * np.maximum(df, 1)).all():
+        if (np.abs(df - before) < settled * np.maximum(df, 1)).all():
             break
         dispersion = penalties.caution * min(max((total - theta @ slope) / spare, least), most)
         wanted = dispersion * np.maximum(df, 1e-12) / (np.abs(forms.at(theta)) + 1e-100)
