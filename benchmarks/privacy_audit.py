@@ -209,7 +209,7 @@ def main() -> int:
     private = options.kind == "private"
     print("| Outcome | People | Reader sees | Noise | Joins | Outcome changes |\n|---|--:|---|---|---|---|")
     for family, people in product(options.families, (15, 150) if private else (60, 150)):
-        runs = [(0, 1.0), (0, 0.1)] * private + [(options.draws, 1.0), (options.draws // 4, 0.1)]
+        runs = [(0, 1.0), (0, 0.1)] * private + [(options.draws, 1.0)] + [(options.draws, 0.1)] * (not private)
         for draws, fraction in runs:
             found = audit(released, study_of(family, private), family, people, draws, fraction)
             passed &= holds(found) == (fraction == 1) or not private

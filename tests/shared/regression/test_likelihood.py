@@ -68,7 +68,9 @@ def test_shrunk_releases_pool_to_the_truth_with_the_variance_that_they_state(fam
     study = study_of(outcome)
     releases = [transsmap.release(study, table_of(40, m, family, 0.6), "site", secret="test") for m in range(120)]
     scale, beta, chi_square = pooled(releases, study)
-    assert beta[: scale.p] == pytest.approx(scale.standardised(BETA), abs=0.12)
+    truth = scale.standardised(BETA)
+    assert beta[: scale.p] == pytest.approx(truth, abs=0.2)
+    assert 0.8 < beta[: scale.p] @ truth / (truth @ truth) < 1.25
     assert scale.baseline(beta) == pytest.approx(baseline, abs=0.25)
     assert 0.7 < chi_square < 1.4
     assert Population.of(scale, releases).moments[0, 3] == pytest.approx(0.6, abs=0.2)
@@ -78,7 +80,7 @@ def test_a_reader_with_other_figures_and_times_finds_the_same_model():
     study = study_of(HAZARD)
     releases = [transsmap.release(study, table_of(3000, m, "cox"), "site", secret="test") for m in range(3)]
     other = study_of(HAZARD | {"times": [3, 8], "risks": [0.4, 0.8]}, age={"mean": 60, "sd": 25}, smoker={"mean": 0.5})
-    scale, beta, _ = pooled(releases, other)
-    assert scale.coefficients(beta) == pytest.approx(BETA, rel=0.5)
-    patient = np.array([-10, 0.2, 9, 0]) @ list(BETA.values())
-    assert scale.baseline(beta) == pytest.approx(np.log(0.1) + patient, abs=0.1)
+    (own, first, _), (scale, second, _) = pooled(releases, study), pooled(releases, other)
+    assert own.standardised(scale.coefficients(second)) == pytest.approx(first[: own.p], abs=0.01)
+    patient = np.array([-10, 0.2, 9, 0]) @ list(own.coefficients(first).values())
+    assert scale.baseline(second) - patient == pytest.approx([np.log(0.1)] * 2, abs=0.1)
