@@ -7,7 +7,7 @@ from pathlib import Path
 from support.processes import run
 
 ROOT = Path(__file__).parents[2]
-NOTICES = ["transsmap/samples/NOTICE.md", "transsmap/studies/NOTICE.md"]
+NOTICES = ["transsmap/samples/NOTICE.md", "transsmap/research/NOTICE.md"]
 PACKAGES = ["transsmap", "transsmap_shared", "transsmap_agent", "transsmap_coordinator"]
 
 

@@ -42,7 +42,7 @@ def evaluate(
     encoding: Encoding = None,
 ) -> None:
     """Find out whether a network is worth setting up, from a table that holds several sites."""
-    from transsmap.studies.evaluating import evaluation
+    from transsmap.research.evaluating import evaluation
     from transsmap_shared.errors import warn
     from transsmap_shared.table import Layout, as_table
 

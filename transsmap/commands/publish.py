@@ -30,7 +30,7 @@ def publish(
     """Write a model's equation and report for a journal, or for anyone else outside the site."""
     from transsmap.model import load_model
     from transsmap.sites import Member
-    from transsmap_coordinator.publishing.publication import FILES, GIVES_AWAY, RISK, Publication
+    from transsmap_coordinator.publication.writing import FILES, GIVES_AWAY, RISK, Publication
     from transsmap_coordinator.store import Store
     from transsmap_shared.files import write_atomically
 

@@ -34,9 +34,9 @@ def simulate(
     jobs: Annotated[int | None, typer.Option(metavar="N", help="Processes. The default is one a core.")] = None,
 ) -> None:
     """Rebuild a table or figure of Hu and Zhang (2023), with our default beside the paper's methods."""
-    from transsmap.studies.saving import save_frame
-    from transsmap.studies.simulating import simulation
-    from transsmap.studies.simulating.comparison import describe
+    from transsmap.research.saving import save_frame
+    from transsmap.research.simulating import simulation
+    from transsmap.research.simulating.comparison import describe
     from transsmap_shared.errors import ConfigError, require_extra
 
     paths = out or ([] if figure is None else [Path(f"figure-{figure}.png")])
@@ -60,7 +60,7 @@ def simulate(
     try:
         for path in paths:
             if path in pictures:
-                from transsmap.studies.simulating.figures import save_figure
+                from transsmap.research.simulating.figures import save_figure
 
                 save_figure(run.results, path)
             else:

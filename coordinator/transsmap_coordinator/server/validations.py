@@ -12,7 +12,7 @@ from fastapi import HTTPException
 
 from transsmap_coordinator.config import CoordinatorConfig
 from transsmap_coordinator.model.fitted import FittedModel
-from transsmap_coordinator.publishing.publication import Publication
+from transsmap_coordinator.publication.writing import Publication
 from transsmap_coordinator.report import render_validation
 from transsmap_coordinator.server.bodies import Checks, Trial, parse_rows
 from transsmap_coordinator.server.models import Models

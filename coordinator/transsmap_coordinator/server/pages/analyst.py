@@ -13,7 +13,7 @@ from transsmap_coordinator.averaging.methods import MethodName
 from transsmap_coordinator.config import FitOptions
 from transsmap_coordinator.model.audience import notice_of
 from transsmap_coordinator.model.fitted import FittedModel
-from transsmap_coordinator.publishing.publication import GIVES_AWAY, RISK, refusal
+from transsmap_coordinator.publication.writing import GIVES_AWAY, RISK, refusal
 from transsmap_coordinator.report.coefficients import term_label
 from transsmap_coordinator.report.edition import BLURRED, Edition
 from transsmap_coordinator.report.summary import predicted

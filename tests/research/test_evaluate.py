@@ -15,9 +15,9 @@ import transsmap
 from support.multisite import study_of, table_of
 from support.processes import run
 from transsmap.drafting.figures import with_figures
+from transsmap.research.evaluating.splits import training_rows
+from transsmap.research.evaluating.whole import sharing
 from transsmap.studies import evaluate
-from transsmap.studies.evaluating.splits import training_rows
-from transsmap.studies.evaluating.whole import sharing
 from transsmap_shared.data.dataset import load_dataset
 
 

@@ -7,11 +7,11 @@ from matplotlib.image import imread
 
 import transsmap
 from support.processes import run
+from transsmap.research.simulating.comparison import beside_printed, describe, printed
+from transsmap.research.simulating.experiments import NUMBERS, experiment
+from transsmap.research.simulating.figures import draw, save_figure
+from transsmap.research.simulating.simulation import Simulation
 from transsmap.studies import additive, simulate
-from transsmap.studies.simulating.comparison import beside_printed, describe, printed
-from transsmap.studies.simulating.experiments import NUMBERS, experiment
-from transsmap.studies.simulating.figures import draw, save_figure
-from transsmap.studies.simulating.simulation import Simulation
 from transsmap_agent.release import new_release
 from transsmap_coordinator.averaging.methods import METHODS
 from transsmap_shared.data.dataset import load_dataset

@@ -10,11 +10,11 @@ from importlib.util import find_spec
 import numpy as np
 import polars as pl
 
-from transsmap.studies.methods.catalogue import LASSOS, METHODS, borrowing, pick
-from transsmap.studies.methods.trial import Estimate, Member, Trial, quietly
-from transsmap.studies.simulating.experiments import OTHER_FOLDS, Experiment, Kind, experiment
-from transsmap.studies.simulating.generator import Population, Scenario, Site
-from transsmap.studies.simulating.parallel import cores, in_order
+from transsmap.research.methods.catalogue import LASSOS, METHODS, borrowing, pick
+from transsmap.research.methods.trial import Estimate, Member, Trial, quietly
+from transsmap.research.simulating.experiments import OTHER_FOLDS, Experiment, Kind, experiment
+from transsmap.research.simulating.generator import Population, Scenario, Site
+from transsmap.research.simulating.parallel import cores, in_order
 from transsmap_shared.data.dataset import Dataset
 from transsmap_shared.errors import ConfigError, require_extra, warn
 from transsmap_shared.progress import progress

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from transsmap.studies.simulating.simulation import Simulation
+from transsmap.research.simulating.simulation import Simulation
 from transsmap_shared.wording import aligned, counted, paragraph
 
 TOLERANCE = 0.1
@@ -20,7 +20,7 @@ _SWAP_NOTE = (
 
 def printed() -> pl.DataFrame:
     """Every mean and standard deviation as the paper prints it. NOTICE.md gives the credit."""
-    return pl.read_csv(files("transsmap.studies").joinpath("tables.csv").read_bytes(), infer_schema_length=None)
+    return pl.read_csv(files("transsmap.research").joinpath("tables.csv").read_bytes(), infer_schema_length=None)
 
 
 def beside_printed(results: pl.DataFrame) -> pl.DataFrame:

@@ -6,9 +6,9 @@ from functools import cache
 from itertools import product
 from typing import Literal
 
-from transsmap.studies.methods.catalogue import LASSOS
-from transsmap.studies.simulating.designs import additive, high_dimensional, one_misspecified, real_like
-from transsmap.studies.simulating.generator import Scenario
+from transsmap.research.methods.catalogue import LASSOS
+from transsmap.research.simulating.designs import additive, high_dimensional, one_misspecified, real_like
+from transsmap.research.simulating.generator import Scenario
 from transsmap_shared.errors import ConfigError
 
 Kind = Literal["table", "figure"]

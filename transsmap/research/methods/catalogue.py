@@ -6,8 +6,8 @@ from math import log
 
 import numpy as np
 
-from transsmap.studies.methods import baselines, lassos
-from transsmap.studies.methods.trial import Estimate, Trial
+from transsmap.research.methods import baselines, lassos
+from transsmap.research.methods.trial import Estimate, Trial
 from transsmap_coordinator.averaging.methods import MethodName
 from transsmap_coordinator.fitting import fit_model
 from transsmap_coordinator.sources.borrowed import Borrowed

@@ -13,7 +13,7 @@ from transsmap_coordinator.config import CoordinatorConfig
 from transsmap_coordinator.evidence.examiner import stamp_of
 from transsmap_coordinator.evidence.scores import publishable
 from transsmap_coordinator.model.fitted import FittedModel
-from transsmap_coordinator.publishing.cohorts import Cohort
+from transsmap_coordinator.publication.cohorts import Cohort
 from transsmap_coordinator.report import render_edition
 from transsmap_coordinator.report.edition import Edition
 from transsmap_coordinator.report.markdown import as_markdown

@@ -6,14 +6,14 @@ from math import isfinite
 import polars as pl
 
 from transsmap.drafting.figures import with_figures
-from transsmap.studies.evaluating.findings import Findings, Protocol, SiteNotes, Whole
-from transsmap.studies.evaluating.report import render_evaluation
-from transsmap.studies.evaluating.sites import parts_of, read_sites
-from transsmap.studies.evaluating.splits import Run
-from transsmap.studies.evaluating.summary import summarise
-from transsmap.studies.evaluating.whole import score_everyone, sharing
-from transsmap.studies.methods.catalogue import ALONE, LASSOS, METHODS, OURS, pick
-from transsmap.studies.saving import save_frame, save_rows
+from transsmap.research.evaluating.findings import Findings, Protocol, SiteNotes, Whole
+from transsmap.research.evaluating.report import render_evaluation
+from transsmap.research.evaluating.sites import parts_of, read_sites
+from transsmap.research.evaluating.splits import Run
+from transsmap.research.evaluating.summary import summarise
+from transsmap.research.evaluating.whole import score_everyone, sharing
+from transsmap.research.methods.catalogue import ALONE, LASSOS, METHODS, OURS, pick
+from transsmap.research.saving import save_frame, save_rows
 from transsmap_shared.data.rules import DEFAULT_RULES, Rules
 from transsmap_shared.errors import ConfigError, FitError, StudyError
 from transsmap_shared.files import PathLike, write_atomically

@@ -7,10 +7,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from support.multisite import study_of, table_of
+from transsmap.research.methods.catalogue import METHODS
+from transsmap.research.methods.lassos import Sample, trans_glm, trans_lasso
+from transsmap.research.methods.trial import Member, Trial
 from transsmap.studies import additive
-from transsmap.studies.methods.catalogue import METHODS
-from transsmap.studies.methods.lassos import Sample, trans_glm, trans_lasso
-from transsmap.studies.methods.trial import Member, Trial
 from transsmap_shared.data.dataset import load_dataset
 
 

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from transsmap.studies.methods.pooling import Share
+from transsmap.research.methods.pooling import Share
 from transsmap_agent.disclosure import Rules
 from transsmap_agent.disclosure.procedure import coarse
 from transsmap_agent.kinds import Protection

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from transsmap.studies.methods.lassos import BLOCKS, Sample
-from transsmap.studies.methods.pooling import pool
-from transsmap.studies.methods.trial import Estimate, Member, Trial
+from transsmap.research.methods.lassos import BLOCKS, Sample
+from transsmap.research.methods.pooling import pool
+from transsmap.research.methods.trial import Estimate, Member, Trial
 from transsmap_shared.arrays import Floats
 from transsmap_shared.regression.blocks import deal
 from transsmap_shared.regression.design import linear_columns, modelled

@@ -1,7 +1,7 @@
 """An evaluation as text."""
 
-from transsmap.studies.evaluating.findings import CONFIDENTIAL, Findings, SiteNotes
-from transsmap.studies.methods.catalogue import MEANINGS
+from transsmap.research.evaluating.findings import CONFIDENTIAL, Findings, SiteNotes
+from transsmap.research.methods.catalogue import MEANINGS
 from transsmap_shared.wording import aligned, counted, paragraph, plain
 
 _MOST_LINES = 20

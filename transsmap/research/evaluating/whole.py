@@ -6,9 +6,9 @@ from functools import cache
 import numpy as np
 import polars as pl
 
-from transsmap.studies.evaluating.sites import Part
-from transsmap.studies.evaluating.splits import training_rows
-from transsmap.studies.methods.trial import quietly
+from transsmap.research.evaluating.sites import Part
+from transsmap.research.evaluating.splits import training_rows
+from transsmap.research.methods.trial import quietly
 from transsmap_coordinator.evidence.metrics import Scored
 from transsmap_coordinator.evidence.survival import brier_losses, horizon_of
 from transsmap_coordinator.fitting import fit_model, network_model

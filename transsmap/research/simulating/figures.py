@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, NullLocator
 
-from transsmap.studies.simulating.experiments import OTHER_FOLDS, experiment
+from transsmap.research.simulating.experiments import OTHER_FOLDS, experiment
 from transsmap_shared.files import PathLike, replacing
 
 # Colour, marker and line. Ours are blue and solid, and the target alone is orange, as in the reports.

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy import cos, pi, sin
 
-from transsmap.studies.simulating.generator import Curve, Population, Scenario
+from transsmap.research.simulating.generator import Curve, Population, Scenario
 from transsmap_shared.errors import ConfigError
 
 BETA = (1.4, -1.2, 1.0, -0.8, 0.65, 0.3)

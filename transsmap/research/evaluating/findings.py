@@ -6,7 +6,7 @@ from math import exp, hypot
 
 import polars as pl
 
-from transsmap.studies.methods.catalogue import ALONE, OURS
+from transsmap.research.methods.catalogue import ALONE, OURS
 from transsmap_coordinator.evidence.uncertainty import LEVEL, Estimate, Reading
 from transsmap_shared.study import Study
 from transsmap_shared.thresholds import MANY_PEOPLE

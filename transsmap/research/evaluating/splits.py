@@ -6,11 +6,11 @@ from typing import Self
 
 import numpy as np
 
-from transsmap.studies.evaluating.findings import Protocol
-from transsmap.studies.evaluating.scoring import Scorer
-from transsmap.studies.evaluating.sites import Part
-from transsmap.studies.methods.catalogue import ALONE, METHODS
-from transsmap.studies.methods.trial import Member, Trial, quietly
+from transsmap.research.evaluating.findings import Protocol
+from transsmap.research.evaluating.scoring import Scorer
+from transsmap.research.evaluating.sites import Part
+from transsmap.research.methods.catalogue import ALONE, METHODS
+from transsmap.research.methods.trial import Member, Trial, quietly
 from transsmap_coordinator.evidence.uncertainty import Figure
 from transsmap_coordinator.sources.trust import TARGET
 from transsmap_shared.arrays import Flags, Floats

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from transsmap.studies.methods.trial import Member, quietly
+from transsmap.research.methods.trial import Member, quietly
 from transsmap_agent.disclosure import Rules
 from transsmap_shared.data.dataset import Dataset
 from transsmap_shared.errors import ConfigError, DisclosureError, warn

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from transsmap.studies.evaluating.findings import CONFIDENTIAL, Findings
-from transsmap.studies.methods.catalogue import ALONE, MEANINGS, OURS
+from transsmap.research.evaluating.findings import CONFIDENTIAL, Findings
+from transsmap.research.methods.catalogue import ALONE, MEANINGS, OURS
 from transsmap_coordinator.report.charts import Axis
 from transsmap_coordinator.report.page import templates
 from transsmap_shared.wording import duration
