@@ -46,8 +46,8 @@ class Folded:
     fold: Ints
     count: int
     learner: Learner
-    grams: Floats | None = None
-    """Those of the training sets, where they are known without a pass over the rows."""
+    grams: Sequence[Floats] = ()
+    """Each fold's Gram matrix, where that is known without a pass over the rows."""
 
     @classmethod
     def of(cls, table: Blocked, folds: int, learner: Learner) -> Self:
@@ -63,10 +63,8 @@ class Folded:
         )
         if not same or not self.design.outcome.quadratic or self.learner.sparse or self.count == len(self.fold):
             return part
-        grams = np.delete(self._training_grams, out, axis=0)
-        grams -= grams[-1] - self._training_grams[out]
-        part.design.remember(self._training_grams[out])
-        return replace(part, grams=grams)
+        part.design.remember(self.design.gram() - self._grams[out])
+        return replace(part, grams=[*self._grams[:out], *self._grams[out + 1 :]])
 
     @property
     def design(self) -> Design:
@@ -128,7 +126,10 @@ class Folded:
             return np.stack(fits, axis=1)
         if self.count == len(self.fold):
             return self._leaving_one_out(prior)
-        return solve(self._training_grams, prior)
+        whole, left_out = self.design.gram(), [*self._grams, np.broadcast_to(0.0, self._grams[0].shape)]
+        step = max(_CELLS // 16 // whole.size, 1)  # so that a stack stays in the processor's cache
+        stacks = (np.array(left_out[at : at + step]) for at in range(0, len(left_out), step))
+        return np.vstack([solve(np.subtract(whole, each, out=each), prior) for each in stacks])
 
     def near(self, theta: Floats) -> Self:
         """With the squared error that matches the loss near θ, on which each fold's fit is one Newton step."""
@@ -154,14 +155,8 @@ class Folded:
         return np.array_split(which, min(1 + cells // _CELLS, len(which))) if cells else []
 
     @cached_property
-    def _training_grams(self) -> Floats:
-        if self.grams is not None:
-            return self.grams
-        grams = np.zeros((self.count + 1, self.basis.size + 1, self.basis.size + 1))
-        for gram, rows in zip(grams, self.members, strict=False):
-            gram[:] = self.design.take(rows).gram()
-        np.subtract(grams.sum(axis=0), grams, out=grams)
-        return grams
+    def _grams(self) -> Sequence[Floats]:
+        return self.grams or [self.design.take(rows).gram() for rows in self.members]
 
     def _leaving_one_out(self, prior: Prior) -> Floats:
         """Without row i, θ moves by −A⁻¹xᵢeᵢ/(1 − hᵢ). A row with hᵢ near 1 gets a fit of its own."""

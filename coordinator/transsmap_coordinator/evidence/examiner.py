@@ -112,12 +112,13 @@ class Examiner:
         """With and without the sources, each sampled row's η as predicted by a fit that never saw its part."""
         target, table, basis = self.target, self.target.folded.table, self.target.folded.basis
         folds = min(target.folds, _INNER_FOLDS) if target.folds == target.data.people else target.folds
-        thetas = []
-        for outer in range(OUTER_FOLDS):
+
+        def fitted(outer: int) -> list[Floats]:
             progress(f"Checking whether borrowing helped: part {outer + 1} of {OUTER_FOLDS}")
-            training = target.folded.take(self._part(table.block) != outer, folds)
-            fit = WeightedFit.of(training, self.panel, target.method)
-            thetas.append([fit.theta, fit.alone().theta])
+            fit = WeightedFit.of(target.folded.take(self._part(table.block) != outer, folds), self.panel, target.method)
+            return [fit.theta, fit.alone().theta]
+
+        thetas = [fitted(outer) for outer in range(OUTER_FOLDS)]
         part = self._part(target.block[target.data.sampled])
         etas = (np.array(thetas) @ self._design.matrix.T)[part, :, np.arange(len(part))].T
         return np.asarray(basis.y_centre + basis.y_scale * etas + offset_of(basis.study, target.sample))
