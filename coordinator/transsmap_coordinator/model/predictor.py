@@ -15,7 +15,7 @@ from transsmap_shared.regression.splines import Spline
 from transsmap_shared.rounding import round_above, round_below, round_step
 from transsmap_shared.settings import Settings
 from transsmap_shared.study import Coefficient, Study
-from transsmap_shared.study.outcomes import COMPETING, RiskSets
+from transsmap_shared.study.outcomes import COMPETING
 from transsmap_shared.study.outcomes.risk_sets import FROM_THE_START
 from transsmap_shared.table.rows import Rows
 
@@ -121,13 +121,6 @@ class Predictor(Settings):
     def risks(self, etas: Floats, entry: Floats, times: Floats) -> Floats:
         """A line of risks for each time, for rows with these `etas` that are free of any event at `entry`."""
         return risks_under(self.baselines, etas, entry, times)
-
-    def expected_events(self, study: Study, rows: Rows, until: float = np.inf) -> Floats:
-        """The event's cumulative hazard over each row's own follow-up, up to `until`. It depends on that row alone."""
-        assert self.baseline is not None
-        sets = RiskSets.of(study.outcome.response(rows.values))
-        gained = self.baseline.hazard(np.minimum(sets.time, until)) - self.baseline.hazard(sets.entry)
-        return np.asarray(np.maximum(gained, 0) * np.exp(self.eta(study, rows)))
 
     def effects(self, study: Study, rows: Rows) -> dict[str, Floats]:
         """Each column's part in η − intercept.

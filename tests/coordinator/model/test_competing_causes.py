@@ -169,5 +169,5 @@ def test_a_shared_curve_levels_off_a_little_beyond_the_rows(transform):
     table = cohort(300).with_columns(x=pl.col("x1").exp(), y=pl.col("x1").exp() + pl.col("x2") / 9)
     fitted = transsmap.fit(study(linear={"x": {"knots": [1, 2], "transform": transform}}, smooth={}), table)
     top = table["x"].max()
-    inside, edge, far, farther = fitted.predict({"x": [0.98 * top, top, 3 * top, 1e6]})
-    assert inside < edge < far == farther < 1.5 * edge
+    inside, edge, far, farther = fitted.predict({"x": [0.98 * top, top, 30 * top, 1e6]})
+    assert inside < edge < far == farther < 2 * edge

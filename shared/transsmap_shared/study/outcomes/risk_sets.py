@@ -158,18 +158,8 @@ class RiskSets:
         scores[self.events] -= self.per_time(means)[self.when] / self.counts[self.when, None]
         return np.asarray(scores.reshape(x.shape))
 
-    def pieces(self, ends: Floats) -> tuple[Floats, Floats]:
-        """For a hazard that is constant up to each of `ends`: each row's time at risk in each piece, and its events.
-
-        Both have a line for each row and depend on that row alone. Follow-up past the last end is left out.
-        """
-        edges = np.append(0.0, ends)
-        within = np.minimum(self.time[:, None], edges[1:]) - np.maximum(self.entry[:, None], edges[:-1])
-        ended = np.searchsorted(ends, self.time)[:, None] == np.arange(len(ends))
-        return np.maximum(within, 0), (ended & self.event[:, None]).astype(float)
-
     def exposure(self, ends: Floats, weight: Floats) -> tuple[Floats, Floats]:
-        """The totals of `pieces` over the rows, for any number of pieces: the events, and Σ weight × time at risk."""
+        """In each piece of time, up to each of `ends`: the events, and Σ weight × time at risk."""
 
         def passed(time: Floats) -> Floats:
             """Σ weight × the part of each piece that lies before a row's `time`."""
