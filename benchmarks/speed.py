@@ -1,12 +1,13 @@
 """Speed and memory on the paper's design, each as a ratio within this run.
 
-    python benchmarks/speed.py [PART...]
+    python benchmarks/speed.py [--busy] [PART...]
 
 The parts are million, events, survival, growth, folds, terms, wide, small, sources, private, rival, files
 and start.
 
 Needs the 'bench' extra, and R with mgcv and survival (Debian's r-cran-mgcv and r-cran-survival).
-Each time is the least of several runs.
+Each time is the least of several runs. On a machine with other work, --busy counts processor time instead of the
+clock's, repeats nothing that has had a second of it, and leaves out R. Set OPENBLAS_NUM_THREADS=1 with it.
 """
 
 import os
@@ -40,6 +41,8 @@ from transsmap_shared.data.dataset import load_dataset
 from transsmap_shared.regression.basis import Basis
 
 MILLION = 1_000_000
+BUSY = "--busy" in sys.argv
+WITH_R = not BUSY and shutil.which("Rscript")
 COMMAND = [sys.executable, "-m", "transsmap"]
 
 
@@ -62,12 +65,16 @@ class Line:
         return f"{value * 1000:.3g} ms" if self.unit == "s" and value < 0.1 else f"{value:.4g} {self.unit}"
 
 
+def clock() -> float:
+    return time.process_time() + sum(os.times()[2:4]) if BUSY else time.perf_counter()
+
+
 def seconds(work: Callable[[], object], runs: int = 5) -> float:
-    times = []
-    for _ in range(runs):
-        start = time.perf_counter()
+    times: list[float] = []
+    while len(times) < runs and not (BUSY and sum(times) > 1):
+        start = clock()
         work()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return min(times)
 
 
@@ -154,7 +161,7 @@ def million() -> Iterator[Line]:
     yield Line("`fit` with `auto` and its evidence, a million rows", auto, "the one pass", base, 8)
     release = seconds(lambda: transsmap.release(automatic, table, "site"))
     yield Line("`release`, a million rows", release, "the one pass", base, 3)
-    if shutil.which("Rscript"):
+    if WITH_R:
         yield Line("`release`, a million rows", release, "`bam`", peers.bam_seconds(table, "gaussian"), 1 / 3)
 
 
@@ -169,7 +176,7 @@ def events() -> Iterator[Line]:
     work, ours = "Yes/no `release`, a million rows", release_of(table, "binomial")
     glum = seconds(partial(peers.glum_fit, our_matrix(table, "binomial"), table["y"].to_numpy()), 3)
     yield Line(work, ours, "glum, given our design matrix", glum, 1.5)
-    if shutil.which("Rscript"):
+    if WITH_R:
         yield Line(work, ours, "`bam`", peers.bam_seconds(table, "binomial"), 1)
     continuous = fit_of(20_000, "gaussian")
     for family, most in {"binomial": 6, "poisson": 6, "cox": 10}.items():
@@ -180,7 +187,7 @@ def survival() -> Iterator[Line]:
     table = drawn(MILLION, "cox")
     work, ours = "Cox `release`, a million rows", release_of(table, "cox")
     yield Line(work, ours, "100,000 rows", release_of(table[:100_000], "cox"), 12)
-    if shutil.which("Rscript"):
+    if WITH_R:
         theirs = peers.coxph_seconds(our_matrix(table, "cox"), table)
         yield Line(work, ours, "`coxph`, given our design matrix", theirs, 0.5)
 
@@ -233,7 +240,7 @@ def wide() -> Iterator[Line]:
         folder, study = Path(name), study_of(table)
         (folder / "study.toml").write_text(tomli_w.dumps(study.model_dump(exclude_defaults=True)))
         for m in range(3):
-            transsmap.release(study, shaped(8000, 2000, 0, "gaussian", m + 1), f"site{m}").save(
+            transsmap.release(study, shaped(8000, 2000, 0, "gaussian", m + 1), f"site{m}", exact=True).save(
                 folder / f"site{m}.json"
             )
         table.write_parquet(folder / "rows.parquet")
@@ -322,9 +329,9 @@ def run(folder: Path, *arguments: str) -> tuple[float, float]:
         "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, capture_output=True);"
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
-    start = time.perf_counter()
+    start = clock()
     peak = subprocess.check_output([sys.executable, "-c", meter, *COMMAND, *arguments], cwd=folder)
-    return time.perf_counter() - start, int(peak) / (1e6 if sys.platform == "darwin" else 1e3)
+    return clock() - start, int(peak) / (1e6 if sys.platform == "darwin" else 1e3)
 
 
 def write_configs(folder: Path, data: str) -> None:
@@ -393,10 +400,10 @@ def main() -> None:
         )
     }
     warnings.simplefilter("ignore", transsmap.TranssmapWarning)
-    if not shutil.which("Rscript"):
+    if not (WITH_R or BUSY):
         print("R is not installed, so the lines for bam and coxph are left out.", file=sys.stderr)
     print(f"{os.cpu_count()} cores\n\n| Work | Ours | Against | Theirs | Ratio | Target |\n|---|--:|---|--:|--:|--:|")
-    for name in sys.argv[1:] or parts:
+    for name in [each for each in sys.argv[1:] if each != "--busy"] or parts:
         for line in parts[name]():
             print(line, flush=True)
 
