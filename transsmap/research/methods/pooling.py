@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from transsmap_shared.arrays import Floats
+from transsmap_shared.errors import warn
 from transsmap_shared.regression.design import Design
 from transsmap_shared.regression.learners import LocalFit
 from transsmap_shared.regression.solvers import RANK_TOLERANCE, WEAK_PRIOR_SD
@@ -80,8 +81,9 @@ def pool(target: Share, others: Sequence[Share]) -> Floats:
         # A step of at most 1 on the link scale cannot overshoot far.
         thetas = [theta + step / max(np.abs(step).max(), 1.0) for theta, step in zip(thetas, steps, strict=True)]
         if np.abs(steps[0]).max() < 1e-5:
-            break
+            return thetas[0]
         parts = [share.near(theta) for share, theta in zip(shares, thetas, strict=True)]
+    warn(f"The fit to the pooled rows had not settled after {_NEWTON_STEPS} steps, so its error may be too high.")
     return thetas[0]
 
 
