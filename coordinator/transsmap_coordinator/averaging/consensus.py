@@ -22,6 +22,8 @@ SPREADS = np.array([0.02, 0.14, 0.3, 0.15])
 _WIDEST = np.array([0.16, 0.3, 1.5, 1.0])
 _DOUBT = np.array([1.8, 1.0, 1.4, 1.2])  # the prior standard deviation of each log variance
 OMEGAS = (0.1, 0.2, 0.4, 0.8, 1.6)
+_SIGNAL, _SIGNAL_DOUBT = 0.9, 0.45
+"""On a study's scale, the prior median of ω√p, which is about the spread of η, and the standard deviation of its log."""
 _LEVEL_SD, _PIECE_SD = 1.0, 0.5  # how far the network's baseline may lie from the study's figures
 _STEPS, _ROUNDS = 4, 2
 _FALSE_ALARMS = 1e-4
@@ -197,7 +199,7 @@ def _shapes(mean: Floats, p: int) -> Floats:
 def _prior(information: Floats, score: Floats, shape: Floats) -> Floats:
     """The prior precision of μ. The slopes have the variance ω² `shape`, with ω the geometric mean of OMEGAS.
 
-    Each ω is weighted by the evidence for it.
+    Each ω is weighted by the evidence for it. Thin releases say little of ω, so on a study's scale it has a prior too.
     """
     p, omegas, priors = len(shape), np.array(OMEGAS), np.zeros((len(OMEGAS) + 1, *information.shape))
     pattern, levels = np.linalg.inv(shape), len(score) - p
@@ -205,6 +207,7 @@ def _prior(information: Floats, score: Floats, shape: Floats) -> Floats:
     priors[:-1, :p, :p] = pattern / omegas[:, None, None] ** 2
     posteriors = information + priors[:-1]
     logs = (np.linalg.solve(posteriors, score) @ score - np.linalg.slogdet(posteriors)[1]) / 2 - p * np.log(omegas)
+    logs -= (levels > 0) * (np.log(omegas * p**0.5 / _SIGNAL) / _SIGNAL_DOUBT) ** 2 / 2
     weights = np.exp(logs - logs.max())
     priors[-1, :p, :p] = pattern / np.exp(2 * weights @ np.log(omegas) / weights.sum())
     return np.asarray(priors[-1])

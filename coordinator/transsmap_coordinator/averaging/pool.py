@@ -13,6 +13,7 @@ from transsmap_shared.arrays import Floats
 from transsmap_shared.regression.basis import Basis
 from transsmap_shared.regression.likelihood import Likelihood, Population, likelihoods
 from transsmap_shared.regression.standard import StandardScale
+from transsmap_shared.release.wire import Release
 from transsmap_shared.study import Study
 from transsmap_shared.table.rows import Rows
 
@@ -22,7 +23,7 @@ OUT_OF_LINE = (
 )
 _LIKE_THE_STUDY = 4.0  # the largest root mean square of a standard column that may guide the second moments
 _LEAST_UNEXPLAINED = 0.15  # of the outcome's variance, where no site has measured it
-_ABSURD = 1e9
+_ABSURD, _FARTHEST = 1e9, 1e3  # on the standard scale: a coefficient, and a release's own figures
 _GUESS_PEOPLE = 20  # what a dispersion that follows from the study's figures is worth
 _FEWEST_PEOPLE, _MOST_PEOPLE = 80, 300
 """A smaller site's residuals are swollen by its own noise, and a larger site's dispersion counts for no more."""
@@ -47,9 +48,10 @@ class Pool:
         releases = {at: release for at, source in enumerate(sources) if (release := source.scheduled)}
         if study.penalty or not (releases or (sources and study.baseline == "shared")):
             return None
-        private = list(releases.values())
         figures = set(study.lacks_figures).isdisjoint([study.outcome.column, *study.linear])
-        scale = StandardScale.of(study) if figures else StandardScale.used_by(private[0], study)
+        scale = StandardScale.of(study) if figures else StandardScale.used_by(next(iter(releases.values())), study)
+        releases = {at: release for at, release in releases.items() if _computable(release, scale)}
+        private = list(releases.values())
         columns = scale.columns(rows()) if rows else np.zeros((1, 1))
         alike = (columns**2).mean(axis=0).max() < _LIKE_THE_STUDY**2
         population = Population.of(scale, private, columns if alike else None)
@@ -121,6 +123,16 @@ class Pool:
         matrix[:p, :p] = self.scale.to_units / basis.units[:, None]
         found, chosen = self.consensus.times(matrix), [place[site] for site in sites]
         return replace(found, votes=found.votes[chosen, : len(matrix)], standing=found.standing[chosen])
+
+
+def _computable(release: Release, scale: StandardScale) -> bool:
+    """Whether its figures and moments are near enough to the study's. If not, only its coefficients are read."""
+    assert release.figures and release.schedules
+    own, schedule = scale.with_figures(release.figures), release.schedules[0]
+    ratios = np.append(own.scales / scale.scales, own.unit / scale.unit)
+    sizes = [ratios, 1 / ratios, (own.centres - scale.centres) / scale.scales, schedule.moments or []]
+    sizes.append([each.variance**0.5 for each in schedule.pieces or []])
+    return bool(np.abs(np.concatenate(sizes)).max() < _FARTHEST)
 
 
 def _prior_shape(moments: Floats) -> Floats:

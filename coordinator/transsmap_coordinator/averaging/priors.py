@@ -22,8 +22,11 @@ from transsmap_shared.thresholds import FEW_PEOPLE, ROWS_FOR_FOLDS
 CAUTION = 1.4
 KAPPAS = (0.5, 1.0, 3.0)
 """How far the target may lie from the consensus, as multiples of the variance between sources."""
-COMMON_FACTOR = 0.3
-"""The standard deviation of one factor by which all the target's effects may differ from the consensus."""
+COMMON_FACTOR, NETWORK_FACTOR = 0.3, 0.15
+"""The standard deviation of one factor by which all the target's effects may differ from the consensus.
+
+A member of a network with a shared baseline has the second.
+"""
 DEPARTURES = (0.02, 0.1, 0.4)
 """The size of the target's own spline on a shared curve."""
 _OWN_SD = 0.3
@@ -45,6 +48,7 @@ class Pilot:
     fit: SmoothFit
     borrowed: int
     """How many of θ the priors are for: the slopes and, where it is shared, the intercept."""
+    factor: float = COMMON_FACTOR
 
     @classmethod
     def of(cls, table: Blocked) -> Self:
@@ -68,13 +72,13 @@ class Pilot:
         own[basis.flags], roughness = False, basis.roughness.sum(axis=0)
         least = own * dispersion * (1 + roughness) / _OWN_SD**2 * min(ROWS_FOR_FOLDS / n, 1)
         np.fill_diagonal(penalty, np.maximum(penalty.diagonal(), least))
-        penalty[:given, :given] = dispersion * _variance(consensus, 1.0).inverse()
+        penalty[:given, :given] = dispersion * _variance(consensus, 1.0, NETWORK_FACTOR).inverse()
         prior = Prior(basis, penalty, basis.departures, np.pad(consensus.mean, (0, basis.size - given))[None])
         theta = maximise(table.design.expand, prior, prior.centre[0], tolerance=0.01)
         fit = SmoothFit.at(theta, prior, table.design.expand(theta)[0], n)
         spare = max(n - fit.edf, 0)
         blend = (spare * fit.dispersion + _DISPERSION_ROWS * dispersion) / (spare + _DISPERSION_ROWS)
-        return cls(basis, replace(fit, dispersion=blend), given)
+        return cls(basis, replace(fit, dispersion=blend), given, NETWORK_FACTOR)
 
     @cached_property
     def unit(self) -> Floats:
@@ -138,7 +142,7 @@ class Pilot:
         """β ~ N(μ̂, about Var μ̂ + κT)."""
 
         def penalty(kappa: float) -> tuple[Floats, float]:
-            variance = _variance(consensus, kappa)
+            variance = _variance(consensus, kappa, self.factor)
             return self.fit.dispersion * variance.inverse(), np.log(self.fit.dispersion / variance.pivots).sum()
 
         return self._weigh(consensus.mean, penalty, KAPPAS)
@@ -165,10 +169,10 @@ class Pilot:
         return Weighed(prior, float(logsumexp(logs) - np.log(len(logs))))
 
 
-def _variance(consensus: Consensus, kappa: float) -> Cholesky:
+def _variance(consensus: Consensus, kappa: float, factor: float) -> Cholesky:
     """Var μ̂ + κ (T + γ² μ̂μ̂ᵀ), where the common factor is on the slopes alone."""
     slopes = consensus.mean * (np.arange(len(consensus.mean)) < consensus.slopes)
-    return Cholesky.of(consensus.covariance + kappa * (consensus.between + np.outer(COMMON_FACTOR**2 * slopes, slopes)))
+    return Cholesky.of(consensus.covariance + kappa * (consensus.between + np.outer(factor**2 * slopes, slopes)))
 
 
 def _departure(basis: Basis) -> Floats:

@@ -25,8 +25,9 @@ BASELINE = "(baseline)"
 Kind = Literal["private", "blurred", "exact", "published"]
 
 _FIGURES = {"mean", "sd", "shares", "times", "risks", "competing_risks", "typical_exposure"}
-_THIN_LEVEL, _THIN_PATIENT = 0.3, 0.75
-"""The standard errors, of the baseline and of an average patient's η, beyond which a network is thin."""
+_THIN_LEVEL, _THIN_SLOPES = 0.25, 0.3
+"""A network is thin if its baseline's standard error exceeds the first, or if its slopes' errors move η by more than
+the second, and by at least half as much variance as the slopes explain."""
 _WIDE = 30.0
 
 
@@ -87,7 +88,8 @@ class Network(Settings):
         ]
         p, level = pool.scale.p, effects.matrix[-1] / pool.scale.unit
         of_level, of_slopes = level @ consensus.covariance @ level, np.vdot(consensus.covariance[:p, :p], pool.moments)
-        thin = of_level > _THIN_LEVEL**2 or of_level + of_slopes > _THIN_PATIENT**2
+        explained = consensus.mean[:p] @ pool.moments @ consensus.mean[:p]
+        thin = of_level > _THIN_LEVEL**2 or of_slopes > max(_THIN_SLOPES**2, explained / 2)
         return cls(id=id, share=share, members=members, effects=effects.pooled(), thin=bool(thin))
 
     def with_competing(self, other: Self) -> Self:

@@ -145,6 +145,15 @@ def test_a_mistaken_site_of_any_size_is_named_and_does_no_harm(spoil):
     assert [each.site for each in model.network.members if not each.standing] == ["wrong"]
 
 
+@pytest.mark.parametrize("field", ["centres", "scales"])
+@pytest.mark.parametrize("value", [1e29, 1e190])
+def test_a_release_with_absurd_figures_cannot_stop_the_network(field, value):
+    first, *others = releases()
+    figures = first.figures.model_copy(update={field: getattr(first.figures, field) | {"x1": value}})
+    model = transsmap.fit(shared(), None, [first.model_copy(update={"figures": figures}), *others])
+    assert model.coefficients["x1"] == pytest.approx(1, abs=0.2)
+
+
 def test_no_site_outweighs_nine_others_whatever_it_claims():
     near = new_release(shared(), "loud", {k: v + 0.1 for k, v in BETA.items()}, errors=dict.fromkeys(BETA, 1e-9))
     assert 0.2 < transsmap.fit(shared(), None, [*releases(n=25), near]).weights["loud"] < 0.55
