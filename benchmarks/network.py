@@ -96,7 +96,7 @@ def judged(model: Model, new: pl.DataFrame) -> list[float]:
     mean, (lower, upper) = model.predict(new, at=at), model.predict_interval(new, at=at)
     held = truth if outcome.binary else new[outcome.column].to_numpy()
     ratio = 1 + (mean.mean() - truth.mean()) / (truth.std() if outcome.quadratic else truth.mean())
-    return [slope(outcome, mean, truth), ratio, np.mean((lower <= held) & (held <= upper)), model.network.thin]
+    return [slope(outcome, mean, truth), ratio, float(np.mean((lower <= held) & (held <= upper))), model.network.thin]
 
 
 def slope(outcome: Outcome, mean: Floats, y: Floats) -> float:

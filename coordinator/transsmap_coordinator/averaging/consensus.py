@@ -23,7 +23,7 @@ _WIDEST = np.array([0.16, 0.3, 1.5, 1.0])
 _DOUBT = np.array([1.8, 1.0, 1.4, 1.2])  # the prior standard deviation of each log variance
 OMEGAS = (0.1, 0.2, 0.4, 0.8, 1.6)
 _SIGNAL, _SIGNAL_DOUBT = 0.9, 0.45
-"""On a study's scale, the prior median of ω√p, which is about the spread of η, and the standard deviation of its log."""
+"""On a study's scale, the prior median of ω√p, about the spread of η, and the standard deviation of its log."""
 _LEVEL_SD, _PIECE_SD = 1.0, 0.5  # how far the network's baseline may lie from the study's figures
 _STEPS, _ROUNDS = 4, 2
 _FALSE_ALARMS = 1e-4

@@ -88,7 +88,7 @@ class Network(Settings):
         ]
         p, level = pool.scale.p, effects.matrix[-1] / pool.scale.unit
         of_level, of_slopes = level @ consensus.covariance @ level, np.vdot(consensus.covariance[:p, :p], pool.moments)
-        explained = consensus.mean[:p] @ pool.moments @ consensus.mean[:p]
+        explained = float(consensus.mean[:p] @ pool.moments @ consensus.mean[:p])
         thin = of_level > _THIN_LEVEL**2 or of_slopes > max(_THIN_SLOPES**2, explained / 2)
         return cls(id=id, share=share, members=members, effects=effects.pooled(), thin=bool(thin))
 
