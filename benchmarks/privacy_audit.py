@@ -182,10 +182,10 @@ def audit(prepare: Prepare, study: Study, family: str, people: int, draws: int, 
     for who in PLANTED:
         try:
             low, high = (prepare(study, with_person(table, family, who, ending)) for ending in ENDINGS[family])
+            lows, highs = drawn(low), drawn(high)
         except TranssmapError as refusal:
             print(f"{family}, {people}, {who}: refused: {refusal}", file=sys.stderr)
             continue
-        lows, highs = drawn(low), drawn(high)
         pairs = [(0, without, low, before, lows), (0, without, high, before, highs), (1, low, high, lows, highs)]
         for change, first, second, firsts, seconds in pairs:
             if draws:

@@ -79,7 +79,9 @@ class Plan:
 
     def steps(self, reach: float) -> tuple[int, int]:
         """How many steps to take, and to average, where noise lets their rates sum to `reach`."""
-        return (18, 4) if self.huge and reach > 100 else (30, 20) if reach > 3 else (8, 3)
+        if reach <= 3 or self.people < 50 * self.noise:  # too few people to measure their residuals as they go
+            return 8, 3
+        return (18, 4) if self.huge and reach > 100 else (30, 20)
 
 
 def trust(noise_to_signal: float) -> float:
