@@ -132,7 +132,7 @@ class Mapping:
         return f"{name!r} ({more})" if more else repr(name)
 
     def _absent(self, name: str) -> Answers:
-        optional = name in self.study.fillable or name == getattr(self.study.outcome, "entry", None)
+        optional = name in self.study.fillable or name == self.study.outcome.entry
         return {"This site does not record it": {("absent", name): True}} if optional else {}
 
     def _find(self, name: str, free: Sequence[Column]) -> None:

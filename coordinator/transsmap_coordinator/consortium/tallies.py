@@ -80,7 +80,7 @@ def plan_for(study: Study, predictor: Predictor, sizes: Sequence[float]) -> Plan
 
 def horizon_of(study: Study) -> float | None:
     """For a time to an event, the last of the study's `times`."""
-    return max(getattr(study.outcome, "times", None) or (), default=None)
+    return max(study.outcome.times or (), default=None)
 
 
 def edges_of(plan: Plan) -> Floats:

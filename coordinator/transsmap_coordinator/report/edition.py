@@ -77,7 +77,7 @@ class Edition:
         model, survival = self.model, self.model.evidence.survival
         if self.at or model.follow_up is None:
             return self.at
-        times = survival.times if survival else getattr(model.study.outcome, "times", None) or ()
+        times = survival.times if survival else model.study.outcome.times or ()
         return tuple(time for time in times if time <= model.follow_up) or (() if self.public else (model.follow_up,))
 
     def corners(self, curve: Survival) -> list[tuple[float, float]]:

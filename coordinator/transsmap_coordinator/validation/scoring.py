@@ -171,7 +171,7 @@ def _check_threshold(study: Study, threshold: float | None) -> None:
 def _horizon(model: FittedModel, at: float | None) -> float | None:
     """By default, the report's. A model without one takes the middle one of the study's times."""
     if at is None and model.follow_up is not None:
-        figures = getattr(model.study.outcome, "times", None) or [round_step(model.follow_up / 2)]
+        figures = model.study.outcome.times or [round_step(model.follow_up / 2)]
         at = model.evidence.survival.horizon if model.evidence.survival else figures[len(figures) // 2]
         return min(at, model.follow_up)
     if len(times := model.times(at)) > 1:

@@ -199,7 +199,7 @@ def _number(study: Study, name: str, count: float, total: float, squares: float,
             return f"geometric mean {number(math.exp(min(centre, 700)))} (sd of log {number(deviation, 2)})"
         return f"mean {number(centre)} (sd {number(deviation, 2)})"
 
-    if declared is None and (typical := getattr(study.outcome, "typical_exposure", None)):
+    if declared is None and (typical := study.outcome.typical_exposure):
         usual, deviation = typical, typical
     elif declared is not None and declared.mean is not None:
         usual, deviation = declared.moments

@@ -65,7 +65,7 @@ class StandardScale:
         for name, places in by_column.items():
             centres[places], scales[places], block = _expected(study, name, [terms[at] for at in places])
             moments[np.ix_(places, places)] = block
-        unit, times = outcome.moments[1] if outcome.quadratic else 1.0, getattr(outcome, "times", None)
+        unit, times = outcome.moments[1] if outcome.quadratic else 1.0, outcome.times
         scale = cls(study, terms, centres, scales, moments, unit, outcome.typical_levels, times)
         if scale.products:
             at, a, b = np.array(scale.products).T

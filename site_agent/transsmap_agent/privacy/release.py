@@ -57,7 +57,7 @@ def estimate(study: Study, curator: Curator, budget: Budget, site: str) -> Relea
     guessed, figured = bool(study.lacks_figures), with_guesses(study)
     count = float(curator.ask(lambda rows: np.ones((1, len(rows))), COUNT)[0])
     plan = Plan.of(figured, count, budget, guessed)
-    if (exposure := study.outcome.exposure) and not getattr(study.outcome, "typical_exposure", None):
+    if (exposure := study.outcome.exposure) and not study.outcome.typical_exposure:
         found = Sizes.of(lambda rows: rows.values[exposure], 8.0, curator, plan, _EXPOSURE).spread(doubt=4)
         figured = figured.with_keys(outcome=figured.outcome.model_copy(update={"typical_exposure": found}))
     scale = locate(scale_of(figured), curator, plan)

@@ -68,7 +68,7 @@ def _horizon(parts: Sequence[Part], at: float | None) -> float | None:
     if not outcome.time:
         return None
     y = np.vstack([part.member.data.study.outcome.response(part.member.rows.values)[:, :2] for part in parts])
-    last = min(y[:, 0].max(), max(getattr(outcome, "times", None) or [np.inf]))
+    last = min(y[:, 0].max(), max(outcome.times or [np.inf]))
     if at is not None and at > last:
         raise FitError(f"The follow-up, or the last of the study's 'times', ends before {at:g}.")
     return min(horizon_of(RiskSets.of(y)), float(last)) if at is None else at

@@ -8,7 +8,7 @@ import numpy as np
 
 from transsmap_shared.arrays import Flags, Floats
 from transsmap_shared.release.wire import COMPETING as COMPETING
-from transsmap_shared.study.columns import Levelled, Variable
+from transsmap_shared.study.columns import Levelled, PositiveFigure, Variable
 from transsmap_shared.study.outcomes.risk_sets import RiskSets
 
 Values = Mapping[str, Floats]
@@ -25,8 +25,11 @@ class Outcome(Levelled):
     column: str
     family: str = "gaussian"
     exposure: str | None = None
+    typical_exposure: PositiveFigure | None = None
+    """The rough exposure over which a row has the count `mean`."""
     time: str | None = None
     entry: str | None = None
+    times: tuple[float, ...] | None = None
 
     own_keys: ClassVar[frozenset[str]]
     """The keys that not every family takes."""

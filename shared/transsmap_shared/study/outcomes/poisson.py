@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import betainc, xlogy
 
 from transsmap_shared.arrays import Floats
-from transsmap_shared.study.columns import PositiveFigure, Variable
+from transsmap_shared.study.columns import Variable
 from transsmap_shared.study.outcomes.glm import Glm
 from transsmap_shared.wording import plain
 
@@ -17,9 +17,6 @@ _UNEXPLAINED = 0.7  # the part of the figures' overdispersion that the predictor
 
 
 class Poisson(Glm):
-    typical_exposure: PositiveFigure | None = None
-    """The rough exposure over which a row has the count `mean`. The default is 1."""
-
     own_keys = frozenset({"exposure", "typical_exposure"})
     dispersion = (1.0, np.inf)
     ratio = "Rate ratio"

@@ -13,8 +13,8 @@ from transsmap_coordinator.report import render_report
 from transsmap_coordinator.report.edition import Edition
 from transsmap_coordinator.report.markdown import as_markdown
 
-FORMAT_1 = Path(__file__).parent / "format_1_models"
-FORMAT_2 = Path(__file__).parent / "model" / "format_2"
+FORMAT_1 = Path(__file__).parents[1] / "format_1_models"
+FORMAT_2 = Path(__file__).parent / "format_2"
 EXPECTED = json.loads((FORMAT_1 / "expected.txt").read_text())
 NEW = rows(30, seed=999)
 

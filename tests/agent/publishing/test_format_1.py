@@ -11,7 +11,7 @@ from support.crashes import cut_short
 from support.site import ROUTE, Site, bearer
 from support.states import contents
 
-OLD = Path(__file__).with_name("format_1")
+OLD = Path(__file__).parents[1] / "format_1"
 SEEN = json.loads((OLD / "seen.json").read_text())
 
 

@@ -290,7 +290,7 @@ def test_a_time_to_an_event_is_reported_at_round_times_only():
 
 @pytest.mark.parametrize("name", ["gaussian", "binomial", "poisson", "lasso"])
 def test_a_format_1_model_reports_its_own_figures(name):
-    old = json.loads((path := Path(__file__).parent / "format_1_models" / f"{name}.json").read_text())["evidence"]
+    old = json.loads((path := Path(__file__).parents[1] / "format_1_models" / f"{name}.json").read_text())["evidence"]
     model = transsmap.load_model(path)
     assert (model.evidence.verdict.gain, model.evidence.own_coefficients) == (
         old["verdict"]["gain"],

@@ -82,5 +82,5 @@ def test_names_and_levels_stay_text():
 
 
 def test_a_format_1_file_has_its_equation():
-    model = transsmap.load_model(Path(__file__).parent / "format_1_models" / "gaussian.json")
+    model = transsmap.load_model(Path(__file__).parents[1] / "format_1_models" / "gaussian.json")
     assert float(section(as_markdown(Edition(model)), "Equation")[0][3]) == pytest.approx(model.coefficients["x"])

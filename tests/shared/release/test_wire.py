@@ -9,7 +9,7 @@ from transsmap_shared.release import wire
 from transsmap_shared.release.sequence import PER_SECOND, is_ahead, next_sequence
 from transsmap_shared.release.signing import verify
 
-FORMAT_1 = Path(__file__).with_name("format_1")
+FORMAT_1 = Path(__file__).parents[1] / "format_1"
 
 DOCUMENT = """{
   "format": 2,

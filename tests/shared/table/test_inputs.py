@@ -18,7 +18,7 @@ from transsmap_shared.errors import TableError
 from transsmap_shared.study import Study
 from transsmap_shared.table import Table
 
-INPUTS = Path(__file__).parents[1] / "inputs"
+INPUTS = Path(__file__).parents[2] / "inputs"
 CLEAN = pl.read_csv(INPUTS / "clean.csv")
 
 

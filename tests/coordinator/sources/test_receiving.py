@@ -1,4 +1,4 @@
-"""The rules on what a source pushes. The route and the agent's side are in tests/agent/test_pushing.py."""
+"""The rules on what a source pushes. The route and the agent's side are in tests/agent/publishing/test_pushing.py."""
 
 import pytest
 
