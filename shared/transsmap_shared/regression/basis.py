@@ -172,7 +172,7 @@ class Basis:
             return None
         shifts, weight = np.zeros(self.size), float(self.weight(gram))
         shifts[self.slots] = self.centres / self.scales
-        vectors = np.column_stack([shifts, gram[self.p, :-1] / max(weight, 1e-300)])
+        vectors = np.column_stack([shifts, gram[self.p, : self.size] / max(weight, 1e-300)])
         return Levels(self._indicators, vectors, -weight * np.array([[1.0, 1.0], [1.0, 0.0]]))
 
     @cached_property

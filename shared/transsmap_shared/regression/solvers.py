@@ -83,9 +83,9 @@ def _sizes(gram: Floats, prior: Prior) -> Floats:
 
 def _factor(gram: Floats, prior: Prior) -> Cholesky | Bordered | None:
     """Of one large problem. Small ones are quicker inverted, a whole stack in one call."""
-    if gram.ndim == 2 and prior.basis.size >= _LARGE and not prior.held.all():
+    if gram.ndim == 2 and (d := prior.basis.size) >= _LARGE and not prior.held.all():
         with suppress(np.linalg.LinAlgError):
-            return factorise(gram[:-1, :-1], prior.penalty, ~prior.held, prior.basis.levels(gram))
+            return factorise(gram[:d, :d], prior.penalty, ~prior.held, prior.basis.levels(gram))
     return None
 
 

@@ -71,3 +71,11 @@ def test_a_whole_fit_is_the_same_with_plain_factorisations(family, monkeypatch):
     monkeypatch.setattr(basis_module, "MANY_LEVELS", 10_000)
     plain = transsmap.fit(the_study, table, sources)
     np.testing.assert_allclose(quick.predict(table), plain.predict(table), atol=1e-7)
+
+
+def test_a_blurred_release_is_the_same_with_plain_factorisations(monkeypatch):
+    the_study, table = with_beds("gaussian")
+    quick = transsmap.release(the_study, table, "site", secret="s")
+    monkeypatch.setattr(basis_module, "MANY_LEVELS", 10_000)
+    assert quick.kind == "blurred"
+    assert quick.coefficients == pytest.approx(transsmap.release(the_study, table, "site", secret="s").coefficients)
