@@ -28,6 +28,7 @@ from transsmap_shared.thresholds import FEW_PEOPLE
 _ROUNDS = 300
 _SCALES_SETTLED, _SOLVED = 0.1, 0.02  # steps, in units of one person's bound
 _NORMAL_RATIO = np.sqrt(np.pi / 2)  # of the mean square to the mean size, for a standard normal residual
+_MOST_NOISE = 0.35  # the standard deviation that noise may give a standardised slope on the link's scale
 _LONGEST_STEP = 2.0  # of any one effect on the link's scale, where the loss is not quadratic
 
 
@@ -148,14 +149,14 @@ class Equation:
         return self._whitener(fit) @ fit.inverse.matrix[self.released]
 
     def _solved(self, *, rescale: bool) -> Self:
-        """A step that is no shorter than the last one halves those that follow, so no cycle can last."""
+        """A step that is hardly shorter than the last halves those that follow, so no cycle or creep can last."""
         now, gain, last = self, 1.0, np.inf
         for number in range(_ROUNDS):
             progress(f"Bounding each person's influence: round {number + 1}")
             now, size = now._round(gain, rescale)
             if gain * size < (_SCALES_SETTLED if rescale else _SOLVED):
                 return now
-            gain, last = gain / 2 if last <= size < np.inf else gain, size
+            gain, last = gain / 2 if 0.95 * last <= size < np.inf else gain, size
         raise FitError("The blurred fit did not settle. Look for wrong values, or share fewer terms.")
 
     def _round(self, gain: float, rescale: bool) -> tuple[Self, float]:
@@ -186,15 +187,21 @@ class Equation:
     def _penalties(self, gram: Floats) -> tuple[Prior, Floats]:
         """The ordinary fit's penalties, and the slope of its lasso, weighted on each column as the rows now are.
 
-        The weak prior is added, so that the equation has a solution whatever the noise.
+        The weak prior is added, so that the equation has a solution whatever the noise. Where events are so few that
+        noise could outweigh them all, a ridge keeps that solution near.
         """
         start, basis = self.found.local.fit, self.found.local.basis
         shares = np.minimum((gram.diagonal() + 1e-9) / (start.gram.diagonal()[:-1] + 1e-9), 1)
         dispersion, tilt = (self.scales.clip / self._widths[0]) ** 2, np.zeros(basis.size)
         penalty = start.prior.penalty + dispersion * basis.effects / WEAK_PRIOR_SD**2
+        penalty = penalty * np.sqrt(np.outer(shares, shares))
+        if not basis.outcome.quadratic and np.isfinite(self.noise):
+            at = self.released
+            noises = self.noise / np.sqrt(self.fit.inverse.matrix.diagonal()[at])
+            penalty[at, at] += np.maximum(noises / _MOST_NOISE - gram[at, at], 0)
         if basis.study.penalty:
             tilt[: basis.p] = start.gram[: basis.p, :-1] @ start.theta - start.gram[-1, : basis.p]
-        return replace(start.prior, penalty=penalty * np.sqrt(np.outer(shares, shares))), tilt * shares
+        return replace(start.prior, penalty=penalty), tilt * shares
 
     def _rescaled(self, totals: Floats, far: list[float]) -> Self:
         """The spread is Σe² / Σ|e| over its value for normal residuals, so an outcome of mostly zeros keeps one."""
