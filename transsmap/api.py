@@ -31,24 +31,37 @@ def fit(
     Where the study has `baseline = "shared"`, a target of any size gets a model. With no rows, it is the network model,
     which comes from the sources alone. With fewer than 20, it is that model updated by the rows.
 
-    Args:
-        study: A `Study`, or the path of its file.
-        table: The target's rows, or None for the network model.
-        sources: A list of releases, release files and `Source` objects, or the path of a network's file or of a folder
-            of releases. One that cannot be used is left out with a warning, and listed in `model.left_out`.
-        method: "auto", "refit" or "paper".
-        folds: A count, "loo", or a column's name.
-        seed: For dealing the rows into folds.
-        site: The target's own name, whose release is left out.
-        absent: The study's columns that the target never records.
-        deadline: The time allowed for all pulls, in seconds.
+    Parameters
+    ----------
+    study
+        A `Study`, or the path of its file.
+    table
+        The target's rows, as a frame, a path or a `Table`, or None for the network model.
+    sources
+        A list of releases, release files, `Published` models and `Source` objects, or the path of a network's file or
+        of a folder of releases. One that cannot be used is left out, and `model.left_out` says why.
+    method
+        "auto", "refit" or "paper".
+    folds
+        The folds of the cross-validation: a count, "loo" for leave-one-out, or the name of a column that holds them.
+    seed
+        Seeds the dealing of the rows into folds.
+    site
+        The target's own name, so that its own release is left out.
+    absent
+        The study's columns that the target never records.
+    deadline
+        The time allowed for pulling all the sources that are agents, in seconds.
 
-    Returns:
-        The model, which predicts, explains, validates and saves itself.
+    Returns
+    -------
+    Model
+        It predicts, explains, validates and saves itself. Print it to see whether borrowing helped.
 
-    Example:
-        >>> model = transsmap.fit("study.toml", "rows.csv", ["leeds.json", "york.json"], site="hull")
-        >>> newcomer = transsmap.fit("study.toml", None, "network.json")
+    Examples
+    --------
+    >>> model = transsmap.fit("study.toml", "leeds.csv", "network.json", site="leeds")
+    >>> for_a_newcomer = transsmap.fit("study.toml", None, ["inbox/bonn.json", "inbox/lyon.json"])
     """
     local = (study if isinstance(study, Study) else Study.load(study)).without(absent)
     data = Dataset.from_rows(local, []) if table is None else load_target(local, table, folds)

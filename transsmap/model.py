@@ -9,6 +9,37 @@ from transsmap_shared.table import TableLike
 
 
 class Model(FittedModel):
+    """A fitted model, as `transsmap.fit` and `transsmap.load_model` return it. Print it for a summary.
+
+    A site's model is as confidential as the rows that it was fitted on.
+
+    Attributes
+    ----------
+    coefficients, errors : dict
+        Each linear term's coefficient and its standard error, by the term's name.
+    weights : dict
+        What each site contributed. The site's own rows are "target".
+    releases, papers : tuple
+        The releases and published models that were borrowed from.
+    left_out : dict
+        Why each other source was not used.
+    evidence
+        The report's figures. Its `verdict` says whether borrowing helped. It takes several more fits, so it is worked
+        out when it is first needed.
+    network
+        With a shared baseline, the pooled effects and the `share` of this model that is the network's.
+    follow_up : float or None
+        For a time to an event, the latest time to ask for a risk at.
+    study : Study
+        The study that was fitted.
+
+    Examples
+    --------
+    >>> model = transsmap.fit("study.toml", "leeds.csv", "network.json", site="leeds")
+    >>> risks = model.predict("later.csv")
+    >>> model.save("model.json")
+    """
+
     def validate(
         self,
         table: TableLike,
@@ -40,8 +71,8 @@ class Model(FittedModel):
 
         Examples
         --------
-        >>> model.validate("new.csv", by="sex", level=0.95).calibration_slope.value  # doctest: +SKIP
-        0.97
+        >>> found = model.validate("later.csv", by="sex", level=0.95)
+        >>> slope = found.calibration_slope.value
         """
         return validate(self, table, by=by, threshold=threshold, at=at, level=level)
 
@@ -55,7 +86,7 @@ class Model(FittedModel):
 
         Examples
         --------
-        >>> model.report("report.html")  # doctest: +SKIP
+        >>> model.report("report.html")
         """
         write_atomically(path, render_report(self).encode())
 

@@ -28,31 +28,47 @@ def release(
 ) -> Release:
     """Fit a source's model, and return its shared coefficients, protected so that they may leave the site.
 
-    The release is differentially private if the study gives figures for every column, and otherwise it is blurred.
-    This function keeps no state: the release is unsigned, each call draws fresh noise, and no ledger counts the
-    draws. A data owner should publish with `transsmap agent`, which signs, stores and counts them.
+    The release is differentially private if the study gives figures for every column, and otherwise it is blurred. This
+    function keeps no state: the release is unsigned, each call draws fresh noise, and no ledger counts the draws. A
+    data owner should release with `transsmap agent`, which signs, stores and counts them.
 
-    Args:
-        study: The study, or the path of its file.
-        table: The site's rows, as a frame, a path or a `Table`.
-        site: The name on the release.
-        absent: The study's columns that this site never records.
-        exact: Whether to release the coefficients with no noise.
-        secret: For simulations and tests. With one, the same rows and study get the same noise. The proof is for
-            the noise that is drawn without one.
-        one_row_per_person: Your word that a column which looks like a repeating identifier is not one.
-        epsilon: The guarantee, in place of the default of at most 3. With one, the release is private or refused.
-        delta: Its δ, which is 1e-6 by default.
+    Parameters
+    ----------
+    study
+        A `Study`, or the path of its file.
+    table
+        The site's rows, as a frame, a path or a `Table`.
+    site
+        The name on the release.
+    absent
+        The study's columns that this site never records.
+    exact
+        Whether to release the coefficients with no noise.
+    secret
+        For simulations and tests. With one, the same rows and study get the same noise. The proof is for the noise that
+        is drawn without one.
+    one_row_per_person
+        Your word that a column which looks like a repeating identifier is not one.
+    epsilon
+        The guarantee, in place of the default of at most 3. With one, the release is private or refused.
+    delta
+        The guarantee's δ, which is 1e-6 by default. It needs `epsilon`.
 
-    Returns:
-        The release, whose `kind` is "private", "blurred" or "exact".
+    Returns
+    -------
+    Release
+        Its `kind` is "private", "blurred" or "exact".
 
-    Raises:
-        DisclosureError: If the site has too few people, or the rules let nothing out.
+    Raises
+    ------
+    DisclosureError
+        If the site has too few people, or the rules let nothing out.
 
-    Example:
-        >>> release = transsmap.release("study.toml", "leeds.csv", "Leeds")
-        >>> release.save("leeds.json")
+    Examples
+    --------
+    >>> release = transsmap.release("study.toml", "leeds.csv", "leeds")
+    >>> release.kind
+    'private'
     """
     local = (study if isinstance(study, Study) else Study.load(study)).without(absent)
     _check_options(exact, secret, epsilon, delta)

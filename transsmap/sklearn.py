@@ -54,7 +54,26 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self.site, self.absent, self.deadline, self.impute, self.kind = site, absent, deadline, impute, kind
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """`y` may be left out if X holds the outcome."""
+        """Fit the target's model, borrowing from the sources.
+
+        Parameters
+        ----------
+        X
+            A frame, whose columns match by name, or an array in the study's order: the outcome and its time if `y` is
+            left out, the exposure, the linear, local and smooth columns, the `entry`, then the `id` and the fold
+            column. The shared columns must be in the study's units, neither scaled nor encoded.
+        y
+            The outcome, as the estimator's class describes it. It may be left out if X holds it.
+
+        Returns
+        -------
+        self
+            With the fitted `transsmap.Model` as `model_`.
+
+        Examples
+        --------
+        >>> weights = classifier.fit(X, y).model_.weights
+        """
         study = self.study if isinstance(self.study, Study) else Study.load(self.study)
         labels = [*filter(None, [study.id]), *fold_column(self.folds)]
         outcomes = [*filter(None, [study.outcome.column, study.outcome.time])] if y is None else []
@@ -115,18 +134,68 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
 
 class TranssmapRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
-    """Predicts the outcome on its own scale. The parameters are those of `transsmap.fit` and `Model.predict`.
+    """`transsmap.fit` as a scikit-learn regressor. It predicts a number or a count on its own scale.
 
-    X is a frame, whose columns match by name, or an array in the study's order: the outcome if `y` is left
-    out, the exposure, the linear, local and smooth columns, then the `id` and the fold column.
-    After `fit`, `model_` is the `transsmap.Model`.
+    Parameters
+    ----------
+    study
+        A `Study`, or the path of its file.
+    sources
+        The releases and other sources to borrow from. Each fit pulls a `Source` again, so give a search releases.
+    method, folds, seed, site, absent, deadline
+        As for `transsmap.fit`.
+    impute, kind
+        As for `Model.predict`.
+
+    Attributes
+    ----------
+    model_ : Model
+        The fitted model, with its weights, evidence and report.
+
+    Examples
+    --------
+    >>> keys = {"name": "pressure", "outcome": {"column": "mean_bp"}, "linear": {"age": {}, "heart_rate": {}}}
+    >>> regressor = TranssmapRegressor(transsmap.Study.from_dict(keys)).fit(X, X["mean_bp"])
     """
 
     def predict(self, X: Any) -> Floats:
+        """Predict each row's outcome.
+
+        Parameters
+        ----------
+        X
+            The rows, as for `fit`.
+
+        Returns
+        -------
+        ndarray
+            One value for each row, or NaN with a warning that says why.
+
+        Examples
+        --------
+        >>> pressures = regressor.predict(X)
+        """
         return self._mean(X)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """R² over the rows that have an outcome and a prediction."""
+        """Give R² over the rows that have an outcome and a prediction.
+
+        Parameters
+        ----------
+        X, y
+            The rows and their outcomes, as for `fit`.
+        sample_weight
+            A weight for each row.
+
+        Returns
+        -------
+        float
+            1 at best, and 0 for a model that is no better than the mean.
+
+        Examples
+        --------
+        >>> r2 = regressor.score(X, X["mean_bp"])
+        """
         (observed,), predicted, weights = self._scored(X, y, sample_weight)
         return float(r2_score(observed, predicted, sample_weight=weights))
 
@@ -137,7 +206,32 @@ class TranssmapRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
 
 class TranssmapClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
-    """As TranssmapRegressor, for a yes/no outcome. `y` holds the study's levels, or 0 and 1 with 1 the event."""
+    """`transsmap.fit` as a scikit-learn classifier. `y` holds the study's two levels, or 0 and 1 with 1 the event.
+
+    Parameters
+    ----------
+    study
+        A `Study`, or the path of its file.
+    sources
+        The releases and other sources to borrow from. Each fit pulls a `Source` again, so give a search releases.
+    method, folds, seed, site, absent, deadline
+        As for `transsmap.fit`.
+    impute, kind
+        As for `Model.predict`.
+
+    Attributes
+    ----------
+    model_ : Model
+        The fitted model, with its weights, evidence and report.
+    classes_ : ndarray
+        The two values of `y`. They are sorted, so the event need not be the last.
+
+    Examples
+    --------
+    >>> rows = pl.read_csv("leeds.csv")
+    >>> X, y = rows.drop("died_60"), rows["died_60"]
+    >>> classifier = TranssmapClassifier("study.toml", ["inbox/bonn.json", "inbox/lyon.json"]).fit(X, y)
+    """
 
     def _note_classes(self, study: Study, table: Any, y: Any) -> None:
         (coded,) = self._outcomes(study, table, y).values()
@@ -156,11 +250,47 @@ class TranssmapClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         self.classes_ = labels[self._levels]
 
     def predict_proba(self, X: Any) -> Floats:
-        """One column for each of `classes_`."""
+        """Give each row's chance of each class.
+
+        Parameters
+        ----------
+        X
+            The rows, as for `fit`.
+
+        Returns
+        -------
+        ndarray
+            A column for each of `classes_`, with NaN in a row that cannot be predicted.
+
+        Examples
+        --------
+        >>> risks = classifier.predict_proba(X)[:, 1]
+        """
         event = self._mean(X)
         return np.column_stack([1 - event, event])[:, self._levels]
 
     def predict(self, X: Any) -> NDArray[Any]:
+        """Give each row's likelier class.
+
+        Parameters
+        ----------
+        X
+            The rows, as for `fit`.
+
+        Returns
+        -------
+        ndarray
+            One of `classes_` for each row.
+
+        Raises
+        ------
+        TableError
+            If a row cannot be predicted, since a class cannot be NaN.
+
+        Examples
+        --------
+        >>> classes = classifier.predict(X)
+        """
         chances = self.predict_proba(X)
         if lacking := int(np.isnan(chances[:, 0]).sum()):
             raise TableError(
@@ -170,7 +300,24 @@ class TranssmapClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         return np.asarray(self.classes_[chances.argmax(axis=1)])
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Accuracy over the rows that have an outcome and a prediction."""
+        """Give the accuracy over the rows that have an outcome and a prediction.
+
+        Parameters
+        ----------
+        X, y
+            The rows and their outcomes, as for `fit`.
+        sample_weight
+            A weight for each row.
+
+        Returns
+        -------
+        float
+            The share of rows whose likelier class is the true one.
+
+        Examples
+        --------
+        >>> accuracy = classifier.score(X, y)
+        """
         (observed,), chance, weights = self._scored(X, y, sample_weight)
         return float(accuracy_score(observed > 0, chance > 0.5, sample_weight=weights))
 
@@ -181,37 +328,138 @@ class TranssmapClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
 
 class TranssmapSurvivalAnalysis(_Estimator):
-    """As TranssmapRegressor, for a time to an event, with scikit-survival's conventions.
+    """`transsmap.fit` for a time to an event, with scikit-survival's conventions.
 
-    `y` is a structured array of the event, True or False, and the time. Left out, X holds the two in that order.
-    With competing causes, the first field holds the study's own values, or 0 for censoring, 1 for the event and 2 for
-    a competing cause. With late entry, X holds the `entry`, which in an array follows the predictors.
+    `y` is a structured array of the event, True or False, and the time. With competing causes, its first field holds
+    the study's own values, or 0 for censoring, 1 for the event and 2 for a competing cause. With late entry, X holds
+    the `entry`.
+
+    Parameters
+    ----------
+    study
+        A `Study`, or the path of its file.
+    sources
+        The releases and other sources to borrow from. Each fit pulls a `Source` again, so give a search releases.
+    method, folds, seed, site, absent, deadline
+        As for `transsmap.fit`.
+    impute, kind
+        As for `Model.predict`.
+
+    Attributes
+    ----------
+    model_ : Model
+        The fitted model, with its weights, evidence and report.
+    unique_times_ : ndarray
+        The times at which the curves are given as arrays.
+
+    Examples
+    --------
+    >>> rows = pl.read_csv("follow-up.csv")
+    >>> died = np.rec.fromarrays([rows["died"] == 1, rows["days"]], names=["event", "time"])
+    >>> patients = rows.drop("died", "days")
+    >>> survival = TranssmapSurvivalAnalysis("survival.toml").fit(patients, died)
     """
 
     def predict(self, X: Any) -> Floats:
-        """The risk score: the log hazard ratio to a typical patient.
+        """Give a score that ranks the rows by their risk.
 
-        With competing causes no one ratio ranks the risks, so it is the risk from time zero to the end of follow-up.
+        Parameters
+        ----------
+        X
+            The rows, as for `fit`.
+
+        Returns
+        -------
+        ndarray
+            Each row's log hazard ratio to a typical patient. With competing causes no one ratio ranks the risks, so it
+            is the risk from time zero to the end of follow-up.
+
+        Examples
+        --------
+        >>> scores = survival.predict(patients)
         """
         return self._mean(X)
 
     def predict_cumulative_incidence(self, X: Any, return_array: bool = False) -> NDArray[Any]:
-        """The risk of the event, from the row's entry if it has one.
+        """Give each row's risk of the event over time, from its entry if it has one.
 
-        It is a function of time for each row or, with `return_array`, its values at `unique_times_`.
+        Parameters
+        ----------
+        X
+            The rows, as for `fit`.
+        return_array
+            Whether to give values in place of functions.
+
+        Returns
+        -------
+        ndarray
+            A function of time for each row or, with `return_array`, a line of its values at `unique_times_`.
+
+        Examples
+        --------
+        >>> risk_by_day_30 = survival.predict_cumulative_incidence(patients)[0](30)
         """
         return self._curves(X, return_array, lambda risk: risk)
 
     def predict_cumulative_hazard_function(self, X: Any, return_array: bool = False) -> NDArray[Any]:
-        """The same for the event's own cumulative hazard."""
+        """Give each row's cumulative hazard of the event over time, from its entry if it has one.
+
+        Parameters
+        ----------
+        X
+            The rows, as for `fit`.
+        return_array
+            Whether to give values in place of functions.
+
+        Returns
+        -------
+        ndarray
+            A function of time for each row or, with `return_array`, a line of its values at `unique_times_`.
+
+        Examples
+        --------
+        >>> hazards = survival.predict_cumulative_hazard_function(patients, return_array=True)
+        """
         return self._curves(X, return_array, None)
 
     def predict_survival_function(self, X: Any, return_array: bool = False) -> NDArray[Any]:
-        """The same for the chance of not having had the event, which is 1 less the risk."""
+        """Give each row's chance of not having had the event over time, which is 1 less its risk.
+
+        Parameters
+        ----------
+        X
+            The rows, as for `fit`.
+        return_array
+            Whether to give values in place of functions.
+
+        Returns
+        -------
+        ndarray
+            A function of time for each row or, with `return_array`, a line of its values at `unique_times_`.
+
+        Examples
+        --------
+        >>> alive_on_day_30 = survival.predict_survival_function(patients)[0](30)
+        """
         return self._curves(X, return_array, lambda risk: 1 - risk)
 
     def score(self, X: Any, y: Any = None) -> float:
-        """Harrell's concordance over the rows that have an outcome and a prediction."""
+        """Give Harrell's concordance over the rows that have an outcome and a prediction.
+
+        Parameters
+        ----------
+        X, y
+            The rows and their outcomes, as for `fit`.
+
+        Returns
+        -------
+        float
+            The share of comparable pairs that the model orders rightly. Chance gives 0.5.
+
+        Examples
+        --------
+        >>> concordance = survival.score(patients, died)
+        """
         observed, predicted, _ = self._scored(X, y, None)
         outcome = self.model_.study.outcome
         values = dict(zip(outcome.variables, observed, strict=False))

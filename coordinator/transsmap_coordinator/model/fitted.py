@@ -77,7 +77,22 @@ class FittedModel:
         return dict(self.appendix.errors)
 
     def coefficient_intervals(self, level: float = 0.9) -> dict[str, tuple[float, float]]:
-        """Bounds that hold each coefficient's true value at this site with probability about `level`."""
+        """Give bounds that hold each coefficient's true value at this site with probability about `level`.
+
+        Parameters
+        ----------
+        level
+            A probability between 0 and 1.
+
+        Returns
+        -------
+        dict
+            The lower and upper bound, by the coefficient's name. It is empty under the lasso.
+
+        Examples
+        --------
+        >>> low, high = model.coefficient_intervals(0.95)["albumin"]
+        """
         check_level(level)
         freedom = np.inf if self.network else self.record.people - 1
         width, values = float(stdtrit(freedom, (1 + level) / 2)), self.coefficients
@@ -86,28 +101,93 @@ class FittedModel:
         }
 
     def predict(self, table: TableLike, kind: Kind = "median", impute: bool = False, *, at: At = None) -> Floats:
-        """One value a row on the outcome's own scale: a probability for a yes/no outcome, or the risk by the time `at`.
+        """Predict each row's outcome on its own scale: a number, a count, a risk, or the risk by the time `at`.
 
-        A risk runs from the row's own `entry` if it has one, and with competing causes it is the cumulative incidence.
-        Several times give a column each. For a log outcome, `kind` chooses between the median and the mean. A row that
-        cannot be predicted gets NaN, with a warning that says why. `impute` fills a missing predictor from the
-        training rows, as a study with `impute = true` always does.
+        A risk by a time runs from the row's own `entry` if it has one, and with competing causes it is the cumulative
+        incidence.
+
+        Parameters
+        ----------
+        table
+            The new rows, as a frame, a path or a `Table`. They may use the site's own names and codes, or the study's.
+        kind
+            For an outcome that is modelled as its logarithm, whether to predict the "median" or the "mean".
+        impute
+            Whether to fill a missing predictor with the typical patient's value. A study with `impute = true` always
+            fills its gaps.
+        at
+            For a time to an event, the time by which the risk is wanted, or a list of times.
+
+        Returns
+        -------
+        ndarray
+            One value for each row, or a column for each time if `at` is a list. A row that cannot be predicted gets
+            NaN, with a warning that says why.
+
+        Examples
+        --------
+        >>> risks = model.predict("later.csv")
+        >>> by_two_times = survival_model.predict("later.csv", at=[30, 180])
         """
         return _warned(self.predict_details(table, kind=kind, impute=impute, at=at)).values
 
     def predict_interval(
         self, table: TableLike, level: float = 0.9, impute: bool = False, *, at: At = None
     ) -> tuple[Floats, Floats]:
-        """Bounds that hold a new row's outcome, or its true risk, with probability about `level`."""
+        """Give bounds that hold a new row's outcome, or its true risk, with probability about `level`.
+
+        Parameters
+        ----------
+        table
+            The new rows, as a frame, a path or a `Table`. They may use the site's own names and codes, or the study's.
+        level
+            A probability between 0 and 1.
+        impute
+            Whether to fill a missing predictor with the typical patient's value. A study with `impute = true` always
+            fills its gaps.
+        at
+            For a time to an event, the time by which the risk is wanted, or a list of times.
+
+        Returns
+        -------
+        lower, upper : ndarray
+            Each has the shape of what `predict` returns.
+
+        Examples
+        --------
+        >>> lower, upper = model.predict_interval("later.csv", level=0.9)
+        """
         found = _warned(self.predict_details(table, level=level, impute=impute, at=at))
         assert found.lower is not None and found.upper is not None
         return found.lower, found.upper
 
     def explain(self, table: TableLike, kind: Kind = "median", impute: bool = False, *, at: At = None) -> pl.DataFrame:
-        """`baseline`, for a typical patient, and each `effect_COLUMN`. They sum to the prediction on the link's scale.
+        """Split each prediction into that of a typical patient, and what each column adds to it.
 
-        For a time to an event, that is log(−log(1 − risk)), or without `at` the log hazard ratio to that patient.
-        With competing causes, an effect on the risk includes what the column does through their hazard.
+        The parts sum to the prediction on the link's scale. For a time to an event, that is log(−log(1 − risk)), or
+        without `at` the log hazard ratio to the typical patient. With competing causes, an effect on the risk includes
+        what the column does through their hazard.
+
+        Parameters
+        ----------
+        table
+            The new rows, as a frame, a path or a `Table`. They may use the site's own names and codes, or the study's.
+        kind
+            For an outcome that is modelled as its logarithm, whether to predict the "median" or the "mean".
+        impute
+            Whether to fill a missing predictor with the typical patient's value. A study with `impute = true` always
+            fills its gaps.
+        at
+            For a time to an event, the time by which the risk is wanted, or a list of times.
+
+        Returns
+        -------
+        polars.DataFrame
+            A line for each row, with the columns `baseline` and `effect_COLUMN`.
+
+        Examples
+        --------
+        >>> log_odds_from_age = model.explain("later.csv")["effect_age"]
         """
         if at is not None or self.follow_up is None:
             found = self.predict_details(table, kind=kind, impute=impute, at=at, explain=True)
@@ -141,7 +221,36 @@ class FittedModel:
         at: At = None,
         explain: bool = False,
     ) -> Prediction:
-        """The predictions with each row's reason and flags, and no warning."""
+        """Predict, and return each row's reasons and flags in place of any warning.
+
+        Parameters
+        ----------
+        table
+            The new rows, as a frame, a path or a `Table`. They may use the site's own names and codes, or the study's.
+        kind
+            For an outcome that is modelled as its logarithm, whether to predict the "median" or the "mean".
+        level
+            Adds an interval at this level, such as 0.9.
+        impute
+            Whether to fill a missing predictor with the typical patient's value. A study with `impute = true` always
+            fills its gaps.
+        at
+            For a time to an event, the time by which the risk is wanted, or a list of times.
+        explain
+            Adds the parts that `explain` gives, as `effects`.
+
+        Returns
+        -------
+        Prediction
+            `values`, `lower` and `upper` are arrays. `reasons` says why a row has no prediction and `warnings` why it
+            should be trusted less, each by the row's position. `imputed` and `outside` flag the rows that were filled
+            in, or that lie beyond the training rows.
+
+        Examples
+        --------
+        >>> found = model.predict_details("later.csv", level=0.9)
+        >>> doubtful = found.values[found.outside]
+        """
         ask = partial(self.predict_batch, kind=kind, level=level, impute=impute, at=at, explain=explain)
         return self._for_table(table, ask)
 
@@ -280,7 +389,17 @@ class FittedModel:
         return ModelFile(model=self.record, evidence=self.evidence, appendix=self.appendix).to_json()
 
     def save(self, path: PathLike) -> None:
-        """Only its owner can read the file, which is as confidential as the rows."""
+        """Write the model as a JSON file, which `transsmap.load_model` and the commands read.
+
+        Parameters
+        ----------
+        path
+            The file to write. Only its owner can read it, since it is as confidential as the rows.
+
+        Examples
+        --------
+        >>> model.save("model.json")
+        """
         write_atomically(path, self.to_json().encode())
 
     @classmethod
@@ -290,6 +409,27 @@ class FittedModel:
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
+        """Read a model that was saved by this version of transsmap or an earlier one.
+
+        Parameters
+        ----------
+        path
+            A site's model, or a network's file.
+
+        Returns
+        -------
+        Model
+            It predicts as the saved one did.
+
+        Raises
+        ------
+        StorageError
+            If the file is missing, is no model, or was changed after it was saved.
+
+        Examples
+        --------
+        >>> network = transsmap.load_model("network.json")
+        """
         return cls.from_json(read_small(path, MAX_MODEL_BYTES, StorageError), str(path))
 
     @classmethod

@@ -13,10 +13,39 @@ KINDS = ("url", "file", "push", "published", "given")
 
 @dataclass(frozen=True, kw_only=True)
 class Source(Peer):
-    """An agent at `url`, a release in `file`, a site that will `push`, a `published` model's file, or one `given`.
+    """Where to get one source's coefficients, and how to know that they are its own.
 
-    With `name`, only that site's release is taken; with `public_key`, only one signed by that key.
-    `ca` is a private authority to trust, and `cert` and `key` are this side's client certificate.
+    Give exactly one of `url`, `file`, `published`, `given` and `push`.
+
+    Parameters
+    ----------
+    url
+        The address of a running agent.
+    token, token_file, token_env
+        The token that the agent's owner issued, or the file or environment variable that holds it.
+    ca
+        The certificate of an authority to trust, in place of the system's.
+    cert, key
+        This side's client certificate and its key, if the agent demands one.
+    proxy
+        An outbound proxy, as "host:port".
+    file
+        A release's file.
+    push
+        In a coordinator, marks a site that sends its release itself.
+    published
+        A published model's file.
+    given
+        A `Release` or `Published` that is already in hand.
+    name
+        Only a release of the site with this name is taken.
+    public_key
+        Only a release that is signed by this key is taken. `transsmap agent key` prints it at the source.
+
+    Examples
+    --------
+    >>> agent = transsmap.Source("https://bonn.example.org:8101", token_file="bonn.token", name="bonn")
+    >>> mailed = transsmap.Source(file="inbox/lyon.json", name="lyon")
     """
 
     service = "agent"

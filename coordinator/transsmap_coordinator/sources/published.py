@@ -75,7 +75,26 @@ def _spelt_out(effect: Any) -> Any:
 
 
 class Published(Settings):
-    """A published model, which a fit borrows from as from any source. Nobody signs it."""
+    """A model from a paper, which a fit borrows from as from any source. Nobody signs it.
+
+    Make one with `load` or `from_dict`.
+
+    Attributes
+    ----------
+    name : str
+        What the weights and the report call it.
+    citation : str
+        For the report.
+    scale : str
+        "ratio" for odds, rate or hazard ratios, or else "coefficient".
+    effects : dict
+        Each effect by the study's name for its term, with its `value` and any `per`, `times`, `low` and `high`.
+
+    Examples
+    --------
+    >>> paper = transsmap.Published.load("lee.toml")
+    >>> updated = transsmap.fit("study.toml", "leeds.csv", [paper])
+    """
 
     name: Name
     citation: Annotated[str, Field(max_length=2000)] = ""
@@ -84,11 +103,43 @@ class Published(Settings):
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
+        """Read a published model from its TOML file.
+
+        Parameters
+        ----------
+        path
+            The file.
+
+        Returns
+        -------
+        Published
+            To list among the `sources` of a fit.
+
+        Examples
+        --------
+        >>> paper = transsmap.Published.load("lee.toml")
+        """
         return load_settings(cls, path, ReleaseError)
 
     @classmethod
     def from_dict(cls, content: Mapping[str, Any]) -> Self:
-        """A published model from the keys of its file."""
+        """Make a published model from the keys of its file.
+
+        Parameters
+        ----------
+        content
+            `name`, `scale`, `effects` and, if you like, `citation`.
+
+        Returns
+        -------
+        Published
+            To list among the `sources` of a fit.
+
+        Examples
+        --------
+        >>> effects = {"sex[female]": 1.3, "age": {"value": 1.9, "per": 10}}
+        >>> paper = transsmap.Published.from_dict({"name": "Lee 1995", "scale": "ratio", "effects": effects})
+        """
         return check_settings(cls, content, "published model", ReleaseError)
 
     def on_scale_of(self, study: Study) -> tuple[ByName, ByName]:

@@ -43,10 +43,42 @@ class Message(Fields):
         return self.model_dump_json(indent=2, exclude_defaults=True) + "\n"
 
     def save(self, path: PathLike) -> None:
+        """Write it as a JSON file, to send to its readers.
+
+        Parameters
+        ----------
+        path
+            The file to write.
+
+        Examples
+        --------
+        >>> release.save("leeds.json")
+        """
         write_atomically(path, self.to_json().encode(), private=False)
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
+        """Read it from its JSON file. A signature is checked later, when a fit takes it as a source.
+
+        Parameters
+        ----------
+        path
+            The file.
+
+        Returns
+        -------
+        Release
+            Or the other kind of message that this is called on.
+
+        Raises
+        ------
+        ReleaseError
+            If the file is missing, too large or malformed.
+
+        Examples
+        --------
+        >>> release = transsmap.Release.load("inbox/leeds.json")
+        """
         return cls.from_json(read_small(path, MAX_RELEASE_BYTES, ReleaseError))
 
     @classmethod

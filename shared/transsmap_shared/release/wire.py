@@ -30,12 +30,29 @@ class Guarantee(Fields):
 class Release(Message):
     """A site's shared coefficients for one study, as `transsmap.release` or an agent makes them.
 
-    `kind` says how they are protected. A small site's private coefficients are shrunk toward zero, and its `errors`
-    include that. Format 1 has no sequence, errors, exact or meanings, and format 2 has no people or baseline.
+    Format 1 has no sequence, errors, exact or meanings, and format 2 has no people or baseline.
 
-    >>> release = Release.load("leeds.json")
-    >>> release.kind, release.epsilon, release.people
-    ('private', 3.0, 64)
+    Attributes
+    ----------
+    site, study, date : str
+        Who made it, for which study, and on which day.
+    kind : str
+        How it is protected: "private", "blurred" or "exact".
+    coefficients : dict
+        By the term's name, with None for one that is withheld or absent. A small site's private coefficients are shrunk
+        toward zero.
+    errors : dict or None
+        Their standard errors, which include that shrinkage. A blurred release has none.
+    people : int or None
+        The number of people, with noise. An exact release has none.
+    epsilon, delta : float or None
+        The guarantee of a private release.
+
+    Examples
+    --------
+    >>> release = transsmap.Release.load("inbox/leeds.json")
+    >>> release.site, release.kind, release.epsilon
+    ('leeds', 'private', 3.0)
     """
 
     format: Literal[1, 2, 3]

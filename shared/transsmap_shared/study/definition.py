@@ -23,7 +23,27 @@ MAX_SMOOTH_TERMS = 100
 
 
 class Study(Settings):
-    """An outcome, the linear terms that the sites share, and this site's local and smooth terms."""
+    """What the sites agree on: an outcome and the terms that they share, with this site's local and smooth terms.
+
+    Make one with `load` or `from_dict`. docs/study.md describes every key.
+
+    Attributes
+    ----------
+    name : str
+        Its name in commands and releases.
+    outcome
+        The outcome's column, family and figures.
+    linear, local, smooth : dict
+        The shared terms, those that stay at the site, and the site's own curves, each by its column.
+    fingerprint : str
+        A hash of what the shared coefficients mean. A fit takes only the releases that have the same one.
+
+    Examples
+    --------
+    >>> study = transsmap.Study.load("study.toml")
+    >>> study.name, study.outcome.column
+    ('death-in-60-days', 'died_60')
+    """
 
     name: Name
     missing: tuple[Code, ...] = ()
@@ -39,11 +59,50 @@ class Study(Settings):
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
+        """Read a study from its TOML file.
+
+        Parameters
+        ----------
+        path
+            The file.
+
+        Returns
+        -------
+        Study
+            The study, checked.
+
+        Raises
+        ------
+        StudyError
+            If the file cannot be read, or a key is wrong.
+
+        Examples
+        --------
+        >>> study = transsmap.Study.load("study.toml")
+        """
         return load_settings(cls, path, StudyError)
 
     @classmethod
     def from_dict(cls, content: Mapping[str, Any]) -> Self:
-        """A study from the keys of a study file."""
+        """Make a study from the keys of a study file.
+
+        Parameters
+        ----------
+        content
+            The keys, with a dict for each TOML table.
+
+        Returns
+        -------
+        Study
+            The study, checked as a file is.
+
+        Examples
+        --------
+        >>> linear = {"age": {"unit": "years"}, "sex": {"levels": ["male", "female"]}}
+        >>> keys = {"name": "pressure", "outcome": {"column": "mean_bp"}, "linear": linear}
+        >>> transsmap.Study.from_dict(keys).name
+        'pressure'
+        """
         return check_settings(cls, content, "study", StudyError)
 
     def without(self, absent: Iterable[str]) -> Self:

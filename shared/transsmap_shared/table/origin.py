@@ -32,18 +32,39 @@ class Frame(Protocol):
 
 
 class Table:
-    """A path, a frame or a SQL query, with the way this site spells the study.
+    """A file, a frame or a SQL query, together with this site's own names and codes for the study's columns.
 
-        Table("export.xlsx", sheet="2024", columns={"weight": "WT_KG"}, levels={"sex": {"F": 2, "M": 1}})
-        Table("postgresql://reader@db/trials", query="select * from visits", password_env="DB_PASSWORD")
-        Table("labs.csv", derive={"creatinine": "crea_umol / 88.4"}, where="age >= 18")
+    It can be passed wherever a table can. A model remembers the layout that it was fitted with.
 
-    `derive` makes columns from others and `where` picks the rows, both with SQL expressions that see one row at a
-    time. Dates subtract to days, and `dates` gives their form where it could be read two ways, as "%d/%m/%Y".
-    `missing` lists further codes for a missing value and `missing_in` those of one column,
-    `numbers` gives a number to a text such as "<9",
-    `decimal` settles numbers such as 1,234, and `encoding` names that of a file.
-    With `scheduler`, the address of a Dask scheduler, its workers read a folder of Parquet files.
+    Parameters
+    ----------
+    source
+        A path, a dict of columns, a pandas, polars or Dask frame or, with `query`, a database's address.
+    query
+        The SQL that selects the rows.
+    password_env
+        The environment variable that holds the database's password.
+    scheduler
+        The address of a Dask scheduler, whose workers read a folder of Parquet files.
+    **layout
+        The keys that a site's config has for its table, which docs/tables.md describes.
+
+        - `columns` and `levels` map the study's names and levels to the site's.
+        - `missing` lists further codes for a missing value, and `missing_in` those of one column.
+        - `numbers` gives a number to a text such as "<9".
+        - `derive` makes columns from others and `where` picks the rows, both with SQL expressions.
+        - `sheet` and `encoding` say how to open a file.
+        - `decimal` settles numbers such as 1,234, and `dates` settles dates such as 01/02/2024, as "%d/%m/%Y".
+
+    Examples
+    --------
+    >>> table = transsmap.Table(
+    ...     "bergen.xlsx",
+    ...     columns={"age": "Alder"},
+    ...     levels={"sex": {"male": "Mann", "female": "Kvinne"}},
+    ...     derive={"creatinine": "creatinine / 88.4"},
+    ... )
+    >>> visits = transsmap.Table("sqlite:///trials.db", query="select * from visits order by visit_id")
     """
 
     source: Path | Query | Frame | Mapping[str, Any]

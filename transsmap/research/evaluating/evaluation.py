@@ -28,7 +28,26 @@ _LEAST_SQUARES = ("paper", *LASSOS)
 
 
 class Evaluation(Findings):
-    """The findings, which can be printed and saved."""
+    """What `evaluate` found. Print it for the verdict.
+
+    Attributes
+    ----------
+    summary : polars.DataFrame
+        For each method, the geometric mean and the range of the sites' ratios.
+    ratios : polars.DataFrame
+        For each site and method, the mean error and its ratio to the site's error alone.
+    errors : polars.DataFrame
+        The error of each site, split and method.
+    weights : polars.DataFrame
+        The mean weight that each target gave each source.
+    everyone : polars.DataFrame
+        What the network would give the small sites and a newcomer.
+
+    Examples
+    --------
+    >>> found = evaluate("study.toml", "registry.csv", "site", splits=5, methods="auto")
+    >>> helped = found.ratios.filter(pl.col("ratio") < 1)
+    """
 
     def __str__(self) -> str:
         return summarise(self)
@@ -36,14 +55,46 @@ class Evaluation(Findings):
     __repr__ = __str__
 
     def save_errors(self, path: PathLike) -> None:
+        """Write the error of each site, split and method.
+
+        Parameters
+        ----------
+        path
+            The CSV file to write. Only its owner can read it.
+
+        Examples
+        --------
+        >>> evaluation.save_errors("errors.csv")
+        """
         save_frame(self.errors, path)
 
     def save_weights(self, path: PathLike) -> None:
-        """The matrix: a row for each target, and a column for each source."""
+        """Write the mean weights, with a row for each target and a column for each source.
+
+        Parameters
+        ----------
+        path
+            The CSV file to write. Only its owner can read it.
+
+        Examples
+        --------
+        >>> evaluation.save_weights("weights.csv")
+        """
         rows = self.weights.group_by("target", maintain_order=True).agg("weight").iter_rows()
         save_rows([["target", *(site.name for site in self.sites)], *([name, *row] for name, row in rows)], path)
 
     def save_report(self, path: PathLike) -> None:
+        """Write the findings as a page, with box plots, the weights and the transfer network.
+
+        Parameters
+        ----------
+        path
+            The HTML file to write. Only its owner can read it.
+
+        Examples
+        --------
+        >>> evaluation.save_report("evaluation.html")
+        """
         write_atomically(path, render_evaluation(self).encode())
 
 
@@ -64,7 +115,7 @@ def evaluate(
     Parameters
     ----------
     study
-        A study, or its file.
+        A `Study`, or the path of its file.
     table, site_column
         Every site's rows, and the column that names each row's site.
     methods
@@ -86,8 +137,7 @@ def evaluate(
 
     Examples
     --------
-    >>> evaluate("study.toml", "registry.csv", "hospital", splits=5).heading  # doctest: +SKIP
-    'A network would help'
+    >>> evaluation = evaluate("study.toml", "registry.csv", "site", splits=5, methods="auto")
     """
     study = study if isinstance(study, Study) else Study.load(study)
     protocol = _checked(Protocol(_methods(study, methods), splits, train_rows, at, seed), study)

@@ -54,12 +54,41 @@ def additive(
     r2: float | None = None,
     source_rows: int | None = None,
 ) -> Scenario:
-    """Section 4.1 and appendices C.1 to C.4: six linear columns, smooth columns, and three or six sources.
+    """The design of section 4.1 and appendices C.1 to C.4: six linear columns, smooth columns, and several sources.
 
-    One source has the target's β, the far ones have β + `delta`, and the rest β + 0.02. Source 1 omits a column,
-    and so does a `misspecified` target. `heterogeneous` sites have one to three smooth columns, and others three.
-    `r2` sets the noise, in place of `sigma`, so that the mean is this share of the variance of the target's y.
-    Without `source_rows`, the sources have the paper's sizes for the nearest of n0 = 150, 300 and 500.
+    One source has the target's β, the far ones have β + `delta`, and the rest β + 0.02. Source 1 omits a column.
+
+    Parameters
+    ----------
+    sources
+        3 or 6.
+    n0
+        The target's rows.
+    misspecified
+        Whether the target omits a column too.
+    heterogeneous
+        Whether the sites have one to three smooth columns, in place of three each.
+    heteroscedastic
+        Whether the noise has the standard deviation sigma·x₁².
+    delta
+        How far each coefficient of a far source lies from the target's.
+    sigma
+        The standard deviation of the noise.
+    r2
+        Sets the noise in place of `sigma`, so that the mean is this share of the variance of the target's y.
+    source_rows
+        Each source's rows. By default they are the paper's, for the nearest of n0 = 150, 300 and 500.
+
+    Returns
+    -------
+    Scenario
+        Call its `draw` for rows.
+
+    Examples
+    --------
+    >>> network = additive(sources=3, n0=150).draw(seed=0)
+    >>> network.target.table.shape
+    (150, 10)
     """
     if sources not in _SOURCE_ROWS:
         raise ConfigError(f"The paper's design has 3 or 6 sources, not {sources}. Build a Scenario for another number.")
@@ -81,15 +110,50 @@ def additive(
 
 
 def one_misspecified(sources: int = 3, n: int = 100) -> Scenario:
-    """Figure 2: `additive` with n rows at every site, and the target's β at every source but the first."""
+    """The design of Figure 2: `additive`, with the target's β at every source but the first.
+
+    Parameters
+    ----------
+    sources
+        3 or 6.
+    n
+        The rows at every site.
+
+    Returns
+    -------
+    Scenario
+        Call its `draw` for rows.
+
+    Examples
+    --------
+    >>> [site.name for site in one_misspecified(n=200).informative]
+    ['target', 'source2', 'source3']
+    """
     base = additive(sources, n, source_rows=n)
     return replace(base, sources=(base.sources[0], *(replace(site, beta=BETA) for site in base.sources[1:])))
 
 
 def real_like(domain: int = 1, *, sigma: float = 0.5) -> Scenario:
-    """Appendix C.7: five domains sized like Beijing's districts, of which `domain` is the target.
+    """The design of appendix C.7: five domains that are sized like Beijing's districts.
 
     Domain 2 omits a column, domain 3 is linear, and domain 4 is far from the rest.
+
+    Parameters
+    ----------
+    domain
+        Which of them is the target, from 1 to 5.
+    sigma
+        The standard deviation of the noise.
+
+    Returns
+    -------
+    Scenario
+        Call its `draw` for rows.
+
+    Examples
+    --------
+    >>> real_like(domain=2).target.rows
+    247
     """
     if domain not in range(1, 6):
         raise ConfigError(f"'domain' is 1 to 5, not {domain}.")
@@ -104,10 +168,24 @@ def real_like(domain: int = 1, *, sigma: float = 0.5) -> Scenario:
 
 
 def high_dimensional(*, misspecified: bool = False) -> Scenario:
-    """Appendix C.8: 300 columns, of which five matter, 100 rows and ten sources. Its study uses the lasso.
+    """The design of appendix C.8: 300 columns, of which five matter, 100 rows and ten sources. It uses the lasso.
 
     Source 3 has the target's β, source 4 adds 0.2 to fifty coefficients, and the rest add ±1 to twenty.
-    With `misspecified`, the target and source 2 omit a column.
+
+    Parameters
+    ----------
+    misspecified
+        Whether the target and source 2 omit a column.
+
+    Returns
+    -------
+    Scenario
+        Call its `draw` for rows.
+
+    Examples
+    --------
+    >>> high_dimensional().target.study.penalty
+    'lasso'
     """
     beta = (0.5,) * 5 + (0.0,) * 295
     target, *sources = (

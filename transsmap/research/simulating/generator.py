@@ -17,7 +17,19 @@ Seed = int | Sequence[int]
 
 @dataclass(frozen=True)
 class Curve:
-    """The part of a site's mean that is its own: a function of `columns` uniform columns, one a row of its input."""
+    """The part of a site's mean that is its own: a function of columns that are uniform between 0 and 1.
+
+    Parameters
+    ----------
+    columns
+        How many smooth columns it takes.
+    at
+        The function. Its argument u has a line for each column, so that u[0] holds the first column's values.
+
+    Examples
+    --------
+    >>> curve = Curve(2, lambda u: np.sin(np.pi * u[0]) + u[1])
+    """
 
     columns: int
     at: Callable[[Floats], Floats]
@@ -25,16 +37,32 @@ class Curve:
 
 @dataclass(frozen=True)
 class Site:
-    """One site's rows, and the truth behind them."""
+    """One simulated site's rows, and the truth behind them.
+
+    Attributes
+    ----------
+    name : str
+        Its population's name.
+    study : Study
+        The study that fits its rows.
+    table : polars.DataFrame
+        The outcome y, the linear x1, x2, … and the smooth z1, z2, …. `columns` holds the same as arrays.
+    mean : ndarray
+        The true mean of each row's y.
+    beta : ndarray
+        The true coefficient of each x.
+
+    Examples
+    --------
+    >>> site = additive().draw(seed=0).sources[0]
+    >>> release = transsmap.release(site.study, site.table, site.name)
+    """
 
     name: str
     study: Study
     columns: Mapping[str, Floats]
-    """y, the linear x1, x2, … and the smooth z1, z2, …"""
     mean: Floats
-    """The true mean of each row's y."""
     beta: Floats
-    """The true coefficient of each x."""
 
     @cached_property
     def table(self) -> pl.DataFrame:
@@ -43,31 +71,70 @@ class Site:
 
 @dataclass(frozen=True)
 class Population:
-    """What a site's rows are drawn from: y = xᵀβ + g(z) + ε, with normal x and corr(xᵢ, xⱼ) = correlation^|i−j|."""
+    """What a site's rows are drawn from: y = xᵀβ + g(z) + ε, with normal x and ε.
+
+    Parameters
+    ----------
+    name
+        The site's name.
+    rows
+        How many rows it has.
+    beta
+        The coefficient of each x.
+    curve
+        The site's own g, if it has one.
+    slopes
+        In place of a curve, the coefficients of normal columns that the site fits as straight lines of its own.
+    omitted
+        The coefficient of one more normal column, which is in the mean and not in the table.
+    flipped
+        The places in β that get 1 or −1 added, at random in each draw.
+    correlation
+        The correlation of xᵢ and xⱼ is this to the power |i − j|.
+    sigma
+        The standard deviation of ε.
+    heteroscedastic
+        Whether the standard deviation of ε is sigma·x₁² instead.
+
+    Examples
+    --------
+    >>> population = Population("clinic", rows=80, beta=(1.0, -0.5), sigma=1.0)
+    """
 
     name: str
     rows: int
     beta: tuple[float, ...]
     curve: Curve | None = None
     slopes: tuple[float, ...] = ()
-    """In place of a curve: the coefficients of normal columns that the site fits as straight lines of its own."""
     omitted: float = 0.0
-    """The coefficient of one more normal column, which is in the mean and not in the table."""
     flipped: range = range(0)
-    """The places in β that get 1 or −1 added, at random in each draw."""
     correlation: float = 0.5
     sigma: float = 0.5
     heteroscedastic: bool = False
-    """Whether the standard deviation of ε is sigma·x₁² and not sigma."""
 
     @property
     def study(self) -> Study:
         return _study(len(self.beta), self.curve.columns if self.curve else 0, len(self.slopes))
 
     def draw(self, seed: Seed = 0, new_rows: int | None = None) -> Site:
-        """The site's rows or, with `new_rows`, that many others.
+        """Draw the site's rows.
 
-        The random numbers depend on the seed and the name alone, so designs that share a site share its rows.
+        Parameters
+        ----------
+        seed
+            The random numbers depend on this and the name alone, so designs that share a site share its rows.
+        new_rows
+            Draws this many other rows in place of the site's own, to measure a model on.
+
+        Returns
+        -------
+        Site
+            The rows, with their true means.
+
+        Examples
+        --------
+        >>> Population("clinic", rows=80, beta=(1.0, -0.5)).draw(seed=1).table.columns
+        ['y', 'x1', 'x2']
         """
         site = np.random.SeedSequence(seed, spawn_key=(crc32(self.name.encode()),))
         signs, own, new = map(np.random.default_rng, site.spawn(3))
@@ -103,14 +170,47 @@ class Population:
 
 @dataclass(frozen=True)
 class Network:
+    """One draw of a `Scenario`.
+
+    Attributes
+    ----------
+    target : Site
+        The site whose model is wanted.
+    sources : tuple of Site
+        The sites that it borrows from.
+    new : Site
+        Further rows of the target, to measure a model's error on.
+
+    Examples
+    --------
+    >>> network = additive().draw(seed=0)
+    >>> alone = transsmap.fit(network.target.study, network.target.table)
+    >>> error = ((alone.predict(network.new.table) - network.new.mean) ** 2).mean()
+    """
+
     target: Site
     sources: tuple[Site, ...]
     new: Site
-    """Further rows of the target, to measure a model's error on."""
 
 
 @dataclass(frozen=True)
 class Scenario:
+    """The design of a simulation: a target and its sources, from which any number of networks can be drawn.
+
+    Parameters
+    ----------
+    target
+        The population of the site whose model is wanted.
+    sources
+        Those of the sites that it borrows from.
+    new_rows
+        How many further rows of the target each draw has.
+
+    Examples
+    --------
+    >>> scenario = Scenario(Population("small", 40, (1.0, -0.5)), (Population("large", 400, (1.1, -0.5)),))
+    """
+
     target: Population
     sources: tuple[Population, ...]
     new_rows: int = 500
@@ -122,6 +222,23 @@ class Scenario:
         return tuple(site for site in sites if site.beta == self.target.beta and not (site.omitted or site.flipped))
 
     def draw(self, seed: Seed = 0) -> Network:
+        """Draw every site's rows.
+
+        Parameters
+        ----------
+        seed
+            The same seed gives the same rows.
+
+        Returns
+        -------
+        Network
+            The `target`, the `sources`, and `new` rows of the target.
+
+        Examples
+        --------
+        >>> len(additive(sources=6).draw(seed=0).sources)
+        6
+        """
         sources = tuple(source.draw(seed) for source in self.sources)
         return Network(self.target.draw(seed), sources, self.target.draw(seed, self.new_rows))
 

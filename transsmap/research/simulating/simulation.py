@@ -33,12 +33,26 @@ _RUN: Mapping[str, Callable[[Trial], Estimate]] = {
 
 @dataclass(frozen=True)
 class Simulation:
+    """One of the paper's tables or figures, as `simulate` rebuilt it.
+
+    Attributes
+    ----------
+    kind, number
+        "table" or "figure", and its number in the paper.
+    replications : dict
+        How many were run, by method.
+    results : polars.DataFrame
+        The `mean` and `sd` of each `metric`, for each `method` in each of the design's cells.
+
+    Examples
+    --------
+    >>> means = simulate(table=11, replications=2, methods="trans-smap").results["mean"]
+    """
+
     kind: Kind
     number: int
     replications: Mapping[str, int]
-    """By method."""
     results: pl.DataFrame
-    """The mean and standard deviation of each measure, in the columns of tables.csv."""
 
 
 def simulate(
@@ -51,10 +65,32 @@ def simulate(
     methods: str | Iterable[str] | None = None,
     jobs: int | None = 1,
 ) -> Simulation:
-    """Rebuild one table or figure. A method's numbers depend on the seed and its replications alone.
+    """Rebuild one table or one figure of Hu and Zhang (2023).
 
-    Without `replications`, it takes the paper's, and 20 for the slow Trans-Lasso and Trans-GLM.
-    `jobs` is the number of processes, or None for one a core. With more than one, a script needs a `__main__` guard.
+    Parameters
+    ----------
+    table, figure
+        Its number in the paper. Give one of the two.
+    replications
+        How many draws to average. By default it is the paper's number.
+    lasso_replications
+        The same for the slow Trans-Lasso and Trans-GLM. By default it is `replications`, or else 20.
+    seed
+        A method's numbers depend on this and on its replications alone.
+    methods
+        Names in a list or with commas between them. By default, all that the experiment has.
+    jobs
+        The number of processes, or None for one on each core. With more than one, a script needs a `__main__` guard.
+
+    Returns
+    -------
+    Simulation
+        Its `results` are a polars frame.
+
+    Examples
+    --------
+    >>> simulate(table=11, replications=2, methods="trans-smap").replications
+    {'trans-smap': 2}
     """
     kind: Kind = "figure" if table is None else "table"
     number = figure if table is None else table
