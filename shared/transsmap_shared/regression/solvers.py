@@ -91,6 +91,11 @@ def _factor(gram: Floats, prior: Prior) -> Cholesky | Bordered | None:
 
 def invert(gram: Floats, prior: Prior) -> Inverse:
     free, sizes, d = np.flatnonzero(~prior.held), _sizes(gram, prior), prior.basis.size
+    if gram.ndim == 2 and d >= _LARGE:  # a column of zeros, such as a level without rows, is open by itself
+        blank = ~prior.held & (gram.diagonal()[:d] + prior.penalty.diagonal() == 0)
+        if 0 < blank.sum() < len(free):
+            rest, units = invert(gram, replace(prior, held=prior.held | blank)), np.eye(d)[:, blank]
+            return Inverse(rest.matrix, units if rest.open is None else np.hstack([rest.open, units]))
     if factor := _factor(gram, prior):
         matrix = factor.inverse()
         if (matrix.diagonal()[free] * sizes).max() * d < 1 / RANK_TOLERANCE:

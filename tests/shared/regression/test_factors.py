@@ -23,10 +23,11 @@ def with_beds(family, used=BEDS, **keys):
     return study(family, smooth={"z": {}}, local={"bed": {"levels": BEDS}}, **keys), table.with_columns(bed=beds)
 
 
-def problem(the_study, table):
+def problem(the_study, table, fold=True):
+    """Without a `fold` of the rows, some levels that the table has are left with none."""
     data = load_dataset(the_study, table)
     basis = Basis.of(data)
-    design = basis.design(data.collect(np.arange(data.n) % 5 > 0))  # as in a fold, some levels have no rows
+    design = basis.design(data.collect(np.arange(data.n) % 5 >= fold))
     return design.expand(np.full(basis.size, 0.02))[0], Prior.flat(basis).weakened()
 
 
@@ -55,8 +56,9 @@ def test_a_factor_agrees_with_numpy_whether_or_not_the_levels_have_their_form(fa
     assert np.log(factor.pivots).sum() == pytest.approx(np.linalg.slogdet(system)[1], abs=1e-8)
 
 
-def test_levels_that_nothing_identifies_are_predicted_as_the_commonest():
-    gram, prior = problem(*with_beds("gaussian", BEDS[:-1]))
+@pytest.mark.parametrize("fold", [False, True])
+def test_levels_that_nothing_identifies_are_predicted_as_the_commonest(fold):
+    gram, prior = problem(*with_beds("gaussian", BEDS[:-1]), fold)
     basis = prior.basis
     theta = solve(gram, replace(prior, penalty=0 * prior.penalty))[0]
     effects = np.append(0.0, (theta[basis.slots] / basis.scales)[basis.p :])
