@@ -95,7 +95,7 @@ def others(family: str, people: int) -> pl.DataFrame:
 
 
 def with_person(table: pl.DataFrame, family: str, who: str, ending: dict[str, float]) -> pl.DataFrame:
-    row = {"person": -1, "x": 0.0, "w": 0.0, "ward": "a", "t0": 0.0, "t": 1.0} | PLANTED[who] | ending
+    row: dict[str, Any] = {"person": -1, "x": 0.0, "w": 0.0, "ward": "a", "t0": 0.0, "t": 1.0} | PLANTED[who] | ending
     rows = [dict(row) for _ in range(VISITS if who == "forty visits" else 1)]
     if family == "late entry":  # start-stop rows, of which the last has the ending
         for at, each in enumerate(rows, 1):

@@ -170,7 +170,7 @@ class Descent:
             max(small, 0.01 * self.shared) if self.long else 0.08 * self.shared
         )
         following = small / 8 * (outcome.quadratic and self.long and not plan.huge)
-        sized = checks
+        sized: tuple[int, ...] = checks[1:] if plan.huge and self.long else checks
         if following:  # then a histogram need only look for a heavy tail, where one is likely or could be seen
             sized = (0,) * bool(self.skewed_clip) + checks[-1:] * (plan.people > 300 * plan.noise)
         left = 1 - (self.curator.spent - COUNT) / plan.part - len(checks) * measuring - len(sized) * sizing
@@ -260,7 +260,7 @@ class Descent:
         if not self.skewed_clip and width < 1.01 * track.outcome.clip_for(self.plan.width):
             usual = self.plan.people * (chdtr(3, width**2) / width**2 + chdtrc(1, width**2))  # were they normal
             # A Kalman filter on the spread's logarithm, which drifts while the fit is still on its way.
-            gained = 2 * self.plan.people * chdtr(3, width**2) / width**2  # by the total, for each unit of that
+            gained = 2 * self.plan.people * float(chdtr(3, width**2)) / width**2  # by the total, for each unit of that
             track.spread_doubt += 0.2**2 if len(track.path) <= 2 * _CHECKS[-1] else 0.07**2
             believed = trust(noise / gained / sqrt(track.spread_doubt))
             change = float(np.exp(between(-0.7, believed * (total - usual) / gained, 0.7)))

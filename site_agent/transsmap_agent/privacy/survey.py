@@ -151,7 +151,7 @@ class Sizes:
 
     @classmethod
     def of(cls, values: Callable[[Any], Floats], unit: float, curator: Curator, plan: Plan, share: float) -> Self:
-        counts = curator.ask(partial(_bins, values, unit), share * plan.part)
+        counts = curator.ask(partial(_bins, values, unit), share * plan.part).ravel()
         return cls(unit, counts, curator.sd(share * plan.part), plan.people)
 
     def spread(self, doubt: float) -> float:
@@ -207,8 +207,7 @@ def _squares(design: Design, whitener: Floats, length: float, rows: Rows) -> tup
     return vectors, vectors
 
 
-def _bins(values: Callable[[Any], Floats], unit: float, block: object) -> Floats:
-    bins = np.searchsorted(_EDGES * unit, np.abs(values(block)))
-    flags = np.zeros((len(_EDGES) + 1, len(bins)))
-    flags[bins, np.arange(len(bins))] = 1
-    return flags
+def _bins(values: Callable[[Any], Floats], unit: float, block: object) -> tuple[Floats, Floats]:
+    """A row's one bin among 36, as a line and a column of a square, which is a third of the work."""
+    line, column = np.divmod(np.searchsorted(_EDGES * unit, np.abs(values(block))), 6)
+    return 1.0 * (line == np.arange(6)[:, None]), 1.0 * (column == np.arange(6)[:, None])

@@ -71,9 +71,9 @@ def test_shrunk_releases_pool_to_the_truth_with_the_variance_that_they_state(fam
     truth = scale.standardised(BETA)
     assert beta[: scale.p] == pytest.approx(truth, abs=0.2)
     assert 0.8 < beta[: scale.p] @ truth / (truth @ truth) < 1.25
-    assert scale.baseline(beta) == pytest.approx(baseline, abs=0.25)
+    assert scale.baseline(beta).mean() == pytest.approx(baseline, abs=0.2)
     assert 0.7 < chi_square < 1.4
-    assert Population.of(scale, releases).moments[0, 3] == pytest.approx(0.6, abs=0.2)
+    assert 0.2 < Population.of(scale, releases).moments[0, 3] < 0.7  # the figures say 0, and shortening hides some
 
 
 def test_a_reader_with_other_figures_and_times_finds_the_same_model():
