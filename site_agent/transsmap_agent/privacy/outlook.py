@@ -18,4 +18,4 @@ def rows_worth(study: Study, people: int, budget: Budget) -> float:
         return 0.0
     plan = Plan.of(with_guesses(study), people, budget, guessed := bool(study.lacks_figures))
     strength = people / plan.noise / size_of(study, 3)
-    return people / (1.15 + (3 if guessed else 1.5) * plan.burden + guessed * (24 / strength) ** 4)
+    return people / (1.15 + 2.5 * plan.burden + guessed * (24 / strength) ** 4)

@@ -106,13 +106,9 @@ class Moments:
             back = np.linalg.inv(whitener)
             if blur > 1.5 * doubt:
                 return replace(found, seen=back @ seen @ back.T, noise=blur / sqrt(size)) if not found.trust else found
-            raw, lengths = _variances(back @ seen @ back.T), np.vecdot(back, back)
+            raw, error = _variances(back @ seen @ back.T), np.vecdot(back, back) * blur / sqrt(size)
             usual = _variances(design.moments) * (np.arange(size) <= design.linear) * (not plan.guessed)
-            flat = (
-                (raw < 0.3 * usual)
-                & (raw < 3 * lengths * blur / sqrt(size))
-                & (usual > 4 * lengths * blur / sqrt(size))
-            )
+            flat = (raw < np.minimum(0.2 * usual, 3 * error)) & (usual > 10 * error)  # never for mere gaps or noise
             believed = trust(blur / doubt)
             values, vectors = np.linalg.eigh(expected + believed * (seen - expected))
             least = 0.35 * min(blur, 1) * np.vecdot(vectors.T @ expected, vectors.T)  # noise alone makes some too small
