@@ -48,7 +48,8 @@ class Scales:
     def rows(self, theta: Floats, design: Design) -> tuple[Floats, Floats, Floats, Floats, Floats]:
         """Each row's u, weight, residual, reach and variance."""
         u, level = self.lens @ design.matrix.T, float(theta[self.intercept])
-        residual, reach, variance = design.outcome.own_residuals(design.y, design.eta(theta) - level, level, self.clip)
+        eta = design.eta(theta) - level
+        residual, reach, variance = design.outcome.own_residuals(design.y, eta, level, self.clip, design.stands_for)
         lengths = np.sqrt(np.einsum("ji,ji->i", u, u)) * reach
         return u, design.stands_for / np.maximum(lengths / self.row_bound, 1), residual, reach, variance
 

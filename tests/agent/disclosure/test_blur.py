@@ -149,3 +149,16 @@ def test_an_outcome_that_the_predictors_give_exactly_is_still_released():
 def test_a_wrong_option_names_its_fix(options, message):
     with pytest.raises(transsmap.ConfigError, match=message):
         transsmap.release(study(), rows(), "A", **options)
+
+
+def test_one_person_with_forty_events_does_not_bend_the_baseline_that_others_are_scored_against():
+    table, the_study = rows(150, family="cox").with_columns(patient=np.arange(150)), study("cox", id="patient")
+    theirs = table[:1].with_columns(patient=pl.lit(-1, pl.Int64), x1=2.5, x2=2.5, y=1.0, days=300.0)
+    twice, often = (shown(pl.concat([table, *[theirs] * count]), the_study).unblurred for count in (2, 40))
+    assert often == pytest.approx(twice, abs=0.02)
+
+
+def test_noise_that_outweighs_a_few_events_still_gives_slopes_of_a_sane_size():
+    table = rows(60, family="binomial").with_columns(y=1 * (np.arange(60) < 11))
+    equation = shown(table, study("binomial", {"x1": {}, "x2": {}}, {})).equations[""]
+    assert np.abs(equation.with_noise(np.array([4.0, -4.0]))[:2]).max() < 4

@@ -221,7 +221,9 @@ class Cox(Outcome):
         counted = sets.event & (sets.time <= edges[-1]) & (running[-1] <= clip)
         return counted, np.diff(np.minimum(running, clip), axis=0)
 
-    def own_residuals(self, y: Floats, eta: Floats, level: float, clip: float) -> tuple[Floats, Floats, Floats]:
+    def own_residuals(
+        self, y: Floats, eta: Floats, level: float, clip: float, weights: Floats
+    ) -> tuple[Floats, Floats, Floats]:
         """Under the site's own baseline hazard, in which nobody counts for more than a few expected events.
 
         Follow-up fades out as a row's expected events μ grow: its event counts g = max(1 − μ / 2 clip, 0), less ∫g dμ.
@@ -229,7 +231,9 @@ class Cox(Outcome):
         """
         sets, share = RiskSets.of(y), np.ones(len(eta))
         for _ in range(3):  # a row that swamps its risk sets gives up most of its share in each turn
-            expected = sets.weigh(eta + np.log(share)).expected / share
+            weighed = sets.weigh(eta + np.log(share * weights))
+            counted, whole = (sets.lived(sets.per_time(w / weighed.denominators)) for w in (weights[sets.events], 1))
+            expected = weighed.expected / (share * weights) * np.clip(counted / np.maximum(whole, 1e-300), 0, 1)
             share = np.maximum(expected / (_MOST_EXPECTED * clip), 1) ** -2
         fading = np.maximum(1 - expected * np.exp(level) / (2 * clip), 0)
         faded = clip * (1 - fading**2)

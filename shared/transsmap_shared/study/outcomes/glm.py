@@ -27,7 +27,9 @@ class Glm(Outcome):
         scaled = (y - mean) / reach
         return np.clip(scaled, -1, 1), self.variance(mean) / reach * (np.abs(scaled) <= 1)
 
-    def own_residuals(self, y: Floats, eta: Floats, level: float, clip: float) -> tuple[Floats, Floats, Floats]:
+    def own_residuals(
+        self, y: Floats, eta: Floats, level: float, clip: float, weights: Floats
+    ) -> tuple[Floats, Floats, Floats]:
         mean, plain = self.inverse_link(eta + level), self.model_copy(update={"mean": None, "sd": None})
         return y - mean, plain.reach(mean, clip), np.maximum(self.variance(mean), LEAST_WEIGHT)
 

@@ -167,10 +167,13 @@ class Outcome(Levelled):
         return np.ones(1)
 
     @abstractmethod
-    def own_residuals(self, y: Floats, eta: Floats, level: float, clip: float) -> tuple[Floats, Floats, Floats]:
+    def own_residuals(
+        self, y: Floats, eta: Floats, level: float, clip: float, weights: Floats
+    ) -> tuple[Floats, Floats, Floats]:
         """For a blurred release, which has no figures: each row's residual, its reach and its variance.
 
         The bounded score is the residual over its reach, cut at ±1. `level` is the intercept, which η leaves out.
+        `weights` say how much each row counts in a baseline that is estimated from all of them.
         """
 
     @property
