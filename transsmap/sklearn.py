@@ -155,6 +155,7 @@ class TranssmapRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     Examples
     --------
     >>> keys = {"name": "pressure", "outcome": {"column": "mean_bp"}, "linear": {"age": {}, "heart_rate": {}}}
+    >>> X = pl.read_csv("leeds.csv")
     >>> regressor = TranssmapRegressor(transsmap.Study.from_dict(keys)).fit(X, X["mean_bp"])
     """
 

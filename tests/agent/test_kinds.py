@@ -21,7 +21,7 @@ def site(tmp_path):
 @pytest.mark.parametrize(
     ("keys", "entry", "kind", "advice"),
     [
-        (FIGURES, {}, "private", "exact rows"),
+        (FIGURES, {}, "private", "rows without noise"),
         ({}, {"epsilon": 1}, "private", "ε = 1,"),
         ({}, {}, "blurred", "init DATA --complete"),
         (FIGURES | {"penalty": "lasso"}, {}, "blurred", "remove 'penalty'"),

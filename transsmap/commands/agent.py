@@ -291,7 +291,7 @@ def _release(
             confirm_draw()
         with working(f"Releasing {study.name}"):
             document = plan.carry_out(state)
-    tell(f"{study.name}: {'signed and' if plan.prepared else 'the stored release is'} published.")
+    tell(f"{study.name}: the {'new' if plan.prepared else 'stored'} release is signed, and ready for its readers.")
     return document
 
 

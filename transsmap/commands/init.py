@@ -92,3 +92,5 @@ def init(
         notes.append("The study does not say how this site derives columns or picks rows. Repeat that in its config.")
     for note in notes:
         tell(note)
+    if out:
+        tell(f"Wrote {out}. Read it before you send it to the sites.")

@@ -333,7 +333,7 @@ def _notes(readings: Readings, person: Column | None, given: list[Column], kept:
     if names := ", ".join(repr(column.name) for column in coded if is_category(column)):
         yield f"Drafted as categories, though they hold numbers: {names}. For a count or a score, remove 'levels'."
     if names := ", ".join(repr(c.name) for c in coded if not is_category(c) and may_be_category(c)):
-        yield f"Drafted as numbers, though they have few values: {names}. For a category's codes, add 'levels'."
+        yield f"Drafted as numbers, though they have few values: {names}. If one is a category, give it 'levels'."
 
 
 def _lone_code(column: Column) -> float | None:

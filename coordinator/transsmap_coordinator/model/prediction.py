@@ -97,7 +97,7 @@ def suffixes(times: Sequence[float]) -> list[str]:
 
 
 def filled_rows(count: int, total: int) -> str:
-    return f"{count:,} of {total:,} rows were predicted with a training value in place of a missing one."
+    return f"{count:,} of {total:,} rows lack a predictor, and were predicted with the gap filled in."
 
 
 def doubtful_rows(count: int, total: int, cautions: Iterable[str]) -> str:

@@ -214,6 +214,8 @@ def _coefficients(model: FittedModel) -> Listing:
         notes.append(f"The lasso set {zeros:,} of {len(values):,} coefficients to zero.")
     if len(names) > _MOST_TERMS:
         notes.append(f"{len(names) - _MOST_TERMS:,} more are in model.coefficients and in the report.")
+    if logged := [name for name, each in model.study.predictors.items() if each.log and name not in model.study.smooth]:
+        notes.append(f"For one unit of the natural logarithm: {', '.join(map(plain, logged))}.")
     if local := [name for name in model.study.local if name in model.study.variables]:
         notes.append(f"Local, so not shared: {', '.join(map(plain, local))}.")
     if curves := model.record.predictor.curves:

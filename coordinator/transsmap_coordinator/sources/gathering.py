@@ -64,6 +64,7 @@ def _report(gathered: Gathered) -> None:
         causes = "".join(f"\n  {label}: {cause}" for label, cause in gathered.left_out.items())
         raise SourceError(f"No source gave a usable release. Fix one, or fit without sources.{causes}")
     for label, cause in gathered.left_out.items():
-        warn(f"{label} is left out. {cause}")
+        if cause != OWN_RELEASE or not gathered.sources:  # every member finds its own release in a network's file
+            warn(f"{label} is left out. {cause}")
     for label, cause in gathered.stale.items():
         warn(f"{label} is down. {cause}")

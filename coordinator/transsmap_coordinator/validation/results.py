@@ -134,9 +134,7 @@ class Validation(Performance):
 
     @property
     def sentence(self) -> str:
-        found = (
-            f"is {number(self.error.value)}. The model had no rows to cross-validate on, so only calibration is judged."
-        )
+        found = f"is {number(self.error.value)}. The model was not cross-validated, so only calibration is judged."
         if ratio := self.ratio:
             found = (
                 f"is {number(ratio.value)} times what cross-validation expected "

@@ -8,7 +8,7 @@ from transsmap_agent.publishing.plans import Plan
 from transsmap_shared.release.wire import Release
 from transsmap_shared.study import Study
 from transsmap_shared.table import Layout
-from transsmap_shared.wording import number, plain
+from transsmap_shared.wording import counted, plain
 
 MAX_ROW_NUMBERS = 20
 
@@ -46,7 +46,8 @@ def describe(plan: Plan) -> str:
 def describe_kind(prepared: Prepared) -> list[str]:
     """How a release is protected, what it is worth, and what it shows of the site."""
     study, budget, found = prepared.data.study, prepared.budget, prepared.found
-    worth = f"It is worth about {number(float(f'{max(prepared.worth, 1):.2g}'), 1)} exact rows."
+    rows_worth = round(float(f"{max(prepared.worth, 1):.2g}"))
+    worth = f"It is about as precise as a fit to {counted(rows_worth, 'row')} without noise."
     if found is None:
         lines = [
             f"It is private: differential privacy by person, at ε = {budget.epsilon:g}, δ = {budget.delta:g}.",

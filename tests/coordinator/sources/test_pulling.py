@@ -140,6 +140,11 @@ def test_no_usable_source_is_an_error_that_names_each_cause(tmp_path):
     assert "ky.json: Cannot read" in str(error.value)
 
 
+def test_the_targets_own_release_among_others_is_listed_without_a_warning(recwarn):
+    found = gather(STUDY, [release_of("NY"), release_of("MN")], site="NY")
+    assert list(found.left_out) == ["NY"] and not [each for each in recwarn if each.category is TranssmapWarning]
+
+
 def test_the_targets_own_site_is_not_asked_and_alone_is_no_error():
     with peer(answers(500)) as source, pytest.warns(TranssmapWarning, match="own release"):
         found = gather(STUDY, [Source(source.url, name="ny")], site="NY")
