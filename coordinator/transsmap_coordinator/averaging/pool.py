@@ -24,6 +24,7 @@ OUT_OF_LINE = (
 _LIKE_THE_STUDY = 4.0  # the largest root mean square of a standard column that may guide the second moments
 _LEAST_UNEXPLAINED = 0.15  # of the outcome's variance, where no site has measured it
 _ABSURD, _FARTHEST = 1e9, 1e3  # on the standard scale: a coefficient, and a release's own figures
+_SMALLER = 0.55  # the usual effects on a count's logarithm or a standardised number, beside those on a risk
 _GUESS_PEOPLE = 20  # what a dispersion that follows from the study's figures is worth
 _FEWEST_PEOPLE, _MOST_PEOPLE = 80, 300
 """A smaller site's residuals are swollen by its own noise, and a larger site's dispersion counts for no more."""
@@ -62,6 +63,7 @@ class Pool:
             return _stacked([found[at] for at in range(len(sources))])
 
         stack, shape = stacked(None), _prior_shape(population.moments)
+        shape *= 1.0 if study.outcome.risk else _SMALLER**2
         if private:  # each link is expanded again, about a first estimate
             stack = stacked(Consensus.roughly(stack, shape))
         return cls(scale, tuple(sources), stack, Consensus.of(stack, shape), population.moments)
