@@ -305,9 +305,9 @@ def _expand_once(sets: RiskSets, x: Floats, theta: Floats) -> tuple[Floats, Floa
     eta = x @ theta
     weighed = sets.weigh(eta)
     scaled = x * weighed.risk[:, None]
-    means = sets.efron_sums(scaled) / weighed.denominators[:, None]
+    of_means = sets.squared_means(scaled, weighed.denominators)
     np.multiply(x, np.sqrt(weighed.expected)[:, None], out=scaled)
-    information = scaled.T @ scaled - means.T @ means
+    information = scaled.T @ scaled - of_means
     score = (sets.event - weighed.expected) @ x
     loss = 2 * np.sum(np.log(weighed.denominators) + weighed.shift - eta[sets.events])
     # The baseline hazard does the intercept's work. The column of ones gets the information that a count's would.

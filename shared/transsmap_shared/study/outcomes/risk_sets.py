@@ -115,10 +115,26 @@ class RiskSets:
     def efron_sums(self, values: Floats) -> Floats:
         """S − (l/d) D for each of `events`, where S and D sum `values`: a number or a line for each row."""
         sums = self.at_risk(values)[self.when]
-        if len(tied := np.flatnonzero(self._fractions)):
-            own = self.per_time(values[self.events])
-            sums[tied] -= (own[self.when[tied]].T * self._fractions[tied]).T
+        if self._fractions.any():
+            sums -= (self.per_time(values[self.events])[self.when].T * self._fractions).T
         return sums
+
+    def squared_means(self, lines: Floats, denominators: Floats) -> Floats:
+        """Σ aaᵀ over the events, where a = `efron_sums(lines)` / φ, at a cost that grows only with the distinct times.
+
+        Weigh each event by 1/φ². With m the mean of l/d at a time, and v its variance, that time gives its total
+        weight times (S − mD)(S − mD)ᵀ + v DDᵀ.
+        """
+        total = self.per_time(weights := denominators**-2)
+        sums, squares = self.at_risk(lines), np.zeros(())
+        if self._fractions.any():
+            own = self.per_time(lines[self.events])
+            mean = self.per_time(weights * self._fractions) / np.where(total > 0, total, 1)
+            sums -= own * mean[:, None]
+            own *= np.sqrt(self.per_time(weights * (self._fractions - mean[self.when]) ** 2))[:, None]
+            squares = (tied := own[self.counts > 1]).T @ tied
+        sums = sums * np.sqrt(total)[:, None]
+        return np.asarray(sums.T @ sums + squares)
 
     def weigh(self, eta: Floats) -> Weighed:
         shift = float(eta.max(initial=-np.inf))
