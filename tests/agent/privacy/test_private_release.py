@@ -48,8 +48,9 @@ def test_ranges_and_an_epsilon_recover_confounded_coefficients():
 def test_noise_is_fresh_without_a_secret_and_with_one_differs_for_any_other_rows(fresh_noise):
     table = confounded(200)
     changed = table | {"y": np.append(table["y"][:-1], 0.0)}
-    counts = [private(ranged(), each, epsilon=0.01).people for each in (table, table, changed)]
-    assert counts[0] == counts[1] != counts[2]
+    first, again, other = (private(ranged(), each, epsilon=0.1) for each in (table, table, changed))
+    assert (first.coefficients, first.people) == (again.coefficients, again.people)
+    assert first.people != other.people  # the true count is the same, so only the noise differs
     first, second = (private(ranged(), table, epsilon=1, secret="").coefficients for _ in range(2))
     assert first != second
 
