@@ -1,4 +1,5 @@
 import json
+import re
 
 import polars as pl
 import pytest
@@ -79,7 +80,8 @@ def test_a_fit_with_sources_asks_for_the_targets_own_name(target):
 def test_a_wild_values_column_is_in_the_summary(target):
     wild = pl.when(pl.int_range(pl.len()) == 5).then(5000.0).otherwise("x")
     target.rows.with_columns(x=wild).write_csv(target.folder / "rows.csv")
-    (target.folder / "study.toml").write_text((target.folder / "study.toml").read_text().replace("    5,", "    9000,"))
+    study = target.folder / "study.toml"
+    study.write_text(re.sub(r"range = \[[^]]*\]", "", study.read_text()))  # a range would confirm the value
     assert json.loads(invoke("fit", target.config, "--json").out)["wild"] == ["x"]
 
 

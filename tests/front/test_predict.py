@@ -97,7 +97,7 @@ def test_parquet_keeps_its_types(folder):
 def test_a_name_that_looks_like_a_pattern_is_a_name():
     clean().hstack([clean()["age"].alias("^a.*$")]).write_parquet("new.parquet")
     assert predict("new.parquet")[0][0][8] == "^a.*$"
-    assert '"^a.*$" = {}' in invoke("init", "new.parquet", "--outcome", "cost").out
+    assert '"^a.*$" = { mean = ' in invoke("init", "new.parquet", "--outcome", "cost").out
 
 
 def test_in_excel_text_stays_text(model):

@@ -17,7 +17,8 @@ def odd_units(target: Folded, panel: Panel) -> Flags:
     """By source and term, where a number looks multiplied by some factor, of RATIO or more.
 
     Other units move a coefficient and its standard error by the same factor, which a real difference between sites does
-    not do. So both must have moved, unless the source gives no errors or one of the two has moved glaringly.
+    not do. So both must have moved, unless the source gives no errors or one of the two has moved glaringly. A private
+    release is shrunk, and its errors follow its noise, so there only a glaringly large coefficient counts.
     """
     if not len(panel):
         return np.zeros(panel.beta.shape, bool)
@@ -36,7 +37,8 @@ def odd_units(target: Folded, panel: Panel) -> Flags:
         tiny = (distance > _FAR) & (factor < -2 * np.log(GLARING))
         # A site that covers little of a stretch has a large error there by right.
         odd_error = np.maximum(-moved, np.where(whole, moved, moved / 1.5)) > np.log(GLARING / 2) + 1.5 * varied
-    return np.asarray((both | huge | tiny | odd_error) & _has_units(basis) & (own_error > 0))
+    unshrunk = np.array([[not source.scheduled] for source in panel.sources])
+    return np.asarray((huge | (both | tiny | odd_error) & unshrunk) & _has_units(basis) & (own_error > 0))
 
 
 def _usual(sites: Floats) -> tuple[Floats, Floats]:

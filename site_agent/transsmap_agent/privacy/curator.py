@@ -40,7 +40,7 @@ class Bounded:
     def of(cls, vectors: "Floats | Self", weights: Floats | float = 1.0) -> Self:
         """Each is shortened to length 1 at most, and one of no finite length becomes zero."""
         if isinstance(vectors, Bounded):
-            return vectors
+            return cls(np.trunc(vectors.whole * weights)) if np.ndim(weights) else vectors
         length = lengths(vectors)
         whole = vectors * (weights * GRID / np.maximum(length, 1))
         if not (finite := np.isfinite(length)).all():
