@@ -40,6 +40,8 @@ def screened(panel: Panel, basis: Basis, own: SmoothFit | None = None) -> Panel:
     A source that has few people for a coefficient can be far out by chance, and loses only that coefficient.
     """
     reaches, terms = basis.reaches[: basis.p] / np.where(basis.dummies, 1, 2), basis.study.coefficients
+    seen = np.maximum(2 * basis.scale, (basis.highs - basis.lows)[: basis.p])  # a sparse count's reach is far wider
+    reaches = np.where([bool(each.stretch) for each in terms], reaches, np.minimum(reaches, seen))
     limit = LARGEST_EFFECT * basis.outcome.spread * basis.scale / reaches
     if own:
         limit *= np.sqrt(np.maximum(own.gram.diagonal()[:-1] * own.inverse.matrix.diagonal(), 1))[: basis.p]

@@ -15,6 +15,9 @@ from transsmap_shared.regression.splines import Spline, build_spline
 from transsmap_shared.regression.survey import Survey
 from transsmap_shared.study import Coefficient, Outcome, Smooth, Study
 from transsmap_shared.table.rows import Rows
+from transsmap_shared.thresholds import FEW_PEOPLE
+
+_SPARSE_SPANS = 8  # how many times the span of its values counts as one effect, for a number that few rows raise
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,12 @@ class Basis:
                 reaches[index] = max(2 * survey.deviation[index], scales[at[each.parts[0][0]]])
             elif (survey.low[index], survey.high[index]) == (0, 1) and _two_valued(survey, index):
                 reaches[index] = 1.0
+        if shape.departures and not (study.outcome.quadratic or study.outcome.risk):
+            # A number that few rows raise may go far higher in new ones, and a count's link multiplies any error.
+            span, numbers_only = (survey.high - survey.low)[:k], [not (each.dummy or each.stretch) for each in linear]
+            sparse = (data.n * survey.deviation[:k] ** 2 < FEW_PEOPLE * span**2) & numbers_only
+            skewed = np.minimum(survey.mean - survey.low, survey.high - survey.mean)[:k] < span / 4
+            reaches = np.where(sparse & skewed, _SPARSE_SPANS * span, reaches)
         y_centre, y_scale = study.outcome.standard_scale(data.n, float(survey.mean[-1]), float(scales[-1]))
         y_centre -= survey.mean[-2] if study.outcome.exposure else 0.0
         gaps = {name: count / data.n for name, count in data.gaps.items() if count}
