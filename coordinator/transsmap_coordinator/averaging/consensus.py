@@ -29,6 +29,7 @@ _STEPS, _ROUNDS = 4, 2
 _FALSE_ALARMS = 1e-4
 _FACTOR_SD, _FAR_SHORT = 0.2, 3.7  # of one factor on all a site's effects, and the shortfall that leaves it out
 _CROWD = 10
+_FEW_MISTAKEN = 3
 
 
 @dataclass(frozen=True)
@@ -140,14 +141,14 @@ class Consensus:
             if step == 1:  # before any site is held to its share, which would hide how far short it falls
                 shortfall = weighed.shortfall(mean - used[:, None] * others, information + prior - precisions, p)
             if step == steps - 1:
-                near_enough = weighed.near_enough(distances)
+                excess = weighed.over_the_limit(distances)
             if step < steps:  # one that falls short gets a smaller share still, but not in the step that judges it
                 harsher = np.clip(shortfall, 1, _FAR_SHORT)[:, None] ** 2 if 0 < step != steps - 2 else float(step > 0)
                 crowding = _crowding(votes) * harsher
                 weighed = _Weighed.of(sources, np.tensordot(np.exp(logs), shapes, 1), crowding)
         between = np.tensordot(np.exp(logs + doubt / 2), shapes, 1)
         found = cls(mean, covariance, between, votes / np.maximum(votes.sum(axis=0), 1e-300), used, p)
-        return found, near_enough & (shortfall < _FAR_SHORT)
+        return found, _credible(np.maximum(excess, shortfall / _FAR_SHORT))
 
 
 @dataclass(frozen=True)
@@ -172,12 +173,12 @@ class _Weighed:
         away = self.sources.theta - self.sources.response @ mean
         return np.asarray(np.vecdot(away, _times(self.inverses, away)))
 
-    def near_enough(self, distances: Floats) -> Flags:
-        """Whether each χ² distance could be honest. V counts thrice: an unusual site's is larger than it says."""
+    def over_the_limit(self, distances: Floats) -> Floats:
+        """Each χ² distance over the largest honest one. V counts thrice: an unusual site's is larger than it says."""
         ranks = np.maximum(self.sources.ranks, 1)
         stated = np.einsum("mij,mij->m", self.inverses, self.sources.variance) - (self.inverses.shape[1] - ranks)
         limit = np.maximum(chdtri(ranks, _FALSE_ALARMS), 2 * chdtri(ranks, 0.05))
-        return np.asarray(distances < limit * (1 + 2 * stated / ranks))
+        return np.asarray(distances / limit / (1 + 2 * stated / ranks))
 
     def shortfall(self, others: Floats, their_precisions: Floats, p: int) -> Floats:
         """In standard errors, how far below 1 each source's slopes lie as a multiple of the mean of the `others`."""
@@ -187,6 +188,13 @@ class _Weighed:
         theirs = np.vecdot(weighted, np.linalg.solve(their_precisions, weighted[..., None])[..., 0])
         excess = np.vecdot(effects, self.scores) - np.vecdot(weighted, others)
         return np.asarray(-excess / np.sqrt(precision + theirs + (_FACTOR_SD * precision) ** 2 + 1e-300))
+
+
+def _credible(excess: Floats) -> Flags:
+    """Those within the limit of 1. Where more than a few pass it, the model is at fault, and the limit rises."""
+    few = max(_FEW_MISTAKEN, len(excess) // 20)
+    crowd = np.sort(excess)[-1 - few] if len(excess) > 2 * few else 0.0
+    return np.asarray(excess < (2 * crowd if crowd > 1 else 1))
 
 
 def _shapes(mean: Floats, p: int) -> Floats:

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from transsmap_shared.arrays import Flags, Floats
+from transsmap_shared.errors import warn
 from transsmap_shared.regression.basis import Basis
 from transsmap_shared.regression.solvers import (
     Expansion,
@@ -167,4 +168,6 @@ def choose_strengths(
         gain = np.where(step * last > 0, np.minimum(2 * gain, 8), 1)
         longer = np.sign(step) * np.maximum(np.abs(step), np.minimum(gain * np.abs(step), 1))
         strengths = np.minimum(np.maximum(strengths * np.exp(longer), 1e-10 * size), 1e6 * size)
+    else:
+        warn(f"The penalties had not settled after {_STEPS} steps. The last ones are used, so validate the model.")
     return strengths

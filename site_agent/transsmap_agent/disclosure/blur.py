@@ -194,7 +194,9 @@ class Equation:
         start, basis = self.found.local.fit, self.found.local.basis
         shares = np.minimum((gram.diagonal() + 1e-9) / (start.gram.diagonal()[:-1] + 1e-9), 1)
         dispersion, tilt = (self.scales.clip / self._widths[0]) ** 2, np.zeros(basis.size)
-        penalty = start.prior.penalty + dispersion * basis.effects / WEAK_PRIOR_SD**2
+        # On η itself where no link needs more, since an uncentred interaction has huge coefficients by right.
+        weak = start.gram[:-1, :-1] / self.found.data.n if basis.outcome.quadratic else basis.effects
+        penalty = start.prior.penalty + dispersion * weak / WEAK_PRIOR_SD**2
         penalty = penalty * np.sqrt(np.outer(shares, shares))
         if not basis.outcome.quadratic and np.isfinite(self.noise):
             at = self.released

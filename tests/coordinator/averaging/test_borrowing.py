@@ -144,7 +144,7 @@ def test_a_target_with_a_column_in_other_units_is_told_so_and_blames_no_source(f
 def test_large_coefficients_that_an_uncentred_interaction_explains_are_not_screened_out():
     the_study = study(linear=simulated.LINEAR | {"ward:x1": {}})
     tables = [rows(300, seed).with_columns(x1=pl.col("x1") + 2000) for seed in range(4)]
-    borrowed = [transsmap.release(the_study, table, f"s{m}", exact=True) for m, table in enumerate(tables[1:])]
+    borrowed = [transsmap.release(the_study, table, f"s{m}") for m, table in enumerate(tables[1:])]
     assert max(abs(release.coefficients["ward[b]"]) for release in borrowed) > 100
     assert transsmap.fit(the_study, tables[0], borrowed).left_out == {}
 

@@ -135,6 +135,17 @@ def test_a_column_that_is_constant_within_each_site_shows_in_the_intercepts():
     assert model.coefficients["x2"] == pytest.approx(-0.5, abs=0.2)
 
 
+def test_a_crowd_of_honest_sites_is_not_left_out_where_the_model_of_their_releases_is_wrong():
+    linear = {name: {"mean": 0, "sd": 1} for name in "abc"}
+    keys = {"name": "s", "baseline": "shared", "outcome": {"column": "y", "mean": 0, "sd": 1.3}, "linear": linear}
+    the_study, rng, sources = transsmap.Study.from_dict(keys), np.random.default_rng(0), []
+    for m in range(60):
+        a, b, c = *rng.normal(size=(2, 100)), np.full(100, rng.normal())
+        table = {"a": a, "b": b, "c": c, "y": 0.5 * a - 0.4 * b + 0.5 * c + rng.normal(size=100)}
+        sources.append(transsmap.release(the_study, table, f"s{m}"))
+    assert len(transsmap.fit(the_study, None, sources).left_out) <= 3
+
+
 @pytest.mark.parametrize("spoil", [lambda y: -y, lambda y: 10 * y], ids=["flipped", "other units"])
 def test_a_mistaken_site_of_any_size_is_named_and_does_no_harm(spoil):
     wrong = transsmap.release(shared(), rows(5000, 7).with_columns(y=spoil(pl.col("y"))), "wrong")
