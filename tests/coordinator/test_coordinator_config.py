@@ -57,6 +57,7 @@ def test_the_docs_sample_configs_load(pytestconfig, tmp_path, page):
 
 
 def test_the_docs_name_every_key(pytestconfig):
-    page = (pytestconfig.rootpath / "docs" / "coordinator.md").read_text()
+    pages = (pytestconfig.rootpath / "docs" / f"{name}.md" for name in ("coordinator", "tables", "joining"))
+    page = "".join(each.read_text(encoding="utf-8") for each in pages)
     keys = [*CoordinatorConfig.model_fields, *SourceSettings.model_fields]
     assert [key for key in keys if not re.search(rf"[`.\[]{key}[`.\]]", page)] == []

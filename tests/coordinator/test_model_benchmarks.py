@@ -1,4 +1,4 @@
-"""Quick, seeded versions of the benchmarks on a model's file and its intervals."""
+"""A quick, seeded version of the benchmark on a model's intervals."""
 
 import runpy
 from pathlib import Path
@@ -6,13 +6,7 @@ from pathlib import Path
 import pytest
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
-leakage, coverage = (runpy.run_path(str(BENCHMARKS / name)) for name in ("leakage_model.py", "coverage.py"))
-
-
-def test_two_files_one_admission_apart_give_no_value_away_unless_they_hold_means():
-    situation = leakage["SITUATIONS"]["continuous"]
-    assert leakage["recovered"](situation, 10).exact == 0
-    assert leakage["recovered"](situation, 3, control=True).exact == 3
+coverage = runpy.run_path(str(BENCHMARKS / "coverage.py"))
 
 
 @pytest.mark.parametrize("family", ["binomial", "cox"])

@@ -17,7 +17,7 @@ def test_the_demo_runs_from_a_built_wheel_outside_the_checkout(tmp_path, monkeyp
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(tmp_path / "installed")
         [metadata] = (archive.read(name).decode() for name in archive.namelist() if name.endswith("/METADATA"))
-    assert re.findall("License-File: (.*)", metadata) == ["LICENSE", *NOTICES]
+    assert re.findall("License-File: (.*)", metadata) == ["LICENSE", *sorted(NOTICES)]
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "installed"))
     monkeypatch.chdir(tmp_path)
     where = "; ".join(f"import {name}; print({name}.__file__)" for name in PACKAGES)

@@ -58,7 +58,8 @@ def _with_sources(target: Folded, pilot: Pilot, panel: Panel) -> Shortlist:
     lead = working.candidates(trust * _by_fold(working, together) + (1 - trust) * thetas, credit)
     filled = np.where(np.isnan(panel.beta), together.prior.centre[0, : target.basis.p], panel.beta)
     others = borrowed(working, working.refit(together.prior, filled), panel)
-    penalty = WEIGHT_PENALTY * pilot.fit.dispersion
+    noisy = sum(bool(source.scheduled) for source in panel.sources)  # each is one more chance to fit the folds by luck
+    penalty = WEIGHT_PENALTY * (1 + noisy) * pilot.fit.dispersion
     if panel.network:  # the weights come loose by degrees, so that the first rows with folds make no jump
         penalty *= pilot.fit.rows / max(pilot.fit.rows - ROWS_FOR_FOLDS + 1, 1)
     return Shortlist(working, panel, ours, others, [lead], penalty, posteriors)

@@ -191,7 +191,11 @@ class _Weighed:
 
 
 def _credible(excess: Floats) -> Flags:
-    """Those within the limit of 1. Where more than a few pass it, the model is at fault, and the limit rises."""
+    """Those within the limit, which is 1 beside nine others. Fewer show less well how far honest sites differ.
+
+    Where more than a few pass the limit, the model is at fault, and the limit rises.
+    """
+    excess = excess * np.clip((len(excess) - 1) / (_CROWD - 1), 1 / 3, 1)
     few = max(_FEW_MISTAKEN, len(excess) // 20)
     crowd = np.sort(excess)[-1 - few] if len(excess) > 2 * few else 0.0
     return np.asarray(excess < (2 * crowd if crowd > 1 else 1))

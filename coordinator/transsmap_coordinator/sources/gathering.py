@@ -41,7 +41,7 @@ def gather(
     arrivals = [*unasked, *zip(asked, fetch(asked, Request(study.name, deadline, retries)), strict=True)]
     with store.revising(study.name) if store else nullcontext() as memories:
         gathered = admit(study, arrivals, site, memories)
-    _report(gathered)
+    _report(gathered, own_expected=any(source.given and not source.name for source in listed))
     return gathered
 
 
@@ -59,12 +59,13 @@ def _as_source(given: SourceLike) -> Source:
     return Source(published=given) if str(given).lower().endswith(".toml") else Source(file=given)
 
 
-def _report(gathered: Gathered) -> None:
+def _report(gathered: Gathered, *, own_expected: bool) -> None:
+    """A member finds its own release among those of a network's file, which come without a name of its choosing."""
     if not gathered.sources and any(cause != OWN_RELEASE for cause in gathered.left_out.values()):
         causes = "".join(f"\n  {label}: {cause}" for label, cause in gathered.left_out.items())
         raise SourceError(f"No source gave a usable release. Fix one, or fit without sources.{causes}")
     for label, cause in gathered.left_out.items():
-        if cause != OWN_RELEASE or not gathered.sources:  # every member finds its own release in a network's file
+        if not (cause == OWN_RELEASE and own_expected and gathered.sources):
             warn(f"{label} is left out. {cause}")
     for label, cause in gathered.stale.items():
         warn(f"{label} is down. {cause}")

@@ -218,7 +218,8 @@ def _number(study: Study, name: str, count: float, total: float, squares: float,
         for sql, centre, scaled in _conversions(study, name, mean, spread, logged)
     }
     best = min(misfits, key=misfits.__getitem__)
-    return Comparison(name, here, in_study, doubt, distance > STOP_DEVIATIONS, best if misfits[best] < 1 else "")
+    fits = misfits[best] < 1 and spread > 1e-6 * abs(mean)  # one value says nothing of its unit
+    return Comparison(name, here, in_study, doubt, distance > STOP_DEVIATIONS, best if fits else "")
 
 
 def _conversions(study: Study, name: str, mean: float, spread: float, log: bool) -> Iterator[tuple[str, float, float]]:

@@ -63,7 +63,8 @@ class Scales:
         u, weight, residual, reach, variance = self.rows(theta, design)
         lengths, pearson = np.sqrt(np.einsum("ji,ji->i", u, u)) * reach, np.abs(residual) / np.sqrt(variance)
         sizes = np.minimum(pearson, self.far[1])
-        sums = [(weight * lengths) @ np.minimum(lengths, self.far[0]), weight.sum(), sizes @ sizes, sizes.sum()]
+        counted = sizes * design.stands_for
+        sums = [(weight * lengths) @ np.minimum(lengths, self.far[0]), weight.sum(), counted @ sizes, counted.sum()]
         weight = weight / np.maximum(np.abs(residual) / reach, 1)
         if person is None:
             scores = lengths * weight * residual / reach

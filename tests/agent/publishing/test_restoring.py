@@ -71,6 +71,13 @@ def test_a_journal_left_by_a_crash_is_played_on_its_own_state(site):
     assert_nothing_is_forgotten(site)
 
 
+def lose_the_last_page(path):
+    """What lay on a lost page cannot be kept, so the last page is first given to a table that nothing needs."""
+    tamper(path, "VACUUM")
+    tamper(path, "CREATE TABLE last (page)")
+    os.truncate(path, path.stat().st_size - 4096)
+
+
 @pytest.mark.parametrize(
     "damage",
     [
@@ -78,7 +85,7 @@ def test_a_journal_left_by_a_crash_is_played_on_its_own_state(site):
         lambda path: ruin(path, "audit_end"),
         lambda path: tamper(path, "UPDATE audit SET entry = replace(entry, 'KY', 'NY')"),
         lambda path: tamper(path, "UPDATE published SET document = replace(document, '\"MN\"', '\"MM\"')"),
-        lambda path: os.truncate(path, path.stat().st_size - 4096),
+        lose_the_last_page,
     ],
     ids=["log", "log's end", "old entry", "release", "cut short"],
 )

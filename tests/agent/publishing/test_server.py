@@ -27,7 +27,7 @@ RELEASE_FIELDS = {
     "date",
     "sequence",
     "coefficients",
-    "errors",
+    "people",
     "meanings",
 }
 LOG_FIELDS = {

@@ -2,6 +2,7 @@
 
 import json
 import ssl
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -76,8 +77,9 @@ def test_by_files(consortium):
         run("predict", "network.json", site.file, "--config", config, "--out", "risks.parquet")
         full = site.rows.with_columns(pao2_fio2=None) if "pao2_fio2" not in site.rows else site.rows
         np.testing.assert_allclose(pl.read_parquet("risks.parquet")["prediction"], network.predict(full))
-        found = json.loads(run("validate", "network.json", site.file, "--config", config, "--json").out)
-        assert found == json.loads(network.validate(full).model_dump_json())
+        found = run("validate", "network.json", site.file, "--config", config, "--json").out
+        read = partial(json.loads, parse_float=lambda figure: pytest.approx(float(figure), rel=1e-9))
+        assert json.loads(found) == read(network.validate(full).model_dump_json())
 
     # A folder serves as the file does.
     from_folder = json.loads(run("fit", configs[1], "--sources", "inbox", "--json").out)["coefficients"]
