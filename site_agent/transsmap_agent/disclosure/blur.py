@@ -25,7 +25,7 @@ from transsmap_shared.regression.smoothness import SmoothFit
 from transsmap_shared.regression.solvers import WEAK_PRIOR_SD, Prior, invert
 from transsmap_shared.thresholds import FEW_PEOPLE
 
-_ROUNDS = 300
+_ROUNDS, _PATIENCE = 300, 50
 _SCALES_SETTLED, _SOLVED = 0.1, 0.02  # steps, in units of one person's bound
 _NORMAL_RATIO = np.sqrt(np.pi / 2)  # of the mean square to the mean size, for a standard normal residual
 _MOST_NOISE = 0.35  # the standard deviation that noise may give a standardised slope on the link's scale
@@ -151,14 +151,15 @@ class Equation:
         return self._whitener(fit) @ fit.inverse.matrix[self.released]
 
     def _solved(self, *, rescale: bool) -> Self:
-        """A step that is hardly shorter than the last halves those that follow, so no cycle or creep can last."""
+        """A step no shorter than the last halves those that follow, and in the end so does one that only creeps."""
         now, gain, last = self, 1.0, np.inf
         for number in range(_ROUNDS):
             progress(f"Bounding each person's influence: round {number + 1}")
             now, size = now._round(gain, rescale)
             if gain * size < (_SCALES_SETTLED if rescale else _SOLVED):
                 return now
-            gain, last = gain / 2 if 0.95 * last <= size < np.inf else gain, size
+            shorter = last * (1 if number < _PATIENCE else 0.95)
+            gain, last = gain / 2 if shorter <= size < np.inf else gain, size
         raise FitError("The blurred fit did not settle. Look for wrong values, or share fewer terms.")
 
     def _round(self, gain: float, rescale: bool) -> tuple[Self, float]:
