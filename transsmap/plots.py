@@ -94,7 +94,8 @@ class _Outcomes:
         outcome, y = study.outcome, study.outcome.response(rows.values)
         if (sets := outcome.risk_sets(y)) is None:
             return cls(outcome, y, np.exp(offset_of(study, rows)), person)
-        return cls(outcome, sets.event * 1.0, np.maximum(sets.weigh(np.zeros(len(y))).expected, 1 / len(y)), person)
+        expected = np.maximum(sets.weigh(np.zeros(len(y))).expected, 1 / len(y))
+        return cls(outcome, sets.event.astype(float), expected, person)
 
     def among(self, group: Ints) -> tuple[float, float]:
         """The mean and its standard error, on the scale where a linear term is a straight line."""

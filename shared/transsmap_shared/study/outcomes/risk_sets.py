@@ -183,7 +183,7 @@ class RiskSets:
             return piece.beyond(weight) * np.diff(edges) + piece.totals(weight * (time - edges[piece.of]))[:-1]
 
         edges = np.append(0.0, ends)
-        events = _Places(np.searchsorted(ends, self.time), len(edges)).totals(self.event * 1.0)[:-1]
+        events = _Places(np.searchsorted(ends, self.time), len(edges)).totals(self.event.astype(float))[:-1]
         ended, entered = passed(self.time), passed(np.clip(self.entry, 0, self.time))
         return events, np.where(ended - entered > _PRECISION * entered, ended - entered, 0.0)
 
