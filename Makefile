@@ -28,7 +28,7 @@ test: .venv/dev.done
 define tour
 	$(BIN)/uv venv --quiet --clear --python $(2) build/$(1)
 	$(BIN)/uv pip install --quiet --python build/$(1) $(3) --editable ".[all]"
-	$(BIN)/uv pip install --quiet --python build/$(1) pytest
+	$(BIN)/uv pip install --quiet --python build/$(1) pytest tomli-w
 	OPENBLAS_NUM_THREADS=1 build/$(1)/$(SCRIPTS)/python -m pytest --quiet .ci/tour.py
 endef
 

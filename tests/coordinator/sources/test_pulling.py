@@ -140,9 +140,12 @@ def test_no_usable_source_is_an_error_that_names_each_cause(tmp_path):
     assert "ky.json: Cannot read" in str(error.value)
 
 
-def test_the_targets_own_release_among_others_is_listed_without_a_warning(recwarn):
-    found = gather(STUDY, [release_of("NY"), release_of("MN")], site="NY")
+def test_the_targets_own_release_is_expected_in_a_network_and_warned_of_in_a_list(recwarn):
+    releases = [release_of("NY"), release_of("MN")]
+    found = gather(STUDY, [Source(given=each) for each in releases], site="NY")
     assert list(found.left_out) == ["NY"] and not [each for each in recwarn if each.category is TranssmapWarning]
+    with pytest.warns(TranssmapWarning, match="NY is left out.*own release"):
+        gather(STUDY, releases, site="NY")
 
 
 def test_the_targets_own_site_is_not_asked_and_alone_is_no_error():
