@@ -3,12 +3,12 @@
 import secrets
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from math import ceil, sqrt
+from math import sqrt
 from typing import Self
 
 import numpy as np
 
-from transsmap_agent.privacy import Budget, Curator, Noise, epsilon_of
+from transsmap_agent.privacy import Budget, Curator, Noise
 from transsmap_coordinator.consortium.members import sources_of
 from transsmap_coordinator.consortium.tallies import describe, plan_for, tally
 from transsmap_coordinator.fitting import network_model
@@ -32,8 +32,7 @@ SHARES = (0.1, 0.65, 0.25)
 
 
 def budget_within(release: Budget) -> Budget:
-    rho = min(RHO, release.rho)
-    return Budget(min(ceil(100 * epsilon_of(rho, release.delta)) / 100, release.epsilon), release.delta, rho)
+    return release.lowered(min(RHO, release.rho))
 
 
 @dataclass(frozen=True)

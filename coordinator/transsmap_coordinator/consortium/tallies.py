@@ -14,7 +14,7 @@ from transsmap_coordinator.model.predictor import Predictor, patient
 from transsmap_shared.arrays import Floats
 from transsmap_shared.release.validation import FEWEST_GROUPS, MOST_GROUPS, Plan
 from transsmap_shared.study import Outcome, Study
-from transsmap_shared.study.columns import Column, Levelled
+from transsmap_shared.study.columns import Linear
 from transsmap_shared.study.outcomes import RiskSets
 from transsmap_shared.table.rows import Rows
 
@@ -73,7 +73,7 @@ def plan_for(study: Study, predictor: Predictor, sizes: Sequence[float]) -> Plan
     scales = {
         name: (0.5, 0.5) if each.zero_or_one else (each.moments[0], _short(width * each.moments[1]))
         for name, each in _described(study).items()
-        if not _levels(each)
+        if not each.levels
     }
     return Plan(centre=centre, spread=spread, groups=groups, horizon=horizon, clips=clips, scales=scales)
 
@@ -122,7 +122,7 @@ def describe(plan: Plan, study: Study, rows: Rows) -> Iterator[tuple[str, Floats
     """
     for name, declared in _described(study).items():
         values = rows.values.get(name, np.full(len(rows), np.nan))
-        if levels := _levels(declared):
+        if levels := declared.levels:
             flags = (values == np.argsort(levels)[:, None]) * 1.0
             lines = flags[1:] - flags[:1] if len(levels) == 2 else flags
         else:
@@ -131,12 +131,8 @@ def describe(plan: Plan, study: Study, rows: Rows) -> Iterator[tuple[str, Floats
         yield name, np.vstack([np.isnan(values), np.nan_to_num(lines)])
 
 
-def _described(study: Study) -> dict[str, Column]:
+def _described(study: Study) -> dict[str, Linear]:
     return {name: each for name, each in study.linear.items() if ":" not in name}
-
-
-def _levels(declared: Column) -> tuple[str, ...]:
-    return (isinstance(declared, Levelled) and declared.levels) or ()
 
 
 def _imagined(study: Study) -> Rows:

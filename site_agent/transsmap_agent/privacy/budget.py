@@ -6,6 +6,7 @@ conversion, which is not used here because it is slow to import.
 """
 
 from dataclasses import dataclass, replace
+from math import ceil
 from numbers import Real
 from typing import Self
 
@@ -40,6 +41,10 @@ class Budget:
         epsilon, delta = float(epsilon), float(delta)
         rho = float(np.max((epsilon - _slack(delta)) / _ORDERS))
         return cls(epsilon, delta, rho * (1 - _ROUNDING))
+
+    def lowered(self, rho: float) -> Self:
+        """The same δ for a draw that spends only `rho`, with its ε rounded up to two decimals."""
+        return replace(self, rho=rho, epsilon=min(ceil(100 * epsilon_of(rho, self.delta)) / 100, self.epsilon))
 
     @property
     def guarantee(self) -> Guarantee:

@@ -1,12 +1,11 @@
 """A private release: a table is read and checked, and then, once a ledger has been debited, the noise is drawn."""
 
 from dataclasses import replace
-from math import ceil
 from typing import Any
 
 import numpy as np
 
-from transsmap_agent.privacy.budget import Budget, epsilon_of
+from transsmap_agent.privacy.budget import Budget
 from transsmap_agent.privacy.curator import Curator
 from transsmap_agent.privacy.descent import Descent, Track
 from transsmap_agent.privacy.design import Design, scale_of
@@ -75,8 +74,7 @@ def estimate(study: Study, curator: Curator, budget: Budget, site: str) -> Relea
         return {prefix + name: value for prefix, part in parts.items() for name, value in getattr(part, field).items()}
 
     if plan.part < 1 - COUNT - 1e-6:
-        rho = budget.rho * curator.spent
-        budget = replace(budget, rho=rho, epsilon=min(ceil(100 * epsilon_of(rho, budget.delta)) / 100, budget.epsilon))
+        budget = budget.lowered(budget.rho * curator.spent)
     return new_release(
         study,
         site,
