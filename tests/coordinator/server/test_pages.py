@@ -231,8 +231,9 @@ def test_an_analyst_fits_compares_approves_validates_and_goes_back_behind_nginx(
         up.source.behaviour = hangs
         press(page, "Start a fit")
         expect(page.get_by_role("status")).to_contain_text("Pulling")
-        press(page, "Cancel the fit")
+        page.get_by_role("button", name="Cancel the fit").click()  # the page reloads itself, so wait for the result
         expect(page.locator("h1")).to_have_text("The fit was cancelled")
+        assert page.evaluate(OVERFLOW) == 0 and page.evaluate(UNLABELLED) == 0
         up.source.behaviour = sends(signed("MN"))
         press(page, "Models", "link")
         press(page, "Start a fit")
