@@ -5,6 +5,11 @@ from math import floor, log10, ulp
 _STEPS_ACROSS = 8
 
 
+def significant(value: float, digits: int = 3) -> float:
+    """To so many significant digits, by way of text, so that every machine gives the same."""
+    return float(f"{value:.{digits}g}")
+
+
 def round_step(size: float) -> float:
     """The largest of 1, 2 and 5 times a power of ten that is not above `size`."""
     first, _, power = f"{max(size, 1e-300):.12e}".partition("e")

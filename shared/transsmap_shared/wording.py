@@ -1,11 +1,46 @@
-"""How numbers and names are written for a reader, in a terminal and in a report alike."""
+"""How numbers, names, sentences and tables are written for a reader.
 
-from collections.abc import Sequence
+Content is composed once, as blocks of plain text. `in_terminal` and `in_markdown` set them, and so does the macro
+`blocks` of the coordinator's pages. Each leaves out a block that is empty.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from math import floor, isfinite, log10
 from textwrap import wrap
 
 WIDTH = 100
 _WIDEST_CELL = 44
+_MARKUP = re.compile(r"[\\`*<>|&~#$]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(\[:]|:(?=//)|(?<=www)\.")
+
+
+class Heading(str):
+    """The title of the blocks that follow it."""
+
+    style = "heading"
+
+
+class Note(str):
+    """A remark on the block before it."""
+
+    style = "note"
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A table whose rows each start with a name."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    numeric: int
+    """How many columns hold numbers, from the column `first`."""
+    notes: Sequence[str] = ()
+    first: int = 1
+
+
+Block = str | list[str] | Listing
+"""A paragraph, a list of items or a table."""
 
 
 def number(value: float, digits: int = 3) -> str:
@@ -50,3 +85,35 @@ def aligned(rows: Sequence[Sequence[str]], numeric: int) -> str:
         ).rstrip()
         for row in rows
     )
+
+
+def in_terminal(blocks: Iterable[Block]) -> str:
+    """A blank line stands between blocks, except after a heading and before a note."""
+    text, gap = "", ""
+    for block in filter(None, blocks):
+        if isinstance(block, Listing):
+            lines = [aligned([block.header, *block.rows], block.numeric), *map(paragraph, block.notes)]
+        else:
+            lines = [paragraph(block)] if isinstance(block, str) else [paragraph(item, "  ") for item in block]
+        text += (gap[:1] if isinstance(block, Note) else gap) + "\n".join(lines)
+        gap = "\n" if isinstance(block, Heading) else "\n\n"
+    return text
+
+
+def in_markdown(title: str, blocks: Iterable[Block]) -> str:
+    parts = [f"# {_escaped(title)}"]
+    for block in filter(None, blocks):
+        if isinstance(block, Listing):
+            lines = block.header, ["---"] * len(block.header), *block.rows
+            parts.append("\n".join(f"| {' | '.join(map(_escaped, line))} |" for line in lines))
+            parts += map(_escaped, block.notes)
+        elif isinstance(block, str):
+            parts.append("## " * isinstance(block, Heading) + _escaped(block))
+        else:
+            parts += map(_escaped, block)
+    return "\n\n".join(parts) + "\n"
+
+
+def _escaped(text: str) -> str:
+    """Whatever might be markup gets a backslash. No line starts with a name, so none can become a list."""
+    return _MARKUP.sub(r"\\\g<0>", plain(text))

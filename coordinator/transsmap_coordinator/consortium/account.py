@@ -6,11 +6,9 @@ from transsmap_coordinator.consortium.findings import CALIBRATION, MEASURES, Net
 from transsmap_coordinator.consortium.pooling import FEWEST_SITES
 from transsmap_coordinator.evidence.uncertainty import Estimate
 from transsmap_coordinator.model.fitted import FittedModel
-from transsmap_coordinator.report.equation import Block
-from transsmap_coordinator.report.summary import Listing
 from transsmap_shared.release.signing import key_fingerprint
 from transsmap_shared.study import Study
-from transsmap_shared.wording import counted, duration, number, plain, with_unit
+from transsmap_shared.wording import Block, Listing, counted, duration, number, plain, with_unit
 
 _MISCALIBRATED = {
     "calibration_slope": ("too extreme", "too timid"),

@@ -8,10 +8,9 @@ from transsmap_coordinator.consortium.findings import NetworkValidation
 from transsmap_coordinator.consortium.pooling import FEWEST_SITES
 from transsmap_coordinator.model.network import BASELINE, Network
 from transsmap_coordinator.report.edition import Edition
-from transsmap_coordinator.report.equation import Block, Equation, Heading
-from transsmap_coordinator.report.markdown import in_markdown
-from transsmap_coordinator.report.summary import Listing, predicted
-from transsmap_shared.wording import counted, number
+from transsmap_coordinator.report.equation import Equation
+from transsmap_coordinator.report.summary import predicted
+from transsmap_shared.wording import Block, Heading, Listing, counted, in_markdown, number
 
 FOR_THE_AUTHORS = {
     "1, 2": "The title and the abstract.",

@@ -17,8 +17,8 @@ from transsmap_coordinator.model.network import BASELINE, Effect, Network
 from transsmap_coordinator.report import figures, render, render_edition, summary
 from transsmap_coordinator.report.charts import Axis, Chart, Line
 from transsmap_coordinator.report.edition import Edition
-from transsmap_coordinator.report.equation import Block, Equation
-from transsmap_shared.wording import duration, number, paragraph
+from transsmap_coordinator.report.equation import Equation
+from transsmap_shared.wording import Block, duration, in_terminal, number
 
 FOR_MEMBERS = (
     "For the members of the network only: the network's file and its report hold each site's release. "
@@ -72,13 +72,13 @@ def _summarise_network(model: FittedModel) -> str:
         f"{model.study.name}: network model {network.id}, from {account.size_of(model)}. "
         f"It predicts {summary.predicted(model.study)}.",
         *network.notes,
-        summary.brief_of(model).listings[0],
+        summary.coefficients(model),
         account.members(model),
         *(f"Left out: {name}. {cause}" for name, cause in model.left_out.items()),
         *([*_validated(model, found), account.patients(model.study, found)] if found else [_NOT_VALIDATED]),
         FOR_MEMBERS,
     ]
-    return "\n\n".join(paragraph(block) if isinstance(block, str) else str(block) for block in blocks)
+    return in_terminal(blocks)
 
 
 @dataclass(frozen=True)

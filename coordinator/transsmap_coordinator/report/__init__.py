@@ -51,7 +51,7 @@ def render_validation(model: FittedModel, validation: Validation, name: str = ""
 
 def render_summary(model: FittedModel) -> str:
     """A fragment for a notebook, with the contents of `print(model)`."""
-    return templates().get_template("summary.html").render(brief=summary.brief_of(model))
+    return templates().get_template("summary.html").render(brief=summary.brief(model))
 
 
 def _validation(edition: Edition, found: Validation) -> dict[str, object]:

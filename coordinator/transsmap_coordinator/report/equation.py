@@ -14,14 +14,14 @@ from transsmap_coordinator.evidence.incidence import incidence
 from transsmap_coordinator.model.fitted import FittedModel
 from transsmap_coordinator.model.predictor import Predictor, gaps_of, patient
 from transsmap_coordinator.report.edition import Edition
-from transsmap_coordinator.report.summary import LEVEL, Listing, ratio
+from transsmap_coordinator.report.summary import LEVEL, ratio
 from transsmap_shared.arrays import Floats
 from transsmap_shared.regression.design import linear_columns, modelled
 from transsmap_shared.rounding import roughly, round_step
 from transsmap_shared.study import Coefficient
 from transsmap_shared.study.outcomes import COMPETING
 from transsmap_shared.study.outcomes.risk_sets import FROM_THE_START
-from transsmap_shared.wording import duration, number, plain, with_unit
+from transsmap_shared.wording import Block, Heading, Listing, duration, number, plain, with_unit
 
 _DIGITS = 7
 _MOST_STRETCHES = 200
@@ -31,17 +31,6 @@ _INCIDENCE = (
     "S × a / (a + b) × (1 − exp(−a − b)). S is 1 in the first line, and each line then multiplies it by exp(−a − b)."
 )
 _POWERS = "a", "b × u", "c × u²", "d × u³"
-
-
-class Heading(str):
-    """Of a part of the equation."""
-
-    __slots__ = ()
-    heading = True
-
-
-Block = Heading | str | Listing
-"""Plain text, which Markdown and HTML each set in their own way."""
 
 
 @dataclass(frozen=True)

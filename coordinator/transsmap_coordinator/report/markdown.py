@@ -1,24 +1,17 @@
 """The model's equation as Markdown."""
 
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from transsmap_coordinator.report.edition import BLURRED, Edition
-from transsmap_coordinator.report.equation import Block, Equation, Heading
+from transsmap_coordinator.report.equation import Equation
 from transsmap_coordinator.report.provenance import lenders_of
-from transsmap_coordinator.report.summary import Listing, predicted
-from transsmap_shared.wording import plain
-
-_MARKUP = re.compile(r"[\\`*<>|&~#$]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(\[:]|:(?=//)|(?<=www)\.")
+from transsmap_coordinator.report.summary import predicted
+from transsmap_shared.wording import Block, Heading, in_markdown
 
 
 def as_markdown(edition: Edition) -> str:
     """Who may read the page, what made the model, the equation, and what is left out."""
     return in_markdown(f"The model {edition.model.study.name}", _blocks(edition))
-
-
-def in_markdown(title: str, blocks: Iterable[Block]) -> str:
-    return "\n\n".join([f"# {_text(title)}", *map(_set, blocks)]) + "\n"
 
 
 def _blocks(edition: Edition) -> Iterator[Block]:
@@ -43,15 +36,3 @@ def _blocks(edition: Edition) -> Iterator[Block]:
     if edition.omissions:
         yield Heading("Left out")
         yield from edition.omissions
-
-
-def _set(block: Block) -> str:
-    if isinstance(block, Listing):
-        lines = (map(_text, block.header), ["---"] * len(block.header), *(map(_text, row) for row in block.rows))
-        return "\n\n".join(["\n".join(f"| {' | '.join(line)} |" for line in lines), *map(_text, block.notes)])
-    return "## " * isinstance(block, Heading) + _text(block)
-
-
-def _text(text: str) -> str:
-    """Whatever might be markup gets a backslash. No line starts with a name, so none can become a list."""
-    return _MARKUP.sub(r"\\\g<0>", plain(text))

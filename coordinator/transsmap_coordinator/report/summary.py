@@ -1,7 +1,6 @@
 """A model in brief, for the analyst who fitted it: what `print(model)` and a notebook show."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from itertools import islice
 from math import exp, floor, log10
 
@@ -12,7 +11,7 @@ from transsmap_coordinator.report.provenance import Lender, lenders_of
 from transsmap_coordinator.sources.trust import TARGET
 from transsmap_shared.study import Study
 from transsmap_shared.text import fold
-from transsmap_shared.wording import aligned, counted, duration, number, paragraph, plain
+from transsmap_shared.wording import Block, Heading, Listing, Note, counted, duration, in_terminal, number, plain
 
 LEVEL = 0.95
 """Of a coefficient's interval, as journals give it."""
@@ -23,56 +22,26 @@ _MOST_TERMS = 40
 _LARGEST_LOG_RATIO = 13.8  # a million
 
 
-@dataclass(frozen=True)
-class Listing:
-    header: list[str]
-    rows: list[list[str]]
-    numeric: int
-    """How many columns hold numbers, from the column `first`."""
-    notes: list[str] = field(default_factory=list)
-    first: int = 1
-
-    def __str__(self) -> str:
-        return "\n".join([aligned([self.header, *self.rows], self.numeric), *map(paragraph, self.notes)])
-
-
-@dataclass(frozen=True)
-class Brief:
-    notice: str
-    title: str
-    verdict: list[str]
-    listings: list[Listing]
-    causes: dict[str, list[str]]
-    """Under a heading, a line for each site that was left out or is down."""
-
-
 def summarise(model: FittedModel) -> str:
-    brief = brief_of(model)
-    parts = [paragraph(brief.title), "\n".join(map(paragraph, brief.verdict)), *map(str, brief.listings)]
-    for heading, lines in brief.causes.items():
-        parts.append("\n".join([f"{heading}:", *(paragraph(line, "  ") for line in lines)]))
-    return "\n\n".join([*parts, paragraph(brief.notice)])
+    return in_terminal(brief(model))
 
 
-def brief_of(model: FittedModel) -> Brief:
-    used = [each for each in lenders_of(model) if each.used]
-    causes = {
-        "Left out": {site: cause for site, cause in model.left_out.items() if site not in model.weights},
-        "Down, so a kept copy is used": {site: cause for site, cause in model.stale.items() if site in model.weights},
-    }
-    return Brief(
-        notice=model.notice,
-        title=f"{model.study.name}: predicts {predicted(model.study)}. "
-        f"Fitted on {fitted_on(model)}, by the method {model.method}.",
-        verdict=[
-            model.evidence.verdict.sentence,
-            *_risk_scores(model),
-            *(model.network.notes if model.network else ()),
-            *[BLURRED] * model.evidence.blurred,
-        ],
-        listings=[_coefficients(model), *([_weights(model, used)] if used else [])],
-        causes={heading: list(_causes(sites)) for heading, sites in causes.items() if sites},
+def brief(model: FittedModel) -> Iterator[Block]:
+    yield (
+        f"{model.study.name}: predicts {predicted(model.study)}. "
+        f"Fitted on {fitted_on(model)}, by the method {model.method}."
     )
+    yield model.evidence.verdict.sentence
+    notes = [*_risk_scores(model), *(model.network.notes if model.network else ()), BLURRED * model.evidence.blurred]
+    yield from map(Note, notes)
+    yield coefficients(model)
+    if used := [each for each in lenders_of(model) if each.used]:
+        yield _weights(model, used)
+    if left_out := {site: cause for site, cause in model.left_out.items() if site not in model.weights}:
+        yield from (Heading("Left out:"), list(_causes(left_out)))
+    if kept := {site: cause for site, cause in model.stale.items() if site in model.weights}:
+        yield from (Heading("Down, so a kept copy is used:"), list(_causes(kept)))
+    yield model.notice
 
 
 def predicted(study: Study) -> str:
@@ -197,7 +166,7 @@ def _remarks(lender: Lender) -> Iterator[str]:
         yield f"other units? {', '.join(map(plain, odd[:3]))}{', ...' * (len(odd) > 3)}"
 
 
-def _coefficients(model: FittedModel) -> Listing:
+def coefficients(model: FittedModel) -> Listing:
     names, values = [each.name for each in Edition(model).terms], model.coefficients
     listed, title = names[:_MOST_TERMS], model.study.outcome.ratio
     columns = {"Coefficient": [number(values[name]) for name in listed]}
