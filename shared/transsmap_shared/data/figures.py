@@ -218,7 +218,8 @@ def _number(study: Study, name: str, count: float, total: float, squares: float,
         for sql, centre, scaled in _conversions(study, name, mean, spread, logged)
     }
     best = min(misfits, key=misfits.__getitem__)
-    fits = misfits[best] < 1 and spread > 1e-6 * abs(mean)  # one value says nothing of its unit
+    # One value says nothing of its unit. Nor does a small mean where most rows are 0, as they are in any unit.
+    fits = misfits[best] < 1 and spread > 1e-6 * abs(mean) and not (shrunk and others < count / 2)
     return Comparison(name, here, in_study, doubt, distance > STOP_DEVIATIONS, best if fits else "")
 
 

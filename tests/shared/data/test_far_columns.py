@@ -1,6 +1,9 @@
 """A column that lies far from the study's figures is flagged, with the usual factor, and an honest one is not."""
 
+from importlib.resources import files
+
 import numpy as np
+import polars as pl
 import pytest
 
 from transsmap_shared.data.dataset import load_dataset
@@ -83,3 +86,11 @@ def test_two_standard_deviations_stop_a_release_until_confirmed(mean, stops):
     data = load_dataset(STUDY, cells | {"weight": cells["weight"] - cells["weight"].mean() + mean})
     assert [each.column for each in stopping(STUDY, data.map)] == ["weight"] * stops
     assert not stopping(STUDY, data.map, confirmed=["weight"])
+
+
+def test_no_ward_is_told_to_convert_an_honest_column_though_one_has_hardly_any_coma():
+    sample = files("transsmap") / "samples" / "wards"
+    study, wards = Study.load(sample / "study.toml"), pl.read_csv(sample / "rows.csv", infer_schema_length=None)
+    found = [each for ward in wards.partition_by("site") for each in compare(study, load_dataset(study, ward).map)]
+    assert any(each.column == "coma_score" and each.doubt and not each.stops for each in found)
+    assert [each.message() for each in found if "derive" in each.message()] == []
