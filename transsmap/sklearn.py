@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import issparse
 
 from transsmap.api import fit
+from transsmap.model import Model
 from transsmap_coordinator.averaging.folds import fold_column
 from transsmap_coordinator.averaging.methods import MethodName
 from transsmap_coordinator.evidence.survival import concordance
-from transsmap_coordinator.model.baseline import Baseline
 from transsmap_coordinator.model.fitted import Kind
 from transsmap_coordinator.model.predictor import Predictor
 from transsmap_coordinator.sources.gathering import DEADLINE, SourceLike
@@ -23,7 +23,10 @@ from transsmap_shared.files import PathLike
 from transsmap_shared.study import Study
 from transsmap_shared.study.outcomes.risk_sets import FROM_THE_START, RiskSets
 from transsmap_shared.table import Table
+from transsmap_shared.table.cells import is_truth
+from transsmap_shared.table.numbers import readings
 from transsmap_shared.table.read import Reading, batches
+from transsmap_shared.table.rows import Rows
 from transsmap_shared.text import fold
 
 require_extra("sklearn", "sklearn", "The scikit-learn estimator")
@@ -35,7 +38,9 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d 
 _CURVE_POINTS = 201
 
 
-class _Estimator(BaseEstimator):  # type: ignore[misc]
+class _Borrowing:
+    """What the three estimators share. It stands before scikit-learn's own classes, whose tags it amends."""
+
     def __init__(
         self,
         study: Study | PathLike,
@@ -83,12 +88,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             for each in (study.without(self.absent), study)
         ]
         table = _named(X, *orders)
-        given = _columns(table)
-        self._note_classes(study, table, y)
-        for column, values in self._outcomes(study, table, y).items():
-            table = _with_column(table, column, values)
+        self._accept(study, table, y)
         options = {name: getattr(self, name) for name in ("method", "folds", "seed", "site", "absent", "deadline")}
-        self.model_, self.n_features_in_ = fit(study, table, self.sources, **options), len(given)
+        self.model_ = fit(study, _with_columns(table, _outcomes(study, table, y)), self.sources, **options)
+        self.n_features_in_ = len(given := _columns(table))
         order = given if _is_array(X) else orders[0]
         self._orders = order, *([name for name in order if name in each] for each in (study.inputs, study.predictors))
         if not _is_array(X):
@@ -97,43 +100,39 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             del self.feature_names_in_
         return self
 
-    def _outcomes(self, study: Study, table: Any, y: Any) -> dict[str, NDArray[Any]]:
-        """The outcome's columns, from `y` or else from the table."""
+    def _accept(self, study: Study, table: Any, y: Any) -> None:
+        """Refuse an outcome that is another estimator's."""
         if study.outcome.time:
             raise ConfigError("The study's outcome is a time to an event. Use TranssmapSurvivalAnalysis.")
-        return {study.outcome.column: _as_the_study_has_it(study, _outcome(table, y, study.outcome.column))}
 
-    def _note_classes(self, study: Study, table: Any, y: Any) -> None:
-        """Only a classifier has any."""
-
-    def _table(self, X: Any) -> Any:
+    @property
+    def _model(self) -> Model:
         check_is_fitted(self, "model_")
-        return _named(X, *self._orders)
+        return self.model_
 
     def _mean(self, X: Any) -> Floats:
-        table = self._table(X)
-        return self.model_.predict(table, kind=self.kind, impute=self.impute)
+        return self._model.predict(_named(X, *self._orders), kind=self.kind, impute=self.impute)
 
-    def _scored(self, X: Any, y: Any, sample_weight: Any) -> tuple[Floats, Floats, Floats | None]:
-        """The outcome's columns, the prediction and the weight of each row that has the first two."""
-        predicted, study, observed = self._mean(X), self.model_.study, []
-        for column, outcome in self._outcomes(study, self._table(X), y).items():
-            values, faults = _read(study, outcome, column)
-            if faults:
-                raise TableError(f"The outcome at position {min(faults)} cannot be scored: {faults[min(faults)]}")
-            observed.append(values)
-        if not (both := ~np.isnan([*observed, predicted]).any(axis=0)).any():
+    def _scored(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Floats, Floats, Floats | None]:
+        """The outcome as the model takes it, the prediction and the weight of each row that has the first two."""
+        predicted, study = self._mean(X), self.model_.study
+        observed = _read(study, _outcomes(study, _named(X, *self._orders), y), "The outcome cannot be scored")
+        if not (both := ~np.isnan([*observed.values(), predicted]).any(axis=0)).any():
             raise TableError("No row has both an outcome and a prediction, so there is nothing to score.")
-        weights = None if sample_weight is None else np.asarray(sample_weight)[both]
-        return np.array(observed)[:, both], predicted[both], weights
+        kept = {name: values[both] for name, values in observed.items()}
+        response = study.outcome.response(kept) if study.outcome.time else kept[study.outcome.column]
+        return response, predicted[both], None if sample_weight is None else np.asarray(sample_weight)[both]
 
     def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
+        tags = super().__sklearn_tags__()  # type: ignore[misc]
         tags.input_tags.allow_nan = tags.input_tags.categorical = tags.input_tags.string = True
+        tags.target_tags.required = False
+        if tags.classifier_tags:
+            tags.classifier_tags.multi_class = False
         return tags
 
 
-class TranssmapRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
+class TranssmapRegressor(_Borrowing, RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """`transsmap.fit` as a scikit-learn regressor. It predicts a number or a count on its own scale.
 
     Parameters
@@ -197,16 +196,11 @@ class TranssmapRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         --------
         >>> r2 = regressor.score(X, X["mean_bp"])
         """
-        (observed,), predicted, weights = self._scored(X, y, sample_weight)
+        observed, predicted, weights = self._scored(X, y, sample_weight)
         return float(r2_score(observed, predicted, sample_weight=weights))
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = False
-        return tags
 
-
-class TranssmapClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
+class TranssmapClassifier(_Borrowing, ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """`transsmap.fit` as a scikit-learn classifier. `y` holds the study's two levels, or 0 and 1 with 1 the event.
 
     Parameters
@@ -234,19 +228,16 @@ class TranssmapClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     >>> classifier = TranssmapClassifier("study.toml", ["inbox/bonn.json", "inbox/lyon.json"]).fit(X, y)
     """
 
-    def _note_classes(self, study: Study, table: Any, y: Any) -> None:
-        (coded,) = self._outcomes(study, table, y).values()
+    def _accept(self, study: Study, table: Any, y: Any) -> None:
+        super()._accept(study, table, y)
         if not study.outcome.binary:
             raise ConfigError(f"The study's outcome is {study.outcome.family}, not yes/no. Use TranssmapRegressor.")
-        (event, faults), outcome = _read(study, coded, study.outcome.column), _outcome(table, y, study.outcome.column)
-        if faults:
-            raise TableError(
-                "Only binary classification is supported. A third class or a continuous value is not: "
-                f"at position {min(faults)}, {faults[min(faults)]}"
-            )
+        refusal = "Only binary classification is supported. A third class or a continuous value is not"
+        (event,) = _read(study, _outcomes(study, table, y), refusal).values()
         if not np.isin([0, 1], event).all():
             raise TableError("y has only one class, and a classifier needs a row of each of its two values.")
-        labels = np.array([outcome[np.argmax(event == level)] for level in (0, 1)])
+        given = _column(table, study.outcome.column, y)
+        labels = np.array([given[np.argmax(event == level)] for level in (0, 1)])
         self._levels = np.argsort(labels)  # scikit-learn's scorers take the classes to be sorted
         self.classes_ = labels[self._levels]
 
@@ -319,16 +310,11 @@ class TranssmapClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         --------
         >>> accuracy = classifier.score(X, y)
         """
-        (observed,), chance, weights = self._scored(X, y, sample_weight)
+        observed, chance, weights = self._scored(X, y, sample_weight)
         return float(accuracy_score(observed > 0, chance > 0.5, sample_weight=weights))
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = tags.target_tags.required = False
-        return tags
 
-
-class TranssmapSurvivalAnalysis(_Estimator):
+class TranssmapSurvivalAnalysis(_Borrowing, BaseEstimator):  # type: ignore[misc]
     """`transsmap.fit` for a time to an event, with scikit-survival's conventions.
 
     `y` is a structured array of the event, True or False, and the time. With competing causes, its first field holds
@@ -461,52 +447,29 @@ class TranssmapSurvivalAnalysis(_Estimator):
         --------
         >>> concordance = survival.score(patients, died)
         """
-        observed, predicted, _ = self._scored(X, y, None)
-        outcome = self.model_.study.outcome
-        values = dict(zip(outcome.variables, observed, strict=False))
-        return concordance(RiskSets.of(outcome.response(values)), predicted).value
+        observed, predicted, _ = self._scored(X, y)
+        return concordance(RiskSets.of(observed), predicted).value
 
     @property
     def unique_times_(self) -> Floats:
         """From 0 to the end of follow-up. Under `auto`, whose hazard has no steps, they fill an even grid."""
-        baseline = self._baseline
+        baseline = self._model.record.predictor.baselines[0]
         return np.union1d(baseline.times, np.linspace(0, baseline.follow_up, 0 if baseline.stepped else _CURVE_POINTS))
 
-    @property
-    def _baseline(self) -> Baseline:
-        check_is_fitted(self, "model_")
-        assert self.model_.record.predictor.baseline
-        return self.model_.record.predictor.baseline
-
-    def _outcomes(self, study: Study, table: Any, y: Any) -> dict[str, NDArray[Any]]:
+    def _accept(self, study: Study, table: Any, y: Any) -> None:
         if not study.outcome.time:
             raise ConfigError(f"The study's outcome is {study.outcome.family}, with no time. Use another estimator.")
-        fields = getattr(getattr(y, "dtype", None), "names", None) or ()
-        outcome, causes = study.outcome, len(study.hazards) > 1
-        if y is not None and (len(fields) != 2 or not (causes or y.dtype[0] == np.dtype(bool))):
-            raise TableError("y must be a structured array with two fields: the event, True or False, then the time.")
-        event, time = (None, None) if y is None else (y[name] for name in fields)
-        event = _outcome(table, event, outcome.column)
-        if y is not None:
-            event = np.array(outcome.codes)[event * 1] if event.dtype == bool else _as_the_study_has_it(study, event)
-        found = {outcome.column: event, study.outcome.time: _outcome(table, time, study.outcome.time)}
-        entered = outcome.entry in study.variables and _spellings(table, outcome.entry)
-        return found | ({outcome.entry: _outcome(table, None, outcome.entry)} if outcome.entry and entered else {})
 
     def _mean(self, X: Any) -> Floats:
-        etas, entry = self._hazards(X)
+        etas, entry = self._model.log_hazard_ratios(_named(X, *self._orders), impute=self.impute)
         if len(etas) == 1:
             return np.asarray(etas[0])
-        return np.asarray(
-            self.model_.record.predictor.risks(etas, np.full(len(entry), FROM_THE_START), self.unique_times_[-1:])[0]
-        )
-
-    def _hazards(self, X: Any) -> tuple[Floats, Floats]:
-        table = self._table(X)
-        return self.model_.log_hazard_ratios(table, impute=self.impute)
+        from_zero = np.full(len(entry), FROM_THE_START)
+        return self.model_.record.predictor.risks(etas, from_zero, self.unique_times_[-1:]).ravel()
 
     def _curves(self, X: Any, return_array: bool, of_risk: Callable[[Floats], Floats] | None) -> NDArray[Any]:
-        (etas, entry), times, predictor = self._hazards(X), self.unique_times_, self.model_.record.predictor
+        etas, entry = self._model.log_hazard_ratios(_named(X, *self._orders), impute=self.impute)
+        times, predictor = self.unique_times_, self.model_.record.predictor
         curves = [TimeCurve(times, predictor, *row, of_risk) for row in zip(etas.T, entry, strict=True)]
         return np.array([curve.y for curve in curves]) if return_array else np.array(curves, object)
 
@@ -565,46 +528,62 @@ def _named(X: Any, *orders: list[str]) -> Any:
     raise TableError(f"X has the shape {array.shape}. {advice}")
 
 
-def _spellings(table: Any, column: str) -> list[str]:
-    return [name for name in _columns(table) if fold(str(name)) == fold(column)]
+def _spellings(table: Any, *columns: str) -> list[str]:
+    return [name for name in _columns(table) if fold(str(name)) in map(fold, columns)]
 
 
-def _outcome(table: Any, y: Any, column: str) -> NDArray[Any]:
-    """`y`, which goes with the rows by position, or else the table's own outcome."""
-    if y is None:
-        if not (found := _spellings(table, column)):
-            raise TableError(f"X has no column {column!r}, the study's outcome. Add it, or give y.")
-        y = table[found[0]]
-    values, rows = np.asarray(y), len(table[_columns(table)[0]])
-    if values.shape not in [(rows,), (rows, 1)]:
+def _column(table: Any, name: str, given: Any = None) -> NDArray[Any]:
+    """The values `given`, which go with the rows by position, or else the table's own."""
+    if given is None and not _spellings(table, name):
+        raise TableError(f"X has no column {name!r}, the study's outcome. Add it, or give y.")
+    values = np.asarray(table[_spellings(table, name)[0]] if given is None else given)
+    if values.shape not in [(rows := len(table[_columns(table)[0]]),), (rows, 1)]:
         raise TableError(f"X has {rows:,} rows, and y has the shape {values.shape}. Give one outcome a row.")
     return np.asarray(column_or_1d(values, warn=True))
 
 
-def _with_column(table: Any, column: str, values: NDArray[Any]) -> Any:
-    """A copy of the table in which `values` are the column."""
-    old = _spellings(table, column)
+def _outcomes(study: Study, table: Any, y: Any) -> dict[str, NDArray[Any]]:
+    """The outcome's columns as the study spells them, from `y` or else from the table."""
+    outcome = study.outcome
+    if not outcome.time:
+        return {outcome.column: _as_levels(study, _column(table, outcome.column, y))}
+    entry = [name for name in study.inputs if name == outcome.entry and _spellings(table, name)]
+    if y is None:
+        return {name: _column(table, name) for name in (outcome.column, outcome.time, *entry)}
+    fields = getattr(getattr(y, "dtype", None), "names", None) or ()
+    if len(fields) != 2 or not (len(study.hazards) > 1 or y.dtype[0] == np.dtype(bool)):
+        raise TableError("y must be a structured array with two fields: the event, True or False, then the time.")
+    event, time = (_column(table, name, y[name]) for name in fields)
+    event = np.array(outcome.codes)[event * 1] if event.dtype == bool else _as_levels(study, event)
+    return {outcome.column: event, outcome.time: time} | {name: _column(table, name) for name in entry}
+
+
+def _with_columns(table: Any, columns: dict[str, NDArray[Any]]) -> Any:
+    """A copy of the table, with these in place of any that it has under their names."""
+    old = _spellings(table, *columns)
     if isinstance(table, Mapping | pl.DataFrame):
-        return {name: table[name] for name in _columns(table) if name not in old} | {column: values}
+        return {name: table[name] for name in _columns(table) if name not in old} | columns
     copy = table.drop(columns=old)  # still a pandas frame, since its index may hold the `id`
-    copy[column] = values
+    for name, values in columns.items():
+        copy[name] = values
     return copy
 
 
-def _as_the_study_has_it(study: Study, outcome: NDArray[Any]) -> NDArray[Any]:
+def _as_levels(study: Study, outcome: NDArray[Any]) -> NDArray[Any]:
     """0, 1 and so on as the outcome's levels, unless those are codes with a 0 or 1 of their own."""
-    levels = study.outcome.levels and study.outcome.codes
-    if not levels or not np.isnan(_read(study, np.array([0, 1]), study.outcome.column)[0]).all():
+    levels = study.outcome.codes if study.outcome.levels else ()
+    if not levels or any(is_truth(level) or {0, 1} & {*readings(level).values()} for level in levels):
         return outcome
     named = dict(enumerate(levels))
     return np.array([named.get(value, value) for value in outcome.tolist()], object)
 
 
-def _read(study: Study, outcome: NDArray[Any], column: str) -> tuple[Floats, dict[int, str]]:
-    """The outcome as a fit reads it: NaN where it is missing or bad, and why each bad one is."""
-    values, start = np.full(len(outcome), np.nan), 0
-    faults: dict[int, str] = {}
-    for _, batch in batches(Reading(Table({column: outcome}), study, {column: study.variables[column]})):
-        faults |= {start + at: why for at, why in batch.faults.items()}
-        values[start : (start := start + len(batch.rows))] = batch.rows.values[column]
-    return values, faults
+def _read(study: Study, columns: dict[str, NDArray[Any]], refusal: str) -> dict[str, Floats]:
+    """The columns as a fit reads them, with NaN where a value is missing. A bad one gets the `refusal`."""
+    parts: list[Rows] = []
+    for _, batch in batches(Reading(Table(columns), study, {name: study.variables[name] for name in columns})):
+        if batch.faults:
+            at, why = min(batch.faults.items())
+            raise TableError(f"{refusal}: at position {sum(map(len, parts)) + at}, {why}")
+        parts.append(batch.rows)
+    return {name: np.concatenate([[], *(part.values[name] for part in parts)]) for name in columns}
