@@ -40,7 +40,7 @@ def test_the_demo(tmp_path):
 
 def test_the_command_line():
     assert run("--version").stdout
-    for name in [*(command.__name__ for command in COMMANDS), "agent", "coordinator"]:
+    for name in [*COMMANDS, "agent", "coordinator"]:
         assert "Usage" in succeeds(name, "--help")
 
 

@@ -3,29 +3,11 @@
 import io
 import sys
 import warnings
-from collections.abc import Callable
+from importlib import import_module
 
 import typer
 
-from transsmap.commands import (
-    agent,
-    agent_validate,
-    certs,
-    check,
-    coordinator,
-    demo,
-    doctor,
-    evaluate,
-    export,
-    fit,
-    init,
-    join,
-    network,
-    predict,
-    publish,
-    simulate,
-    validate,
-)
+from transsmap.commands import agent, agent_validate, coordinator
 from transsmap.commands.common import terminal
 from transsmap_shared.errors import TranssmapError, TranssmapWarning
 
@@ -37,24 +19,26 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-COMMANDS: tuple[Callable[..., None], ...] = (
-    demo.demo,
-    init.init,
-    join.join,
-    check.check,
-    network.network,
-    fit.fit,
-    predict.predict,
-    validate.validate,
-    export.export,
-    publish.publish,
-    doctor.doctor,
-    certs.certs,
-    evaluate.evaluate,
-    simulate.simulate,
+COMMANDS = (
+    "demo",
+    "init",
+    "join",
+    "check",
+    "network",
+    "fit",
+    "predict",
+    "validate",
+    "export",
+    "publish",
+    "doctor",
+    "certs",
+    "evaluate",
+    "simulate",
 )
-for command in COMMANDS:
-    app.command()(command)
+"""In the order of the help. Each is the function of that name, in the module of that name."""
+
+for name in COMMANDS:
+    app.command()(getattr(import_module(f"transsmap.commands.{name}"), name))
 agent.app.command()(agent_validate.validate)
 app.add_typer(agent.app, name="agent")
 app.add_typer(coordinator.app, name="coordinator")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from transsmap.commands.common.model_options import At, Impute, Kind, ModelPath, times_of
-from transsmap.commands.common.outputs import refuse_overwriting
+from transsmap.commands.common.outputs import check_outputs, deliver
 from transsmap.commands.common.terminal import printable, tell
 from transsmap_shared.errors import ConfigError
 
@@ -34,13 +34,12 @@ def export(
     from transsmap_coordinator.exports.programs import BLANKS
     from transsmap_coordinator.report.edition import Edition
     from transsmap_coordinator.report.markdown import as_markdown
-    from transsmap_shared.files import write_atomically
 
     if (to == "sql") != (table is not None):
         raise ConfigError("--to sql needs --table NAME, the table whose rows it predicts. No other form takes it.")
-    if out:
-        refuse_overwriting(out, [model])
-    elif to == "xlsx" and sys.stdout.isatty():
+    check_outputs([out], [model])
+    to_terminal = not out and sys.stdout.isatty()
+    if to == "xlsx" and to_terminal:
         raise ConfigError("A workbook cannot be shown in a terminal. Give --out model.xlsx.")
     fitted = load_model(model)
     if to == "markdown":
@@ -48,14 +47,11 @@ def export(
         content = (as_markdown(edition) if fitted.rows else as_draft(edition)).encode()
     else:
         content = _runnable(Formula.of(fitted, at=times_of(at), kind=kind, impute=impute), to, table or "", lowercase)
-    if out:
-        write_atomically(out, content)
-    elif sys.stdout.isatty():
+    if to_terminal:
         parts = content.decode().split(BLANKS)  # the query trims these, so an escape in their place would change it
         print(BLANKS.join(map(printable, parts)), end="", flush=True)
     else:
-        sys.stdout.buffer.write(content)
-        sys.stdout.flush()
+        deliver(content, out, private=True)
     tell(fitted.notice)
 
 

@@ -32,12 +32,11 @@ def fit(
 
     They come from --sources, from the hub that a site.toml pushes to, or from the sources in a coordinator.toml.
     """
+    from transsmap.model import Model
     from transsmap.sites import Member
     from transsmap_coordinator.config import FitOptions
-    from transsmap_coordinator.consortium.report import render_report, summarise
     from transsmap_coordinator.run import NO_SITE, Summary, run_fit
     from transsmap_shared.errors import warn
-    from transsmap_shared.files import write_atomically
     from transsmap_shared.settings import check_settings
 
     member = Member.load(config, only)
@@ -45,18 +44,18 @@ def fit(
     count = int(folds) if folds and folds.removeprefix("-").isdecimal() else folds
     given = {"method": method, "folds": count, "seed": seed}
     options = check_settings(FitOptions, {k: v for k, v in given.items() if v is not None}, "fit")
-    check_outputs(list(filter(None, [out, report])), [config, *filter(None, [data, sources]), *member.own_files()])
+    check_outputs([out, report], [config, data, sources, *member.own_files()])
     if settings.may_borrow_from_itself or (sources and settings.site is None and not settings.is_hub):
         warn(NO_SITE)
     if member.agent and not (sources or member.agent[1].push):
         warn("The model is fitted to this site's rows alone. To borrow from the others, add --sources network.json.")
     with working("Fitting"):
-        model = run_fit(settings, options, data, member.network(sources))
-        result = json.dumps(Summary.of(model).model_dump(mode="json"), indent=2) if as_json else summarise(model)
+        model = Model.holding(run_fit(settings, options, data, member.network(sources)))
+        result = json.dumps(Summary.of(model).model_dump(mode="json"), indent=2) if as_json else str(model)
         if out:
             model.save(out)
         if report:
-            write_atomically(report, render_report(model).encode())
+            model.report(report)
     show(result)
     tell(f"The model is saved in {out}." if out else "The model is not saved. To keep it, add --out FILE.")
     if report:

@@ -1,12 +1,11 @@
 """transsmap init"""
 
-import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
-from transsmap.commands.common.outputs import refuse_overwriting
+from transsmap.commands.common.outputs import check_outputs, deliver
 from transsmap.commands.common.table_options import Decimal, Encoding, PasswordEnv, Query, Sheet
 from transsmap.commands.common.terminal import tell, working
 
@@ -52,7 +51,6 @@ def init(
     from transsmap.drafting.draft import draft_study
     from transsmap.drafting.study_text import study_text
     from transsmap_shared.errors import ConfigError
-    from transsmap_shared.files import write_atomically
     from transsmap_shared.table import Table
 
     if complete and any([outcome, family, time, event, entry, missing]):
@@ -64,17 +62,9 @@ def init(
             "--family cox needs --time, and --time is for no other family. Give --time alone, or neither."
         )
     derived = {name.strip(): text.strip() for name, _, text in (each.partition("=") for each in derive or ())}
-    layout: dict[str, Any] = {
-        "sheet": sheet,
-        "decimal": decimal,
-        "encoding": encoding,
-        "derive": derived,
-        "where": where,
-        "dates": dates,
-    }
-    table = Table(data, query=query, password_env=password_env, **layout)
-    if out and isinstance(table.source, Path):
-        refuse_overwriting(out, [table.source])
+    layout: dict[str, Any] = {"sheet": sheet, "decimal": decimal, "encoding": encoding, "dates": dates}
+    table = Table(data, query=query, password_env=password_env, derive=derived, where=where, **layout)
+    check_outputs([out], [table.source if isinstance(table.source, Path) else None])
     with working(f"Reading {table.name}"):
         if complete:
             text, notes = complete_study(complete, table)
@@ -83,11 +73,7 @@ def init(
             text, notes = study_text(draft.content), draft.notes
         else:
             raise ConfigError("Give --outcome COLUMN to draft a study, or --complete STUDY to add figures to one.")
-    if out:
-        write_atomically(out, text.encode(), private=False)
-    else:
-        sys.stdout.buffer.write(text.encode())  # TOML is UTF-8, whatever the terminal uses
-        sys.stdout.flush()
+    deliver(text.encode(), out, private=False)
     if derive or where:
         notes.append("The study does not say how this site derives columns or picks rows. Repeat that in its config.")
     for note in notes:

@@ -23,20 +23,20 @@ def network(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Build the network model from a folder of releases, and pool the validation releases among them."""
+    from transsmap.model import Model
     from transsmap_coordinator.consortium.building import build_network
-    from transsmap_coordinator.consortium.report import NetworkSummary, render_report, summarise
-    from transsmap_shared.files import write_atomically
+    from transsmap_coordinator.consortium.report import NetworkSummary
     from transsmap_shared.study import Study
 
     outputs = list(filter(None, [out, report]))
     check_outputs(outputs, [study])
     with working("Building the network model"):
-        model = build_network(Study.load(study), folder, previous, new_key or (), outputs)
-        result = NetworkSummary.of(model).model_dump_json(indent=2) if as_json else summarise(model)
+        model = Model.holding(build_network(Study.load(study), folder, previous, new_key or (), outputs))
+        result = NetworkSummary.of(model).model_dump_json(indent=2) if as_json else str(model)
         if out:
             model.save(out)
         if report:
-            write_atomically(report, render_report(model).encode())
+            model.report(report)
     show(result)
     if out:
         tell(f"The network's file is {out}. Send it to each member.")

@@ -37,7 +37,7 @@ def publish(
     fitted = load_model(model)
     member = Member.load(config, study=fitted.study.name)
     for name in FILES:
-        refuse_overwriting(out / name, [config, model, *filter(None, [validate, data]), *member.own_files()])
+        refuse_overwriting(out / name, [config, model, validate, data, *member.own_files()])
     with working("Preparing"):
         publication = Publication.of(member.config, fitted, data=data, new=validate, at=times_of(at))
         clash = publication.check(store := Store(member.config.state), override)

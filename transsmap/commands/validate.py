@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from transsmap.commands.common.model_options import ModelPath
-from transsmap.commands.common.outputs import refuse_overwriting
+from transsmap.commands.common.outputs import check_outputs
 from transsmap.commands.common.table_options import Decimal, Encoding, Sheet, SiteConfig, layout_for, with_options
 from transsmap.commands.common.terminal import show, working
 
@@ -36,12 +36,10 @@ def validate(
     from transsmap_shared.files import write_atomically
     from transsmap_shared.table import as_table
 
-    if report:
-        refuse_overwriting(report, [model, data, *filter(None, [config])])
+    check_outputs([report], [model, data, config])
     with working("Validating"):
         loaded = load_model(model)
-        layout = layout_for(loaded, config)
-        table = as_table(data, with_options(layout, sheet, decimal, encoding))
+        table = as_table(data, with_options(layout_for(loaded, config), sheet, decimal, encoding))
         found = loaded.validate(table, by=by, threshold=threshold, at=at, level=level)
     if report:
         write_atomically(report, render_validation(loaded, found, model.name).encode())

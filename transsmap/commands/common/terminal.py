@@ -45,32 +45,31 @@ def next_release(config: Path, site: "SiteConfig", *options: str) -> None:
     next_command("agent release", config, *options, *("--out", file) * by_file)
 
 
-class _Steps(logging.Handler):
-    def __init__(self, on_step: Callable[[str], None], every: float) -> None:
-        super().__init__()
-        self._on_step, self._every, self._last = on_step, every, time.monotonic()
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if time.monotonic() - self._last >= self._every:
-            self._last = time.monotonic()
-            self._on_step(printable(record.getMessage()))
-
-
 @contextmanager
-def _following(steps: _Steps) -> Iterator[None]:
+def _following(on_step: Callable[[str], None], every: float) -> Iterator[None]:
+    """Pass on what `progress` says, at most once in `every` seconds."""
+    last = time.monotonic()
+
+    def notice(record: logging.LogRecord) -> bool:
+        nonlocal last
+        if time.monotonic() - last >= every:
+            last = time.monotonic()
+            on_step(printable(record.getMessage()))
+        return True
+
     LOGGER.setLevel(logging.DEBUG)
-    LOGGER.addHandler(steps)
+    LOGGER.addFilter(notice)
     try:
         yield
     finally:
-        LOGGER.removeHandler(steps)
+        LOGGER.removeFilter(notice)
 
 
 @contextmanager
 def working(what: str) -> Iterator[None]:
     """Show the block's progress: a spinner on a terminal, and elsewhere a line every few seconds."""
     if not sys.stderr.isatty():
-        with _following(_Steps(tell, QUIET_SECONDS)):
+        with _following(tell, QUIET_SECONDS):
             yield
         return
     from rich.console import Console
@@ -79,8 +78,6 @@ def working(what: str) -> Iterator[None]:
     from rich.text import Text
 
     spinner = Spinner("dots", Text(what))
-    with (
-        Live(spinner, console=Console(stderr=True), transient=True, redirect_stdout=False),
-        _following(_Steps(lambda step: spinner.update(text=Text(step)), 0)),
-    ):
+    live = Live(spinner, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    with live, _following(lambda step: spinner.update(text=Text(step)), 0):
         yield
