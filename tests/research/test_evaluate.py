@@ -75,6 +75,33 @@ def test_a_time_to_an_event_is_scored_as_scikit_survival_scores_it():
     assert all(word in str(found) for word in ("Brier score of y by time 3", "Concordance", "Events"))
 
 
+def on_the_age_scale(spells):
+    """Everyone enters at 70, and is followed for up to nine years. With two spells, the first is a short one."""
+    table = table_of("cox", ["north", "south"]).with_columns(entered=70.0, days=70 + pl.col("days"))
+    table = table.with_columns(person=pl.int_range(pl.len()).over("site"))
+    cut = 70 + (pl.col("days") - 70) / 100
+    table = (
+        pl.concat([table.with_columns(y=pl.col("y") * 0, days=cut), table.with_columns(entered=cut)])
+        if spells
+        else table
+    )
+    outcome = {"column": "y", "family": "cox", "time": "days", "entry": "entered"}
+    return study_of(outcome=outcome, smooth={}, id="person"), table
+
+
+def test_the_horizon_comes_after_a_late_entry_and_counts_a_person_once():
+    whole, split = (evaluate(*on_the_age_scale(spells), "site", splits=1, methods="auto") for spells in (False, True))
+    followed = on_the_age_scale(False)[1]["days"] >= whole.whole.horizon
+    assert whole.whole.horizon > 70 and followed.mean() >= 0.4 and whole.everyone["member"][-1] > 0
+    assert split.whole.horizon == whole.whole.horizon
+    assert [site.horizon for site in split.sites] == [site.horizon for site in whole.sites]
+
+
+def test_a_horizon_before_anyone_has_entered_is_refused():
+    with pytest.raises(transsmap.FitError, match="Nobody has entered by 60"):
+        evaluate(*on_the_age_scale(False), "site", splits=1, at=60, methods="auto")
+
+
 @pytest.mark.parametrize("family", ["gaussian", "binomial", "cox"])
 def test_every_method_takes_shared_curves_local_terms_and_gaps(family):
     local = {"ward": {"levels": ["east", "west"]}}
@@ -220,6 +247,12 @@ def test_site_names_stay_text_in_the_csv_files(folder):
     assert [sum(map(float, row[1:])) for row in matrix] == pytest.approx([1] * 4)
     errors = pl.read_csv(folder / "errors.csv")
     assert errors["site"].unique(maintain_order=True).to_list() == expected and len(errors) == 4 * 2 * 6
+
+
+@pytest.mark.parametrize("name", ["errors.csv.CONFIDENTIAL.txt", "weights.csv.CONFIDENTIAL.txt", "report.html"])
+def test_each_saved_file_is_said_to_be_confidential(folder, name):
+    assert "Confidential: these figures come from every site" in (folder / name).read_text("utf-8")
+    assert (folder / name).stat().st_mode & 0o077 == 0
 
 
 def test_the_report_works_offline_and_shows_names_as_text(folder):

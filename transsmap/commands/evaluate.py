@@ -43,11 +43,12 @@ def evaluate(
 ) -> None:
     """Find out whether a network is worth setting up, from a table that holds several sites."""
     from transsmap.research.evaluating import evaluation
+    from transsmap.research.saving import notice_beside
     from transsmap_shared.errors import warn
     from transsmap_shared.table import Layout, as_table
 
     paths = [path for path in (report, out, weights) if path]
-    check_outputs(paths, [study, data])
+    check_outputs([*paths, *(notice_beside(path) for path in (out, weights) if path)], [study, data])
     table = as_table(data, with_options(Layout(), sheet, decimal, encoding))
     with working("Evaluating"):
         found = evaluation.evaluate(

@@ -34,7 +34,7 @@ def simulate(
     jobs: Annotated[int | None, typer.Option(metavar="N", help="Processes. The default is one a core.")] = None,
 ) -> None:
     """Rebuild a table or figure of Hu and Zhang (2023), with our default beside the paper's methods."""
-    from transsmap.research.saving import save_frame
+    from transsmap.research.saving import save_rows
     from transsmap.research.simulating import simulation
     from transsmap.research.simulating.comparison import describe
     from transsmap_shared.errors import ConfigError, require_extra
@@ -64,7 +64,7 @@ def simulate(
 
                 save_figure(run.results, path)
             else:
-                save_frame(run.results, path)
+                save_rows([run.results.columns, *run.results.iter_rows()], path)
     finally:  # neither a full disk nor a closed pipe may cost a long run both of its outputs
         show(describe(run))
     for path in paths:

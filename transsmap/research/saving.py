@@ -3,22 +3,26 @@
 import csv
 import io
 from collections.abc import Iterable, Sequence
-
-import polars as pl
+from pathlib import Path
 
 from transsmap.predicting.writers import kept_as_text
 from transsmap_shared.files import PathLike, write_atomically
 
 
-def save_rows(rows: Iterable[Sequence[object]], path: PathLike) -> None:
-    """As CSV that only its owner can read, with text that a spreadsheet would run as a formula marked as text."""
+def save_rows(rows: Iterable[Sequence[object]], path: PathLike, notice: str = "") -> None:
+    """As CSV that only its owner can read, with text that a spreadsheet would run as a formula marked as text.
+
+    A `notice` goes in a file of its own, since a line above the header would break the CSV's readers.
+    """
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(_cell, row) for row in rows)
     write_atomically(path, text.getvalue().encode())
+    if notice:
+        write_atomically(notice_beside(path), f"{notice}\n".encode())
 
 
-def save_frame(frame: pl.DataFrame, path: PathLike) -> None:
-    save_rows([frame.columns, *frame.iter_rows()], path)
+def notice_beside(path: PathLike) -> Path:
+    return Path(f"{Path(path)}.CONFIDENTIAL.txt")
 
 
 def _cell(value: object) -> object:

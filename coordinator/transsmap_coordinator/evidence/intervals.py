@@ -27,8 +27,6 @@ class Intervals(Settings):
 
     def around(self, outcome: Outcome, mean: Floats, level: float) -> tuple[Floats, Floats]:
         """A level between two stored ones gets the wider interval."""
-        if not 0 < level < 1:
-            raise ConfigError(f"An interval's level lies between 0 and 1, such as 0.9, and {level} does not.")
         if level > self.levels[-1] + 1e-12:
             raise ConfigError(
                 f"The rows behind this model support intervals up to the level {self.levels[-1]}, not {level}. "

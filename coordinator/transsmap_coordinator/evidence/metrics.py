@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from transsmap_coordinator.evidence import survival
-from transsmap_coordinator.evidence.uncertainty import Figure, People, some_of
+from transsmap_coordinator.evidence.uncertainty import Figure, People
 from transsmap_shared.arrays import Flags, Floats, Ints
 from transsmap_shared.study import Outcome
 from transsmap_shared.study.outcomes import RiskSets
@@ -24,70 +24,65 @@ class Scored:
     outcome: Outcome
     y: Floats
     event: Flags | None
-    """See `events_in`."""
-    eta: Floats
+    """The rows with the event, a count above zero or the higher of only two values. None for other numbers."""
+    etas: Floats
+    """A line of η for each of `outcome.hazards`."""
     predicted: Floats
     """The mean or, for a time to an event, the risk by the horizon."""
     person: People
-    horizon: float = 0.0
+    horizon: float | None = None
 
     @staticmethod
-    def of(outcome: Outcome, y: Floats, etas: Floats, person: People) -> "Scored":
-        """From a line of η for each of `outcome.hazards`. A risk by a time takes its baseline from these rows."""
+    def of(
+        outcome: Outcome, y: Floats, etas: Floats, person: People, at: float | None = None, risks: Floats | None = None
+    ) -> "Scored":
+        """For a time to an event, `risks` run from time zero to `at`. By default both come from these rows."""
         if (sets := outcome.risk_sets(y)) is None:
-            return Scored.given(outcome, y, etas, outcome.inverse_link(etas[0]), person)
-        horizon = survival.horizon_of(sets, person)
-        return Scored.given(outcome, y, etas, survival.risks_by(sets, etas, horizon), person, horizon)
+            event = _higher_of_two(y) if outcome.quadratic else y > 0
+            return Scored(outcome, y, event, etas, outcome.inverse_link(etas[0]), person)
+        at = survival.horizon_of(sets, person) if at is None else at
+        risks = survival.risks_by(sets, etas, at) if risks is None else risks
+        return Timed(outcome, y, sets.event, etas, risks[survival.first_rows(sets, person)], person, at)
 
-    @staticmethod
-    def given(outcome: Outcome, y: Floats, etas: Floats, predicted: Floats, person: People, at: float = 0) -> "Scored":
-        """The same, where the predictions are known. A risk by the time `at` is from time zero."""
-        if (sets := outcome.risk_sets(y)) is None:
-            return Scored(outcome, y, events_in(outcome, y), etas[0], predicted, person)
-        first = survival.first_rows(sets, person)
-        return Timed(outcome, y, sets.event, etas[0], predicted[first], person, at, *etas[1:])
+    @property
+    def eta(self) -> Floats:
+        return np.asarray(self.etas[0])
 
-    def take(self, rows: Ints) -> Self:
-        event, person = None if self.event is None else self.event[rows], some_of(self.person, rows)
-        y, eta, predicted = self.y[rows], self.eta[rows], self.predicted[rows]
-        return replace(self, y=y, event=event, eta=eta, predicted=predicted, person=person)
+    def take(self, rows: Flags | Ints) -> Self:
+        event = None if self.event is None else self.event[rows]
+        person = None if self.person is None else self.person[rows]
+        y, etas, predicted = self.y[rows], self.etas[:, rows], self.predicted[rows]
+        return replace(self, y=y, event=event, etas=etas, predicted=predicted, person=person)
 
     def count(self, which: Flags | None = None) -> int:
         """The people among some rows, or all."""
         which = np.ones(len(self.eta), bool) if which is None else which
         return int(np.count_nonzero(which)) if self.person is None else len(np.unique(self.person[which]))
 
-    @property
-    def two_valued(self) -> bool:
-        return self.outcome.binary or (self.outcome.quadratic and self.event is not None)
-
     @cached_property
     def lacking(self) -> str:
         """What these rows have too few of for any figure to be judged by. Empty if nothing."""
-        return next((what for what, count in self._counts.items() if count < FEW_PEOPLE), "")
+        counts = {"people": self.count()} | self._counts
+        return next((what for what, count in counts.items() if count < FEW_PEOPLE), "")
 
     @cached_property
     def _counts(self) -> dict[str, int]:
-        counts = {"people": self.count()}
+        """The people who have each of the outcomes that a figure rests on."""
         if self.event is None:
-            counts["people whose outcome differs from the rest"] = self.count(self.y != np.median(self.y))
-        else:
-            counts["events"] = self.count(self.event)
-            counts |= {"non-events": self.count(~self.event)} if self.two_valued else {}
-        return counts
+            return {"people whose outcome differs from the rest": self.count(self.y != np.median(self.y))}
+        if self.outcome.binary or self.outcome.quadratic:
+            return {"events": self.count(self.event), "non-events": self.count(~self.event)}
+        return {"events": self.count(self.event)}
 
     @cached_property
     def known(self) -> tuple[Floats, Floats] | None:
         """Where a risk is predicted, each row's weight as one with the event and as one without."""
         return (self.y, 1 - self.y) if self.outcome.binary else None
 
-    def has_events(self, fewest: int = FEW_EVENTS) -> bool:
-        """Whether the rows have that many people with the event and, where that is as telling, without it."""
-        if self.known is not None:
-            return all(self.count(each > 0) >= fewest for each in self.known)
-        if self.event is None:
-            return self.count(self.y != np.median(self.y)) >= fewest
-        return self.count(self.event) >= fewest and (not self.two_valued or self.count(~self.event) >= fewest)
+    def has_events(self) -> bool:
+        """Whether the rows have a few people with the event and, where that is as telling, without it."""
+        counts = [self.count(each > 0) for each in self.known] if self.known else self._counts.values()
+        return min(counts) >= FEW_EVENTS
 
     @cached_property
     def losses(self) -> Floats:
@@ -117,7 +112,13 @@ class Scored:
 
     @cached_property
     def brier(self) -> Figure | None:
-        return self.known and Figure.mean(survival.brier_losses(*self.known, self.predicted), self.person)
+        return self.known and Figure.mean(self.brier_losses(self.predicted), self.person)
+
+    def brier_losses(self, risks: Floats) -> Floats:
+        """Each row's part in the Brier score of these risks."""
+        assert self.known
+        cases, controls = self.known
+        return cases * (1 - risks) ** 2 + controls * risks**2
 
     def groups(self, most: int = _MOST_GROUPS) -> list[Self]:
         """Even groups by prediction. One with few events joins the next, so rows with hardly any give none."""
@@ -136,11 +137,7 @@ class Scored:
 class Timed(Scored):
     """Rows with a time to an event. Each of a person's start-stop rows has the risk predicted from their first."""
 
-    competing_eta: Floats | None = None
-
-    def take(self, rows: Ints) -> Self:
-        other = None if self.competing_eta is None else self.competing_eta[rows]
-        return replace(super().take(rows), competing_eta=other)
+    horizon: float
 
     @cached_property
     def sets(self) -> RiskSets:
@@ -160,8 +157,7 @@ class Timed(Scored):
     @cached_property
     def losses(self) -> Floats:
         """With competing causes, the deviances of both hazards."""
-        own = self.sets.losses(self.eta)
-        return own if self.competing_eta is None else own + self.sets.swapped.losses(self.competing_eta)
+        return np.asarray(sum(map(RiskSets.losses, [self.sets, self.sets.swapped], self.etas)))
 
     @cached_property
     def observed(self) -> Figure:
@@ -183,14 +179,11 @@ class Timed(Scored):
     @cached_property
     def concordance(self) -> Figure | None:
         """Under one hazard, η ranks the risks at every time. Under two, the ranking is that of the horizon."""
-        score = self.eta if self.competing_eta is None else self.predicted
+        score = self.eta if len(self.etas) == 1 else self.predicted
         return survival.concordance(self.sets, score, self.person) if self.sets.event.any() else None
 
 
-def events_in(outcome: Outcome, y: Floats) -> Flags | None:
-    """The rows with the event, a count above zero or the higher of only two values. None for other numbers."""
-    if not outcome.quadratic:
-        return y > 0
+def _higher_of_two(y: Floats) -> Flags | None:
     high = y > y.min()
     return high if high.any() and (y[high] == y.max()).all() else None
 
@@ -206,7 +199,7 @@ def area_under_curve(event: Flags, eta: Floats, person: People = None) -> Figure
     return Figure.of(value, (right - value) / np.where(event, event.sum(), (~event).sum()), person)
 
 
-def even_bins(values: Floats, person: People, most: int = _MOST_GROUPS) -> list[Ints]:
+def even_bins(values: Floats, person: People, most: int) -> list[Ints]:
     """The rows in order of `values`, in as many even groups as leaves a full cell of people in each."""
     order = np.argsort(values, kind="stable")
     for count in range(min(most, len(order) // FEW_PEOPLE), 0, -1):

@@ -8,7 +8,7 @@ import numpy as np
 from transsmap_coordinator.evidence.metrics import Scored, Timed
 from transsmap_coordinator.evidence.survival import observed_risk
 from transsmap_coordinator.evidence.uncertainty import LEVEL, Estimate, People, Reading
-from transsmap_shared.rounding import round_step, rounded
+from transsmap_shared.rounding import round_step, rounded, significant
 from transsmap_shared.settings import Settings
 from transsmap_shared.study import Outcome
 from transsmap_shared.study.outcomes import RiskSets
@@ -70,7 +70,7 @@ def calibration(scored: Scored, level: float = LEVEL) -> tuple[Bin, ...]:
 
 def round_times(scored: Timed) -> tuple[float, ...]:
     """Round shares of the horizon that may be published."""
-    return publishable(scored.sets, scored.person, [float(f"{scored.horizon * share:.6g}") for share in _SHARES])
+    return publishable(scored.sets, scored.person, [significant(scored.horizon * share, 6) for share in _SHARES])
 
 
 def publishable(sets: RiskSets, person: People, times: Iterable[float]) -> tuple[float, ...]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from transsmap_coordinator.evidence.incidence import incidence
 from transsmap_coordinator.evidence.uncertainty import Figure, People
-from transsmap_shared.arrays import Floats, Ints
+from transsmap_shared.arrays import Flags, Floats, Ints
 from transsmap_shared.rounding import round_step, rounded
 from transsmap_shared.study.outcomes import RiskSets
 
@@ -80,22 +80,17 @@ def _until(sets: RiskSets, at: float) -> tuple[RiskSets, Floats, Floats]:
     return sets, at_risk, np.cumprod(np.append(1.0, 1 - (sets.counts + sets.swapped.counts) / at_risk))
 
 
-def risks_by(sets: RiskSets, etas: Floats, at: float, train: Ints | None = None) -> Floats:
+def risks_by(sets: RiskSets, etas: Floats, at: float, train: Flags | None = None) -> Floats:
     """Each row's risk from time zero to `at`, under the baseline hazards that the rows, or the `train` rows, give η.
 
     `etas` has a line for the event's hazard, and one for the competing causes' if there are any.
     """
-    etas, train = np.array([centred(eta) for eta in etas]), np.arange(len(sets.time)) if train is None else train
+    etas, train = np.array([centred(eta) for eta in etas]), np.ones(len(sets.time), bool) if train is None else train
     sets = sets.take(train)
     steps = [each.hazard(eta[train])[each.times <= at] for each, eta in zip([sets, sets.swapped], etas, strict=False)]
     hazards = np.pad(steps, [(0, 0), (1, 0)]).cumsum(axis=1)
     some = hazards[:, :: 1 + hazards.shape[1] // _STRETCHES]
     return np.asarray(incidence(some, np.exp(etas), np.zeros_like(etas), hazards[:, -1:])[0])
-
-
-def brier_losses(cases: Floats, controls: Floats, risk: Floats) -> Floats:
-    """Each row's part in the Brier score, under the weights of `known_by`."""
-    return cases * (1 - risk) ** 2 + controls * risk**2
 
 
 def concordance(sets: RiskSets, score: Floats, person: People = None) -> Figure:

@@ -1,7 +1,8 @@
 """A figure from many rows, its standard error and its interval."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from math import exp
+from math import exp, inf, isfinite
 from typing import Self
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy.special import stdtrit
 
 from transsmap_shared.arrays import Floats, Ints
 from transsmap_shared.settings import Settings
+from transsmap_shared.wording import number
 
 People = Ints | None
 """Each row's person, or None where every row is another person."""
@@ -23,6 +25,25 @@ class Estimate(Settings):
     value: float
     low: float
     high: float
+
+    @classmethod
+    def around(cls, value: float, width: float, limits: tuple[float, float] = (-inf, inf)) -> Self | None:
+        """None where either is unknown."""
+        if not isfinite(value + width):
+            return None
+        value, low, high = np.clip([value, value - width, value + width], *limits).tolist()
+        return cls(value=value, low=low, high=high)
+
+    def holds(self, value: float) -> bool:
+        return self.low <= value <= self.high
+
+    def map(self, scale: Callable[[float], float]) -> Self:
+        """On another scale, which may run the other way."""
+        low, high = sorted([scale(self.low), scale(self.high)])
+        return type(self)(value=scale(self.value), low=low, high=high)
+
+    def span(self, write: Callable[[float], str] = number) -> str:
+        return f"{write(self.low)} to {write(self.high)}"
 
 
 @dataclass(frozen=True)
@@ -64,7 +85,9 @@ class Figure(Reading):
     @classmethod
     def of(cls, value: float, influence: Floats, person: People = None) -> Self:
         """From each row's influence. Only different people are independent, so a person's rows add up."""
-        each = by_person(influence, person)
+        each = influence
+        if person is not None:
+            each = np.bincount(np.unique(person, return_inverse=True)[1], influence).astype(float)
         return cls(float(value), float(np.sqrt(each @ each * len(each) / max(len(each) - 1, 1))), len(each), each)
 
     @classmethod
@@ -81,12 +104,3 @@ class Figure(Reading):
     def __sub__(self, other: Self) -> Self:
         """The paired difference between two figures from the same people."""
         return self.of(self.value - other.value, self.influence - other.influence)
-
-
-def by_person(values: Floats, person: People) -> Floats:
-    """Each person's total."""
-    return values if person is None else np.bincount(np.unique(person, return_inverse=True)[1], values).astype(float)
-
-
-def some_of(person: People, rows: Ints) -> People:
-    return None if person is None else person[rows]

@@ -81,10 +81,10 @@ class Verdict(Settings):
         held_out = f"On rows held out from the fit{self.events and f', with {self.events}'}, the {self.metric} is"
         if self.word == "no sources":
             return f"{held_out} {number(self.alone)}."
-        change, low, high = (f"{0 - (gain or 0):+.1%}" for gain in (self.gain, self.gain_high, self.gain_low))
+        change = change_in(Estimate(value=self.gain or 0, low=self.gain_low or 0, high=self.gain_high or 0))
         return (
             f"{held_out} {number(self.with_sources)} with the sources and {number(self.alone)} without: a change of "
-            f"{change} ({LEVEL:.0%} interval {low} to {high}).{f' {SET_SITE}' * (self.word == 'unchecked')}"
+            f"{change}.{f' {SET_SITE}' * (self.word == 'unchecked')}"
         )
 
 
@@ -93,7 +93,13 @@ def gain_of(ours: Scored, alone: Scored, level: float = LEVEL) -> Estimate:
     return Estimate(value=found.value, low=found.low, high=min(found.high, 1.0))
 
 
+def change_in(gain: Estimate, level: float = LEVEL) -> str:
+    """How the error changes, such as "-4.0% (90% interval -7.5% to -0.5%)"."""
+    change = gain.map(lambda share: 0 - share)
+    return f"{change.value:+.1%} ({level:.0%} interval {change.span('{:+.1%}'.format)})"
+
+
 def word_for(gain: Estimate) -> Word:
-    if abs(gain.value) <= _TRIFLING or gain.low <= 0 <= gain.high:
+    if abs(gain.value) <= _TRIFLING or gain.holds(0):
         return "made no clear difference"
     return "helped" if gain.value > 0 else "hurt"

@@ -1,6 +1,6 @@
 """What a validation found, and how it reads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from typing import Literal
 
 from pydantic import Field
@@ -8,11 +8,11 @@ from pydantic import Field
 from transsmap_coordinator.evidence.counts import Counts
 from transsmap_coordinator.evidence.scores import Bin, Survival
 from transsmap_coordinator.evidence.uncertainty import LEVEL, Estimate
-from transsmap_coordinator.evidence.verdict import word_for
+from transsmap_coordinator.evidence.verdict import change_in, word_for
 from transsmap_coordinator.validation.decisions import NetBenefit
 from transsmap_shared.settings import Settings
 from transsmap_shared.thresholds import FEW_PEOPLE, ROWS_FOR_FOLDS
-from transsmap_shared.wording import aligned, counted, number, paragraph, plain
+from transsmap_shared.wording import Block, Heading, Listing, Note, counted, in_terminal, number, plain
 
 TRAINING_ROWS = "These look like the rows that the model was fitted on, so the error is understated. Use new rows."
 
@@ -60,10 +60,6 @@ class Performance(Settings):
     npv: Estimate | None = None
 
     @property
-    def lines(self) -> list[list[str]]:
-        return [line[:3] for line in self._lines({})]
-
-    @property
     def doubt(self) -> str:
         """Why these rows are too few to judge by, if they are."""
         if self.lacking:
@@ -75,19 +71,19 @@ class Performance(Settings):
         """What the gain is of."""
         return "error" if self.at is None else "deviance"
 
-    def _lines(self, expected: dict[str, float | None]) -> list[list[str]]:
+    def table(self, expected: Mapping[str, float | None] | None = None) -> Listing:
+        """The figures that apply, with a last column for what is `expected` of them, if anything."""
+
         def line(name: str, key: str, write: Callable[[float], str] = number, sign: int = 1) -> list[list[str]]:
-            if (found := getattr(self, key)) is None:
+            if getattr(self, key) is None:
                 return []
-            span = " to ".join(write(0 + sign * end) for end in (found.low, found.high)[::sign])
-            return [
-                [name, write(0 + sign * found.value), span, "" if (aim := expected.get(key)) is None else write(aim)]
-            ]
+            found, aim = getattr(self, key).map(lambda value: 0 + sign * value), (expected or {}).get(key)
+            return [[name, write(found.value), found.span(write), "" if aim is None else write(aim)]]
 
         when = self.when
         what, cut = "risk" if when else "mean", f" at {self.threshold or 0:g}"
-        return [
-            ["", "New rows", f"{self.level:.0%} interval", "Expected"],
+        header = ["", "New rows", f"{self.level:.0%} interval", *(["Expected"] if expected else [])]
+        rows = [
             *(line("Concordance", "concordance") or line(self.metric.capitalize(), "error")),
             *line(f"Change in {self._compared} from borrowing", "gain", "{:+.1%}".format, -1),
             *line("AUC", "auc"),
@@ -104,6 +100,7 @@ class Performance(Settings):
             *line("Positive predictive value", "ppv", _percent),
             *line("Negative predictive value", "npv", _percent),
         ]
+        return Listing(header, [row[: len(header)] for row in rows], len(header) - 1)
 
 
 class Validation(Performance):
@@ -136,11 +133,13 @@ class Validation(Performance):
     def sentence(self) -> str:
         found = f"is {number(self.error.value)}. The model was not cross-validated, so only calibration is judged."
         if ratio := self.ratio:
-            found = (
-                f"is {number(ratio.value)} times what cross-validation expected "
-                f"({self.level:.0%} interval {number(ratio.low)} to {number(ratio.high)})."
-            )
+            interval = f"{self.level:.0%} interval {ratio.span()}"
+            found = f"is {number(ratio.value)} times what cross-validation expected ({interval})."
         return f"On {self.counts.words}, the {self.metric} {found} {self.doubt or self.miscalibration}".strip()
+
+    @property
+    def caution(self) -> str:
+        return TRAINING_ROWS * self.training_rows
 
     @property
     def borrowing(self) -> str:
@@ -148,26 +147,23 @@ class Validation(Performance):
             return ""
         if self.lacking:
             return f"There are too few {self.lacking} to judge what the sources add."
-        return (
-            f"Borrowing {word_for(self.gain)}: against the target's own model, the {self._compared} changes by "
-            f"{0 - self.gain.value:+.1%} ({self.level:.0%} interval {0 - self.gain.high:+.1%} to "
-            f"{0 - self.gain.low:+.1%})."
-        )
+        change = f"the {self._compared} changes by {change_in(self.gain, self.level)}"
+        return f"Borrowing {word_for(self.gain)}: against the target's own model, {change}."
 
     @property
-    def lines(self) -> list[list[str]]:
+    def expected(self) -> dict[str, float | None]:
+        """What cross-validation expected of each figure, or else what a right model has."""
         expected = {name: getattr(self, f"expected_{name}") for name in ("error", "auc", "concordance", "brier")}
         ideal = {"coverage": LEVEL, "bias": 0, "calibration_intercept": 0, "calibration_slope": 1, "hazard_drift": 0}
-        return self._lines(expected | ideal)
+        return expected | ideal
 
     @property
     def notes(self) -> list[str]:
-        notes = [TRAINING_ROWS] * self.training_rows + [self.basis] * bool(self.basis)
-        if not self.doubt:
-            if not self.bias.low <= 0 <= self.bias.high:
-                notes.append(f"The predictions run {'high' if self.bias.value > 0 else 'low'} on these rows.")
-            if self.hazard_drift and not self.hazard_drift.low <= 0 <= self.hazard_drift.high:
-                notes.append("The calibration slope changes over follow-up, so the hazards may not be proportional.")
+        notes = [self.basis] * bool(self.basis)
+        if not (self.doubt or self.bias.holds(0)):
+            notes.append(f"The predictions run {'high' if self.bias.value > 0 else 'low'} on these rows.")
+        if not self.doubt and self.hazard_drift and not self.hazard_drift.holds(0):
+            notes.append("The calibration slope changes over follow-up, so the hazards may not be proportional.")
         if self.brier and not (self.auc or self.at is not None):
             notes.append("An AUC needs rows with the event and rows without it.")
         return notes
@@ -183,18 +179,18 @@ class Validation(Performance):
         return {what: count for what, count in tallies.items() if count}
 
     def __str__(self) -> str:
-        opening = "\n".join(
-            map(paragraph, filter(None, [f"{self.word.capitalize()}. {self.sentence}", self.borrowing]))
-        )
-        tallies = [f"{what}: {counted(count, 'row')}." for what, count in self.tallies.items()]
-        parts = [opening, aligned(self.lines, 3), "\n".join(self.notes + tallies)]
+        return in_terminal(self._blocks())
+
+    def _blocks(self) -> Iterator[Block]:
+        yield f"{self.word.capitalize()}. {self.sentence}"
+        yield Note(self.borrowing)
+        yield Note(self.caution)
+        yield self.table(self.expected)
+        yield from map(Note, self.notes)
+        yield from (Note(f"{what}: {counted(count, 'row')}.") for what, count in self.tallies.items())
         if shown := [each for each in self.decision_curve if each.threshold in (0.01, 0.05, 0.1, 0.2, 0.3, 0.5)]:
-            lines = [["Net benefit if acting at", "Model", "Treat all", "Target alone" * bool(self.gain)]]
-            for each in shown:
-                alone = "" if each.alone is None else f"{each.alone:.4f}"
-                lines.append([f"{each.threshold:.0%}", f"{each.model:.4f}", f"{each.treat_all:.4f}", alone])
-            parts.append(aligned(lines, 3))
+            header = ["Net benefit if acting at", "Model", "Treat all", "Target alone" * bool(self.gain)]
+            yield Listing(header, [each.line for each in shown], 3)
         for name, group in self.groups.items():
-            heading = f"{plain(self.by or '')} = {plain(name)}: {group.counts.words}. {group.doubt}".strip()
-            parts.append(f"{heading}\n{aligned(group.lines[1:], 2)}")
-        return "\n\n".join(filter(None, parts))
+            yield Heading(f"{plain(self.by or '')} = {plain(name)}: {group.counts.words}. {group.doubt}")
+            yield group.table()

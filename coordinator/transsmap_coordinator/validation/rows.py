@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -10,8 +10,6 @@ import polars as pl
 from transsmap_coordinator.evidence.metrics import Scored
 from transsmap_coordinator.evidence.uncertainty import LEVEL
 from transsmap_coordinator.model.fitted import FittedModel
-from transsmap_coordinator.model.predictor import Predictor
-from transsmap_shared.arrays import Floats, Ints
 from transsmap_shared.data.digests import row_digests, table_digest
 from transsmap_shared.data.follow_up import check_spans, spans_of
 from transsmap_shared.data.gaps import usable
@@ -54,21 +52,12 @@ class NewRows:
         y, person = kept["y"].to_numpy(), kept["person"].rank("dense").to_numpy().astype(np.intp) if study.id else None
         if at is not None:
             check_spans(study, kept["span"].to_numpy(), person, source)
-        ours, *alone = (
-            Scored.given(study.outcome, y, kept[etas].to_numpy().T, kept[predicted].to_numpy(), person, at or 0.0)
-            for etas, predicted in [("etas", "predicted"), ("etas alone", "predicted alone")]
-            if etas in kept.columns
-        )
-        return cls(
-            ours,
-            alone[0] if alone else None,
-            kept,
-            incomplete,
-            table_digest(digests) == model.evidence.stamp,
-        )
 
-    def take(self, rows: Ints) -> Self:
-        return type(self)(self.ours.take(rows), self.alone and self.alone.take(rows), self.more[rows])
+        def scored(fit: str) -> Scored:
+            return Scored.of(study.outcome, y, kept[f"etas {fit}"].to_numpy().T, person, at, kept[fit].to_numpy())
+
+        are_training = table_digest(digests) == model.evidence.stamp
+        return cls(scored("ours"), scored("alone") if "alone" in kept else None, kept, incomplete, are_training)
 
     def groups(self, by: str) -> Iterator[tuple[str, Self]]:
         """In order of name, and numbers by size."""
@@ -79,8 +68,9 @@ class NewRows:
                 "Add a column of bands, such as age groups, and give that."
             )
         ordered = found.sort(pl.col("group").cast(float, strict=False), "group", nulls_last=True)
-        for name, rows in ordered.iter_rows():
-            yield name, self.take(np.array(rows, np.intp))
+        for name, places in ordered.iter_rows():
+            rows = np.array(places, np.intp)
+            yield name, type(self)(self.ours.take(rows), self.alone and self.alone.take(rows), self.more[rows])
 
 
 def _grouped(model: FittedModel, rows: Rows, by: str | None) -> Rows:
@@ -104,32 +94,20 @@ def _predicted(model: FittedModel, rows: Rows, at: float | None, origin: str) ->
         begins = np.full(len(rows), min(model.record.predictor.baselines[0].begins, at or 0.0))
         from_zero = replace(rows, values={**rows.values, outcome.entry: begins})
     found = model.predict_batch(Batch(from_zero, {}), kind="mean", level=None if outcome.risk else LEVEL, at=at)
-    fits: dict[str, Predictor | None] = {
-        "": model.record.predictor,
-        " alone": model.alone if len(model.weights) > 1 else None,
-    }
-    columns: dict[str, Floats] = {"y": outcome.response(rows.values), "offset": offset_of(study, rows)}
+    fits = {"ours": model.record.predictor} | ({"alone": model.alone} if model.alone and len(model.weights) > 1 else {})
+    columns: dict[str, Any] = {"y": outcome.response(rows.values), "offset": offset_of(study, rows)}
     with np.errstate(over="ignore", invalid="ignore"):
-        for suffix, fit in fits.items():
-            if fit:
-                columns |= {
-                    f"etas{suffix}": fit.etas(study, rows).T,
-                    f"predicted{suffix}": fit.expected(study, from_zero, times)[0],
-                }
-        sizes = [*columns["etas"].T, columns["predicted"], rows.values[outcome.column], np.nan_to_num(found.values)]
-        sizes += [np.exp(columns["etas"][:, 0])] if outcome.transform else []
+        for name, fit in fits.items():
+            columns |= {f"etas {name}": fit.etas(study, rows).T, name: fit.expected(study, from_zero, times)[0]}
+        sizes = [*columns["etas ours"].T, columns["ours"], rows.values[outcome.column], np.nan_to_num(found.values)]
+        sizes += [np.exp(columns["etas ours"][:, 0])] if outcome.transform else []
     if not (sound := (np.abs(sizes) < _LARGEST).all(axis=0)).all():
         raise TableError(
             f"{origin}, row {rows.lines[sound.argmin()]}: a value is so extreme that the error overflows. "
             "Fix the cell, or remove the row."
         )
-    more: dict[str, object] = {
-        "span": spans_of(study, rows),
-        "mean": found.values,
-        "filled": found.imputed,
-        "outside": found.outside,
-    }
+    columns |= {"span": spans_of(study, rows), "mean": found.values, "filled": found.imputed, "outside": found.outside}
     if found.lower is not None and found.upper is not None:
-        more["inside"] = (found.lower <= rows.values[outcome.column]) & (rows.values[outcome.column] <= found.upper)
-    more |= {"person": rows.labels[study.id].hash()} if study.id else {}
-    return pl.DataFrame(columns | more | ({"group": rows.labels[""]} if "" in rows.labels else {}))
+        columns["inside"] = (found.lower <= rows.values[outcome.column]) & (rows.values[outcome.column] <= found.upper)
+    columns |= {"person": rows.labels[study.id].hash()} if study.id else {}
+    return pl.DataFrame(columns | ({"group": rows.labels[""]} if "" in rows.labels else {}))

@@ -10,7 +10,7 @@ from transsmap_coordinator.evidence.scores import calibration, survival_curves
 from transsmap_coordinator.evidence.uncertainty import LEVEL, Estimate, Figure, Reading
 from transsmap_coordinator.evidence.verdict import gain_of
 from transsmap_coordinator.model.fitted import FittedModel, check_level
-from transsmap_coordinator.validation.decisions import Classification, decision_curve, in_full_cells
+from transsmap_coordinator.validation.decisions import classification, decision_curve, in_full_cells
 from transsmap_coordinator.validation.recalibration import calibration_intercept, calibration_slope, hazard_drift
 from transsmap_coordinator.validation.results import TRAINING_ROWS, Performance, Validation, Word
 from transsmap_coordinator.validation.rows import NewRows
@@ -48,7 +48,8 @@ def validate(
     _check_threshold(model.study, threshold)
     check_level(level)
     rows = NewRows.read(model, table, by, at := _horizon(model, at))
-    if isinstance(rows.ours, Timed) and not _followed(rows.ours):
+    # The weights come to 1 if someone is followed at the horizon, or all before it have had some event.
+    if isinstance(rows.ours, Timed) and not np.isclose(np.add(*rows.ours.known).mean(), 1):
         raise TableError(
             f"No new row is followed at {at:g}. Give an earlier time, or one after they enter, with 'at' (--at)."
         )
@@ -59,12 +60,10 @@ def validate(
     expected = (scores.concordance and 1 - scores.concordance) if isinstance(ours, Timed) else scores.loss
     ratio = None if expected is None else _ratio(ours.error, expected, model.record.people).positive(level)
     miscalibration, beyond_doubt = _miscalibration(whole, rows)
-    unsure = ratio is not None and bool(evidence.verdict.lacking)  # the expected error rests on a few events
-    word = "unclear" if unsure else _word(ratio, miscalibrated=bool(miscalibration))
     same_time = evidence.survival is None or evidence.survival.horizon == ours.horizon
     return Validation(
         **dict(whole),
-        word="unclear" if whole.doubt else "worse than expected" if beyond_doubt else word,
+        word=_word(whole, ratio, miscalibration, beyond_doubt, unsure=bool(evidence.verdict.lacking)),
         miscalibration=miscalibration,
         expected_error=expected,
         ratio=ratio,
@@ -91,9 +90,8 @@ def _performance(rows: NewRows, threshold: float | None, level: float) -> Perfor
         observed, predicted = (Figure.mean(each, ours.person) for each in (np.exp(ours.y), more["mean"].to_numpy()))
     slope, intercept = calibration_slope(ours, more["offset"].to_numpy()), calibration_intercept(ours)
     timed = ours if isinstance(ours, Timed) else None
-    error = ours.error.share(level) if timed else ours.error.positive(level)
-    when = f" by {duration(ours.horizon, outcome.unit)}" if timed else ""
-    early = timed and timed.events_by(ours.horizon) < FEW_PEOPLE
+    when = f" by {duration(timed.horizon, outcome.unit)}" if timed else ""
+    early = timed and timed.events_by(timed.horizon) < FEW_PEOPLE
     return Performance(
         rows=len(more),
         people=people,
@@ -101,7 +99,7 @@ def _performance(rows: NewRows, threshold: float | None, level: float) -> Perfor
         counts=Counts(rows=len(more), people=None if ours.person is None else people, events=events),
         lacking=ours.lacking or (f"events{when}" if early else ""),
         metric="share of pairs ranked wrongly" if timed else outcome.metric,
-        error=error,
+        error=ours.error.share(level) if timed else ours.error.positive(level),
         gain=rows.alone and gain_of(ours, rows.alone, level),
         observed_mean=observed.value,
         predicted_mean=predicted.value,
@@ -110,15 +108,15 @@ def _performance(rows: NewRows, threshold: float | None, level: float) -> Perfor
         calibration_intercept=intercept and intercept.estimate(level),
         coverage=Figure.mean(more["inside"].to_numpy() * 1.0, ours.person).share(level) if "inside" in more else None,
         auc=ours.auc and ours.auc.share(level),
-        concordance=ours.concordance and Estimate(value=1 - error.value, low=1 - error.high, high=1 - error.low),
+        concordance=ours.concordance and ours.concordance.share(level),
         brier=ours.brier and ours.brier.positive(level),
         hazard_drift=hazard_drift(timed, slope.value).estimate(level) if slope and timed else None,
-        at=ours.horizon if timed else None,
+        at=ours.horizon,
         basis=outcome.caveat,
         when=when,
         level=level,
         threshold=threshold,
-        **({} if threshold is None else dict(Classification.of(ours, threshold, level))),
+        **({} if threshold is None else classification(ours, threshold, level)),
     )
 
 
@@ -147,18 +145,22 @@ def _miscalibration(found: Performance, rows: NewRows) -> tuple[str, bool]:
     faults = [
         (f"The predictions are {words}.", low < figure.low and figure.high < high)
         for figure, ideal, low, high, words in checks
-        if figure and low < figure.value < high and not figure.low <= ideal <= figure.high
+        if figure and low < figure.value < high and not figure.holds(ideal)
     ]
     return max(faults, key=lambda fault: fault[1], default=("", False))
 
 
-def _word(ratio: Estimate | None, *, miscalibrated: bool) -> Word:
-    """Without a ratio to go by, only calibration is judged."""
-    if ratio and ratio.low > 1:
-        return "worse than expected"
-    if miscalibrated or (ratio and ratio.value >= _TOLERABLE_RATIO):
-        return "unclear"
-    return "better than expected" if ratio and ratio.high < 1 else "as expected"
+def _word(found: Performance, ratio: Estimate | None, miscalibration: str, beyond_doubt: bool, *, unsure: bool) -> Word:
+    """By the first rule that applies. `unsure` says that the expected error rests on a few events."""
+    rules: list[tuple[object, Word]] = [
+        (found.doubt, "unclear"),
+        (beyond_doubt, "worse than expected"),
+        (ratio and unsure, "unclear"),
+        (ratio and ratio.low > 1, "worse than expected"),
+        (miscalibration or (ratio and ratio.value >= _TOLERABLE_RATIO), "unclear"),
+        (ratio and ratio.high < 1, "better than expected"),
+    ]
+    return next((word for applies, word in rules if applies), "as expected")
 
 
 def _check_threshold(study: Study, threshold: float | None) -> None:
@@ -177,8 +179,3 @@ def _horizon(model: FittedModel, at: float | None) -> float | None:
     if len(times := model.times(at)) > 1:
         raise ConfigError("A validation is for one time. Give one as 'at' (--at), and run it again for another.")
     return times[0] if times else None
-
-
-def _followed(rows: Timed) -> bool:
-    """Whether the risk by the horizon can be known: someone is followed then, or all before have had some event."""
-    return bool(np.isclose(np.add(*rows.known).mean(), 1))

@@ -38,7 +38,7 @@ def test_the_verdict_can_say_hurt_and_counts_a_person_once():
     y, losses = rng.normal(size=400), np.repeat(1.1 + 0.5 * np.array([1, -1] * 10), 20)
 
     def word(person):
-        ours, alone = (Scored(study().outcome, y, None, y + miss, y + miss, person) for miss in (losses**0.5, 1))
+        ours, alone = (Scored.of(study().outcome, y, (y + miss)[None], person) for miss in (losses**0.5, 1))
         return Verdict.of(ours, alone, "", sources=True).word
 
     assert (word(None), word(np.arange(400) // 20)) == ("hurt", "made no clear difference")

@@ -21,7 +21,7 @@ def test_the_figures_agree_with_r():
     """d = tied(); concordance(Surv(time, event) ~ eta, reverse = TRUE); summary(survfit(Surv(time, event) ~ 1), 5);
     f = coxph(Surv(time, event) ~ eta, robust = TRUE)"""
     time, event, eta = tied()
-    scored = Scored.given(study("cox").outcome, np.c_[time, event], eta[None], eta, None, 5.0)
+    scored = Scored.of(study("cox").outcome, np.c_[time, event], eta[None], None, 5.0)
     slope, small = calibration_slope(scored, 0 * eta), (299 / 300) ** 0.5
     assert (scored.concordance.value, scored.concordance.error * small) == pytest.approx(
         (0.649612275, 0.0240015804), rel=1e-5
@@ -68,7 +68,7 @@ def test_the_test_of_proportional_hazards_keeps_its_level_and_agrees_with_lifeli
 
     def z_of(table):
         time, event, x = table["days"].to_numpy(), table["y"].to_numpy() > 0, table["x2"].to_numpy()
-        scored = Scored.given(study("cox").outcome, np.c_[time, event], x[None], x, None)
+        scored = Scored.of(study("cox").outcome, np.c_[time, event], x[None], None)
         found = hazard_drift(scored, calibration_slope(scored, 0 * x).value)
         return found.value / found.error
 

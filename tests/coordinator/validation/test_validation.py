@@ -129,8 +129,9 @@ def test_the_page_shows_the_terminals_figures_notes_and_every_group():
     model, new = model_of("binomial"), rows_of("binomial", 403, seed=1).assign(unit=["Rare ward"] * 10 + ["main"] * 393)
     found = validate(model, new.assign(dose=new.dose + 30), by="unit", threshold=0.5)
     page = render_validation(model, found, "m-17", "../m-17").replace("−", "-")
-    cells = [cell for each in (found, *found.groups.values()) for line in each.lines for cell in line]
-    assert all(f">{cell}<" in page and cell in str(found) for cell in cells if cell != "New rows")
+    tables = [found.table(found.expected), *(each.table() for each in found.groups.values())]
+    cells = [cell for table in tables for line in (table.header, *table.rows) for cell in line]
+    assert all(f">{cell}<" in page and cell in str(found) for cell in cells)
     assert found.notes and all(note in page for note in found.notes) and "outside the training range" in page
     assert "Rare ward" in page and "too few to judge by" in page and "target alone" in page
     assert '<a href="../m-17">m-17</a>' in page and "Confidential" in page

@@ -1,19 +1,17 @@
 """From a table of several sites to an evaluation."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from math import isfinite
 
-import polars as pl
-
 from transsmap.drafting.figures import with_figures
-from transsmap.research.evaluating.findings import Findings, Protocol, SiteNotes, Whole
+from transsmap.research.evaluating.findings import CONFIDENTIAL, Findings, Protocol, Whole
 from transsmap.research.evaluating.report import render_evaluation
-from transsmap.research.evaluating.sites import parts_of, read_sites
-from transsmap.research.evaluating.splits import Run
+from transsmap.research.evaluating.sites import members_of, read_sites
+from transsmap.research.evaluating.splits import as_target
 from transsmap.research.evaluating.summary import summarise
 from transsmap.research.evaluating.whole import score_everyone, sharing
 from transsmap.research.methods.catalogue import ALONE, LASSOS, METHODS, OURS, pick
-from transsmap.research.saving import save_frame, save_rows
+from transsmap.research.saving import save_rows
 from transsmap_shared.data.rules import DEFAULT_RULES, Rules
 from transsmap_shared.errors import ConfigError, FitError, StudyError
 from transsmap_shared.files import PathLike, write_atomically
@@ -60,13 +58,13 @@ class Evaluation(Findings):
         Parameters
         ----------
         path
-            The CSV file to write. Only its owner can read it.
+            The CSV file to write. Only its owner can read it, and a notice beside it says that it is confidential.
 
         Examples
         --------
         >>> evaluation.save_errors("errors.csv")
         """
-        save_frame(self.errors, path)
+        save_rows([self.errors.columns, *self.errors.iter_rows()], path, CONFIDENTIAL)
 
     def save_weights(self, path: PathLike) -> None:
         """Write the mean weights, with a row for each target and a column for each source.
@@ -74,14 +72,15 @@ class Evaluation(Findings):
         Parameters
         ----------
         path
-            The CSV file to write. Only its owner can read it.
+            The CSV file to write. Only its owner can read it, and a notice beside it says that it is confidential.
 
         Examples
         --------
         >>> evaluation.save_weights("weights.csv")
         """
         rows = self.weights.group_by("target", maintain_order=True).agg("weight").iter_rows()
-        save_rows([["target", *(site.name for site in self.sites)], *([name, *row] for name, row in rows)], path)
+        header = ["target", *(site.name for site in self.sites)]
+        save_rows([header, *([name, *row] for name, row in rows)], path, CONFIDENTIAL)
 
     def save_report(self, path: PathLike) -> None:
         """Write the findings as a page, with box plots, the weights and the transfer network.
@@ -140,35 +139,24 @@ def evaluate(
     >>> evaluation = evaluate("study.toml", "registry.csv", "site", splits=5, methods="auto")
     """
     study = study if isinstance(study, Study) else Study.load(study)
-    protocol = _checked(Protocol(_methods(study, methods), splits, train_rows, at, seed), study)
+    protocol = Protocol(_methods(study, methods), splits, train_rows, at, seed)
+    _check(protocol, study)
     rows, sites = read_sites(study, table, site_column)
-    parts = parts_of(study, sites, rules, seed)
-    runs = [Run.of(target, parts, protocol) for target in parts]
-    notes = tuple(_notes(run, runs) for run in runs)
+    members = members_of(study, sites, rules, seed)
+    notes = tuple(as_target(name, members, protocol) for name in members)
     try:
-        shared = study if study.baseline == "shared" else sharing(with_figures(study, rows))
-        members = parts if shared is study else parts_of(shared, sites, rules, seed)
-        whole = Whole(*score_everyone(members, at, seed), drafted=shared is not study)
+        if drafted := study.baseline != "shared":
+            members = members_of(sharing(with_figures(study, rows)), sites, rules, seed)
+        whole = Whole(*score_everyone([each for each in members.values() if each.data.n], at, seed), drafted)
     except (FitError, StudyError) as error:
         whole = Whole(failure=str(error))
     if whole.failure and not any(site.splits for site in notes):
         largest = max(notes, key=lambda site: site.rows)
         raise FitError(f"No site can be a target. In a split of the largest, {largest.name!r}: {largest.failure}")
-    errors = [
-        {"site": run.target.name, "split": split.number, "method": method, **scores}
-        for run in runs
-        for split in run.splits
-        for method, scores in split.scores.items()
-    ]
-    weights = [(run.target.name, part.name, run.mean_weight(part)) for run in runs if run.splits for part in parts]
-    frames = (
-        pl.DataFrame(errors, None if errors else {"site": str, "split": int, "method": str, "error": float}),
-        pl.DataFrame(weights, {"target": str, "source": str, "weight": float}, orient="row"),
-    )
-    return Evaluation(study, protocol, notes, len(rows) - sum(site.rows for site in notes), *frames, whole)
+    return Evaluation(study, protocol, notes, len(rows) - sum(site.rows for site in notes), whole)
 
 
-def _checked(protocol: Protocol, study: Study) -> Protocol:
+def _check(protocol: Protocol, study: Study) -> None:
     if not 1 <= protocol.splits <= MAX_SPLITS:
         raise ConfigError(f"The number of splits must be from 1 to {MAX_SPLITS:,}, not {protocol.splits}.")
     if protocol.train_rows is not None and protocol.train_rows < ROWS_FOR_FOLDS:
@@ -179,7 +167,6 @@ def _checked(protocol: Protocol, study: Study) -> Protocol:
         raise ConfigError("'at' is for a time to an event, and the study's outcome has no 'time'. Leave it out.")
     if protocol.at is not None and not (isfinite(protocol.at) and protocol.at >= 0):
         raise ConfigError(f"'at' must be a time from 0 up, not {protocol.at}.")
-    return protocol
 
 
 def _methods(study: Study, wanted: str | Iterable[str] | None) -> tuple[str, ...]:
@@ -196,22 +183,3 @@ def _methods(study: Study, wanted: str | Iterable[str] | None) -> tuple[str, ...
                 f"not {study.outcome.family}. Use {', '.join(possible)}."
             )
     return tuple(dict.fromkeys([ALONE, *([] if set(chosen) & set(OURS) else ["auto"]), *chosen]))
-
-
-def _notes(own: Run, runs: Sequence[Run]) -> SiteNotes:
-    site, data = own.target, own.target.member.data
-    released = {} if site.refusal else site.member.release.coefficients
-    others = [split for run in runs if released and run is not own for split in run.splits]
-    return SiteNotes(
-        name=site.name,
-        rows=data.n,
-        events=None if data.events is None else int(data.events.sum()),
-        horizon=own.horizon,
-        absent=data.study.absent,
-        withheld=tuple(name for name, value in released.items() if value is None),
-        refusal=site.refusal,
-        screened=sum(site.member.name not in split.weights for split in others) / max(len(others), 1),
-        splits=len(own.splits),
-        doubt=own.doubt,
-        failure=own.failure,
-    )

@@ -1,16 +1,20 @@
 """What an evaluation found."""
 
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import exp, hypot
+from typing import Self
 
 import polars as pl
 
 from transsmap.research.methods.catalogue import ALONE, OURS
+from transsmap.research.methods.trial import Member
 from transsmap_coordinator.evidence.uncertainty import LEVEL, Estimate, Reading
 from transsmap_shared.study import Study
 from transsmap_shared.thresholds import MANY_PEOPLE
-from transsmap_shared.wording import counted, duration, plain
+from transsmap_shared.wording import Block, Listing, counted, duration, plain
 
 FEWEST_SPLITS = 5
 """With fewer, the variance between splits is too poorly known to judge by."""
@@ -35,25 +39,42 @@ class Protocol:
         return next(name for name in self.methods if name in OURS)
 
 
-@dataclass(frozen=True)
+@dataclass
 class SiteNotes:
+    """One site: what it has, and how it did as the target."""
+
     name: str
     rows: int
     events: int | None
-    horizon: float | None
-    """The time at which its risks are scored, for a time to an event."""
     absent: tuple[str, ...]
     withheld: tuple[str, ...]
     refusal: str | None
     """Why it is no source."""
-    screened: float
-    """The share of the other sites' fits that left its release out."""
-    splits: int
+    horizon: float | None = None
+    """The time at which its risks are scored, for a time to an event."""
+    splits: int = 0
     """In how many it was scored as the target."""
-    doubt: float
-    """The standard error of the logarithm of its ratio."""
-    failure: str | None
+    failure: str | None = None
     """Why it was not scored in all."""
+    doubt: float = 0.0
+    """The standard error of the logarithm of its ratio."""
+    errors: list[dict[str, object]] = field(default_factory=list, repr=False)
+    weights: defaultdict[str, list[float]] = field(default_factory=lambda: defaultdict(list), repr=False)
+    """What it gave each site, in the splits that did not leave that site out."""
+
+    @classmethod
+    def of(cls, name: str, member: Member) -> Self:
+        data, released = member.data, {} if member.refusal else member.release.coefficients
+        events = None if data.events is None else int(data.events.sum())
+        withheld = tuple(term for term, value in released.items() if value is None)
+        return cls(name, data.n, events, data.study.absent, withheld, member.refusal)
+
+    def add(self, split: int, figures: Mapping[str, Mapping[str, float]], weights: Mapping[str, float]) -> None:
+        """One split's figures by method, and its weights by site."""
+        self.splits += 1
+        self.errors += [{"site": self.name, "split": split, "method": name, **each} for name, each in figures.items()]
+        for site, weight in weights.items():
+            self.weights[site].append(weight)
 
 
 @dataclass(frozen=True)
@@ -75,11 +96,19 @@ class Findings:
     sites: tuple[SiteNotes, ...]
     incomplete: int
     """Rows left out for a missing value."""
-    errors: pl.DataFrame
-    """site, split, method, error and, for a time to an event, concordance. `measure` says what the error is."""
-    weights: pl.DataFrame
-    """target, source, weight: the mean over the splits. A target's own weight has its name as the source."""
     whole: Whole
+
+    @cached_property
+    def errors(self) -> pl.DataFrame:
+        """site, split, method, error and, for a time to an event, concordance. `measure` says what the error is."""
+        rows = [row for site in self.sites for row in site.errors]
+        return pl.DataFrame(rows, None if rows else {"site": str, "split": int, "method": str, "error": float})
+
+    @cached_property
+    def weights(self) -> pl.DataFrame:
+        """target, source, weight: the mean over the splits. A target's own weight has its name as the source."""
+        rows = [(t.name, s.name, sum(t.weights[s.name]) / t.splits) for t in self.targets for s in self.sites]
+        return pl.DataFrame(rows, {"target": str, "source": str, "weight": float}, orient="row")
 
     @cached_property
     def everyone(self) -> pl.DataFrame:
@@ -94,12 +123,14 @@ class Findings:
         return pl.concat(found if all(each["sites"].item() for each in found) else found[-1:])
 
     @property
-    def everyones_lines(self) -> list[list[str]]:
-        lines = [
+    def small_sites(self) -> list[Block]:
+        """What the network would give them and a newcomer, in sentences and as a table."""
+        rows = [
             [group, f"{sites:,}", f"{people:,}", f"{newcomer:.1%}", f"{member:.1%}"]
-            for group, sites, people, newcomer, member in self.everyone.iter_rows()
+            for group, sites, people, newcomer, member in (() if self.whole.failure else self.everyone.iter_rows())
         ]
-        return [["", "Sites", "People", "With no rows", "With half its rows"], *lines]
+        header = ["", "Sites", "People", "With no rows", "With half its rows"]
+        return [self.for_everyone, Listing(header, rows, 4) if rows else ""]
 
     @property
     def for_everyone(self) -> str:
@@ -166,7 +197,7 @@ class Findings:
         ratio = self.summary.filter(method=self.protocol.weighted)["ratio"].log().item()
         error = hypot(*(site.doubt for site in targets)) / len(targets)
         logs = Reading(ratio, error, 1 + sum(site.splits - 1 for site in targets)).estimate()
-        return Estimate(value=exp(logs.value), low=exp(logs.low), high=exp(min(logs.high, 100)))
+        return logs.map(lambda value: exp(min(value, 100)))
 
     @property
     def heading(self) -> str:
@@ -228,9 +259,12 @@ class Findings:
         """A site's name, and something else that limits its part."""
         found = []
         for site in self.sites:
+            others = [] if site.refusal else [each for each in self.targets if each is not site]
+            fits, kept = sum(each.splits for each in others), sum(len(each.weights[site.name]) for each in others)
+            screened = (fits - kept) / max(fits, 1)
             texts = [
                 site.absent and f"Has no {', '.join(map(self.study.label, site.absent))}.",
-                site.screened >= 0.01 and f"Left out as implausible in {site.screened:.0%} of the other sites' fits.",
+                screened >= 0.01 and f"Left out as implausible in {screened:.0%} of the other sites' fits.",
                 site.splits and site.failure and f"Scored in only {counted(site.splits, 'split')}: {site.failure}",
             ]
             found += [(site.name, text) for text in texts if text]

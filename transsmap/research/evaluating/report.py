@@ -49,14 +49,6 @@ class Node:
         return float(5 + 17 * np.sqrt(self.own or 0.0))
 
 
-@dataclass(frozen=True)
-class Arrow:
-    source: str
-    target: str
-    weight: float
-    path: str
-
-
 def render_evaluation(evaluation: Findings) -> str:
     largest = {site.name for site in sorted(evaluation.sites, key=lambda site: -site.rows)[:MOST_SITES]}
     names = [site.name for site in evaluation.sites if site.name in largest]
@@ -82,12 +74,17 @@ def render_evaluation(evaluation: Findings) -> str:
         nodes=nodes,
         radius=_RADIUS,
         least=least,
-        arrows=sorted(_arrows(nodes, weights, least), key=lambda arrow: arrow.weight),
+        arrows=sorted(_arrows(nodes, weights, least)),
     )
 
 
-def _arrows(nodes: Sequence[Node], weights: Mapping[tuple[str, str], float], least: float) -> Iterator[Arrow]:
-    """Each is bent to one side, so that the two between a pair of sites lie apart. It stops short for its head."""
+def _arrows(
+    nodes: Sequence[Node], weights: Mapping[tuple[str, str], float], least: float
+) -> Iterator[tuple[float, str, str, str]]:
+    """Each one's weight, source, target and path.
+
+    It is bent to one side, so that the two between a pair of sites lie apart, and stops short for its head.
+    """
     for target in nodes:
         for source in nodes:
             if source is not target and (weight := weights.get((target.name, source.name), 0.0)) >= least:
@@ -95,4 +92,4 @@ def _arrows(nodes: Sequence[Node], weights: Mapping[tuple[str, str], float], lea
                 bend = 0.4 * (start + end) + 0.12j * (end - start)
                 end += (bend - end) * (target.radius + 13) / abs(bend - end)
                 first, middle, last = (f"{point.real:.1f},{point.imag:.1f}" for point in (start, bend, end))
-                yield Arrow(source.name, target.name, weight, f"M{first}Q{middle} {last}")
+                yield weight, source.name, target.name, f"M{first}Q{middle} {last}"

@@ -1,33 +1,26 @@
-"""A table of many sites, split into the sites of a network that is yet to be."""
+"""A table of many sites, split into the sites of a network that is yet to be, and how their rows are scored."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from transsmap.research.methods.trial import Member, quietly
-from transsmap_agent.disclosure import Rules
+from transsmap_coordinator.evidence.metrics import Scored
+from transsmap_coordinator.evidence.survival import horizon_of
+from transsmap_shared.arrays import Floats
 from transsmap_shared.data.dataset import Dataset
-from transsmap_shared.errors import ConfigError, DisclosureError, warn
+from transsmap_shared.data.rules import Rules
+from transsmap_shared.errors import ConfigError, FitError, warn
 from transsmap_shared.progress import progress
 from transsmap_shared.study import Study
+from transsmap_shared.study.outcomes import RiskSets
 from transsmap_shared.table import TableLike, as_table, read_rows
 from transsmap_shared.table.people import repeating_identifier
 from transsmap_shared.table.rows import Rows
 from transsmap_shared.text import fold
 
 MAX_SITES = 500
-
-
-@dataclass(frozen=True)
-class Part:
-    """One site's part of the table."""
-
-    name: str
-    member: Member
-    """Its name is a number, since a release cannot carry every name that a table can."""
-    refusal: str | None
-    """Why the disclosure rules let nothing out, if so."""
 
 
 def read_sites(study: Study, table: TableLike, site_column: str) -> tuple[Rows, dict[str, Rows]]:
@@ -51,15 +44,37 @@ def read_sites(study: Study, table: TableLike, site_column: str) -> tuple[Rows, 
     return rows, {name: rows.take(np.array(indices)) for name, indices in groups.sort("site").iter_rows()}
 
 
-def parts_of(study: Study, sites: Mapping[str, Rows], rules: Rules, seed: int) -> list[Part]:
-    """Each site, with its release if it can make one."""
-    parts = []
+def members_of(study: Study, sites: Mapping[str, Rows], rules: Rules, seed: int) -> dict[str, Member]:
+    """By the site's name. A member's own name is a number, since a release cannot carry every name that a table can."""
+    members = {}
     for at, (name, rows) in enumerate(sites.items()):
         progress(f"Making the release of site {at + 1} of {len(sites)}")
         with quietly():
-            member = Member(f"{at:04}", _dataset(study, rows), rules=rules, secret=str(seed))
-            parts.append(Part(name, member, _refusal(member)))
-    return parts
+            members[name] = Member(f"{at:04}", _dataset(study, rows), rules=rules, secret=str(seed))
+            _ = members[name].refusal  # which makes its release, if it can have one
+    return members
+
+
+def horizon_for(members: Sequence[Member], at: float | None) -> float | None:
+    """For a time to an event, the time by which these sites' risks are scored: `at`, or else one that suits them."""
+    if not members[0].data.study.outcome.time:
+        return None
+    sets = RiskSets.of(np.vstack([site.y for site in members]))
+    if at is None:
+        # Two sites may use the same ids for different people.
+        people = [site.data.person for site in members if site.data.person is not None]
+        apart = [person * len(people) + place for place, person in enumerate(people)]
+        return horizon_of(sets, np.concatenate(apart) if apart else None)
+    if at > sets.time.max():
+        raise FitError(f"The follow-up ends before {at:g}.")
+    if at <= sets.entry.min():
+        raise FitError(f"Nobody has entered by {at:g}.")
+    return at
+
+
+def losses_of(scored: Scored) -> Floats:
+    """Each row's error: the outcome's own loss or, for a time to an event, its part in the Brier score."""
+    return scored.losses if scored.horizon is None else scored.brier_losses(scored.predicted)
 
 
 def _dataset(study: Study, rows: Rows) -> Dataset:
@@ -68,11 +83,3 @@ def _dataset(study: Study, rows: Rows) -> Dataset:
     if any(all(column not in empty for column, _ in term.parts) for term in study.coefficients):
         study = study.without(empty)
     return Dataset.from_rows(study, [replace(rows, values={name: rows.values[name] for name in study.variables})])
-
-
-def _refusal(member: Member) -> str | None:
-    try:
-        _ = member.release
-    except DisclosureError as error:
-        return str(error)
-    return None

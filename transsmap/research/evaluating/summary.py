@@ -2,27 +2,26 @@
 
 from transsmap.research.evaluating.findings import CONFIDENTIAL, Findings, SiteNotes
 from transsmap.research.methods.catalogue import MEANINGS
-from transsmap_shared.wording import aligned, counted, paragraph, plain
+from transsmap_shared.wording import Block, Heading, Listing, counted, in_terminal, plain
 
 _MOST_LINES = 20
 
 
 def summarise(found: Findings) -> str:
-    remarks = [paragraph(f"{plain(name)}: {plain(text)}", "  ") for name, text in found.remarks]
-    parts = [
-        paragraph(found.verdict),
+    remarks = [f"{plain(name)}: {plain(text)}" for name, text in found.remarks]
+    blocks = [
+        found.verdict,
         *(_splits(found) if found.targets else ()),
-        paragraph(found.for_everyone),
-        "" if found.whole.failure else aligned(found.everyones_lines, 4),
-        paragraph(found.bystanders),
-        "\n".join(["Notes:", *remarks[:_MOST_LINES]]) if remarks else "",
-        "The report has the rest." if max(len(found.targets), len(remarks)) > _MOST_LINES else "",
-        paragraph(CONFIDENTIAL),
+        *found.small_sites,
+        found.bystanders,
+        *([Heading("Notes:"), remarks[:_MOST_LINES]] if remarks else ()),
+        "The report has the rest." * (max(len(found.targets), len(remarks)) > _MOST_LINES),
+        CONFIDENTIAL,
     ]
-    return "\n\n".join(filter(None, parts))
+    return in_terminal(blocks)
 
 
-def _splits(found: Findings) -> list[str]:
+def _splits(found: Findings) -> list[Block]:
     title = (
         f"{found.study.name}: the {found.measure}, as a ratio to the target's alone. "
         f"Geometric mean over {counted(len(found.targets), 'site')}."
@@ -33,11 +32,8 @@ def _splits(found: Findings) -> list[str]:
         for method, *figures in found.summary.drop("helped").iter_rows()
     ]
     sites = [_site_line(found, site) for site in found.targets[:_MOST_LINES]]
-    return [
-        paragraph(title),
-        aligned([header, *methods], len(header) - 2),
-        aligned([list(sites[0]), *(list(line.values()) for line in sites)], len(sites[0]) - 2),
-    ]
+    by_site = Listing(list(sites[0]), [list(line.values()) for line in sites], len(sites[0]) - 2)
+    return [title, Listing(header, methods, len(header) - 2), by_site]
 
 
 def _site_line(found: Findings, site: SiteNotes) -> dict[str, str]:

@@ -82,11 +82,11 @@ def on_raw_rows(trial: Trial, fit: Callable[[Sample, Sequence[Sample]], Floats])
         return np.asarray(_side_by_side(centred, list(own), len(rows)) / scale)
 
     def sample(site: Member) -> Sample:
-        y = study.outcome.response(site.rows.values)
-        return Sample(matrix(site.data.study, site.rows), y, deal(site.data, BLOCKS, trial.seed))
+        return Sample(matrix(site.data.study, site.rows), site.y, deal(site.data, BLOCKS, trial.seed))
 
     found = fit(sample(trial.target), [sample(site) for site in trial.others])
-    return Estimate(matrix(study, trial.new) @ found[:-1] + found[-1], (found[:-1] / scale)[: len(study.coefficients)])
+    eta = matrix(study, trial.new) @ found[:-1] + found[-1]
+    return Estimate(eta[None], (found[:-1] / scale)[: len(study.coefficients)])
 
 
 def _as_linear(study: Study, rows: Rows) -> dict[str, Floats]:

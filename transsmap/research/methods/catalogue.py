@@ -20,8 +20,7 @@ def borrowing(trial: Trial, method: MethodName, folds: int | str = 5) -> Estimat
     data, releases = trial.target.data, [Borrowed.of(source.release) for source in trial.sources]
     model = fit_model(data, releases, method=method, folds=folds, seed=trial.seed)
     beta = np.array(list(model.coefficients.values()))
-    eta, *competing = model.record.predictor.etas(data.study, trial.new)
-    return Estimate(eta, beta, model.weights, *competing)
+    return Estimate(model.record.predictor.etas(data.study, trial.new), beta, model.weights)
 
 
 def target_only(trial: Trial) -> Estimate:

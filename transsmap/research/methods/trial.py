@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,7 +16,7 @@ from transsmap_agent.release import new_release
 from transsmap_coordinator.averaging.methods import METHODS
 from transsmap_shared.arrays import Floats
 from transsmap_shared.data.dataset import Dataset
-from transsmap_shared.errors import TranssmapWarning
+from transsmap_shared.errors import DisclosureError, TranssmapWarning
 from transsmap_shared.progress import LOGGER
 from transsmap_shared.regression.design import Design, offset_of
 from transsmap_shared.regression.learners import LocalFit
@@ -50,6 +50,10 @@ class Member:
         return self.data.collect(np.ones(self.data.n, bool))
 
     @cached_property
+    def y(self) -> Floats:
+        return self.data.study.outcome.response(self.rows.values)
+
+    @cached_property
     def local(self) -> LocalFit:
         return LocalFit.of(self.data, METHODS["paper" if self.paper else "refit"].learner(self.data.study))
 
@@ -66,6 +70,15 @@ class Member:
         if self.rules is not None:
             return Protection(rules=self.rules).prepare(self.data).release(self.name, self.secret.encode())
         return new_release(study, self.name, self.local.coefficients, errors=self._errors(), exact=True)
+
+    @cached_property
+    def refusal(self) -> str | None:
+        """Why the disclosure rules let nothing out, if so."""
+        try:
+            _ = self.release
+        except DisclosureError as error:
+            return str(error)
+        return None
 
     def _errors(self) -> dict[str, float]:
         """For a simulated gaussian outcome, as in an exact release: the sandwich's, or the model's if that is more.
@@ -93,18 +106,16 @@ class Member:
 
 @dataclass(frozen=True)
 class Estimate:
-    eta: Floats
-    """The linear predictor at each new row."""
+    etas: Floats
+    """The linear predictor at each new row, with a line for each of the study's `hazards`."""
     beta: Floats
     """In the table's units, for the target's terms."""
-    weights: Mapping[str, float] | None = None
+    weights: Mapping[str, float] = field(default_factory=dict)
     """By site, from the methods that cross-validate them."""
-    competing: Floats | None = None
-    """With competing causes, the linear predictor of their hazard."""
 
     @property
-    def etas(self) -> Floats:
-        return np.array([self.eta] if self.competing is None else [self.eta, self.competing])
+    def eta(self) -> Floats:
+        return np.asarray(self.etas[0])
 
 
 @dataclass(frozen=True)
@@ -126,14 +137,14 @@ class Trial:
             sources, others = ([each.hazards[prefix] for each in sites] for sites in (self.sources, self.others))
             return replace(self, target=self.target.hazards[prefix], sources=sources, others=others)
 
-        ours, *other = map(method, map(seen_by, self.target.hazards))
-        return replace(ours, competing=other[0].eta) if other else ours
+        found = [method(seen_by(prefix)) for prefix in self.target.hazards]
+        return Estimate(np.vstack([each.etas for each in found]), found[0].beta)
 
     def estimate(self, theta: Floats) -> Estimate:
         """From θ on the basis of the target's own fit."""
         basis = self.target.local.basis
         eta = basis.y_centre + basis.y_scale * (self._new_columns @ theta) + offset_of(basis.study, self.new)
-        return Estimate(eta, theta[: basis.p] * basis.units)
+        return Estimate(eta[None], theta[: basis.p] * basis.units)
 
     @cached_property
     def _new_columns(self) -> Floats:

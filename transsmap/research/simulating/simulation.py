@@ -171,7 +171,6 @@ def _rows(site: Site) -> Rows:
 def _measures(
     metrics: Iterable[str], estimate: Estimate, scenario: Scenario, new: Site, seconds: float
 ) -> Iterator[tuple[str, float]]:
-    weights = estimate.weights or {}
     for metric in metrics:
         match metric:
             case "mse" | "mspe":
@@ -180,8 +179,8 @@ def _measures(
                 yield metric, float(np.sum((estimate.beta - new.beta) ** 2))
             case "weights":
                 for site in (scenario.target, *scenario.sources):
-                    yield f"weight-{site.name}", weights.get(site.name, 0.0)
+                    yield f"weight-{site.name}", estimate.weights.get(site.name, 0.0)
             case "informative":
-                yield "weight-informative", sum(weights.get(site.name, 0.0) for site in scenario.informative)
+                yield "weight-informative", sum(estimate.weights.get(site.name, 0.0) for site in scenario.informative)
             case "seconds" if estimate.weights:
                 yield metric, seconds
