@@ -46,7 +46,7 @@ def export(
         edition = Edition(fitted, at=fitted.times(times_of(at)) if at else ())
         content = (as_markdown(edition) if fitted.rows else as_draft(edition)).encode()
     else:
-        content = _runnable(Formula.of(fitted, at=times_of(at), kind=kind, impute=impute), to, table or "", lowercase)
+        content = _runnable(Formula(fitted, at=times_of(at), kind=kind, impute=impute), to, table or "", lowercase)
     if to_terminal:
         parts = content.decode().split(BLANKS)  # the query trims these, so an escape in their place would change it
         print(BLANKS.join(map(printable, parts)), end="", flush=True)

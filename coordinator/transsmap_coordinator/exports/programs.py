@@ -1,11 +1,10 @@
 """A formula as a query or a script that needs nothing but its own language."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import reduce
+from collections.abc import Iterable
 from textwrap import wrap
 
-from transsmap_coordinator.exports.expressions import Expression, Language, Swapped, Swaps, literal, parts_of, steps_in
+from transsmap_coordinator.exports.expressions import Expression, Language, Spelling, steps_in
 from transsmap_coordinator.exports.formula import TOLERANCE, Formula
 from transsmap_shared.errors import ConfigError
 
@@ -21,7 +20,7 @@ def as_sql(formula: Formula, table: str, *, lowercase: bool = False) -> str:
     Parameters
     ----------
     formula
-        From `Formula.of`.
+        The model, with the question that it is to answer.
     table
         The table or view, which may be written schema.table.
     lowercase
@@ -29,26 +28,24 @@ def as_sql(formula: Formula, table: str, *, lowercase: bool = False) -> str:
 
     Examples
     --------
-    >>> connection.execute(as_sql(Formula.of(model), "visits"))  # doctest: +SKIP
+    >>> connection.execute(as_sql(Formula(model), "visits"))  # doctest: +SKIP
     """
     spelt = str.lower if lowercase else str
-    sql = Language(_SQL, lambda c: "t." * (c not in formula.optional) + _sql_name(spelt(c)), _sql_lookup, _sql_swap)
+    names = {column: _sql_name(spelt(column)) for column in formula.columns}
+    cells = {column: name if column in formula.optional else f"t.{name}" for column, name in names.items()}
+    sql = Language(_sql_text, _SQL | {"cell": cells.__getitem__})
     parts = table.split(".")
     if not all(parts) or "\0" in "".join([table, *formula.columns]):
         raise ConfigError(f"{table!r} with this model's columns is not a table that SQL can name. Check --table.")
-    expected = [name.replace("prediction", "expected") for name in formula.outputs]
-    rows = (_listed([*each.cells, *each.answers], _sql_text, "NULL") for each in formula.examples)
-    columns = ", ".join(map(_sql_name, [*map(spelt, formula.columns), *expected]))
-    test = f"WITH {_sql_name(parts[-1])} ({columns}) AS (VALUES\n  (" + "),\n  (".join(rows) + "))"
-    source = (
-        ".".join(map(_sql_name, parts))
-        + " AS t"
-        + "".join(
+    header = [*names.values(), *(_sql_name(name.replace("prediction", "expected")) for name in formula.outputs)]
+    rows = (sql.write([*row, *answers]) for row, answers in zip(formula.patients, formula.answers, strict=True))
+    test = f"WITH {_sql_name(parts[-1])} ({', '.join(header)}) AS (VALUES\n  " + ",\n  ".join(rows) + ")"
+    source = ".".join(map(_sql_name, parts)) + " AS t"
+    for column in formula.optional:
+        source += (
             "\n-- This stands in where the table lacks the column. In PostgreSQL, the table's own must be numeric."
-            f"\nNATURAL LEFT JOIN (SELECT CAST(NULL AS DOUBLE PRECISION) AS {_sql_name(spelt(column))}) AS lacking"
-            for column in formula.optional
         )
-    )
+        source += f"\nNATURAL LEFT JOIN (SELECT CAST(NULL AS DOUBLE PRECISION) AS {names[column]}) AS lacking"
     advice = (
         "It runs in PostgreSQL, and in SQLite from 3.35, on a database in UTF-8. In PostgreSQL, run SET jit = off "
         "first, since compiling the query can take longer than running it. `warning` says why to trust a prediction "
@@ -63,56 +60,34 @@ def as_sql(formula: Formula, table: str, *, lowercase: bool = False) -> str:
 
 
 def as_python(formula: Formula) -> str:
-    values = [_PYTHON.write(value) for value in formula.outputs.values()]
     advice = "Import this file and call predict(row), or run it to test it on made-up patients. It needs only Python 3."
-    return _PYTHON_SCRIPT.format(
-        notes=_comment("#", [*formula.notes, advice]),
-        steps="\n".join(f"    {name} = {_PYTHON.write(value)}" for name, value in formula.steps.items()),
-        doubt=formula.doubt.name,
-        result=values[0] if len(values) == 1 else f"[{', '.join(values)}]",
-        columns=ascii(formula.columns),
-        optional=ascii(formula.optional),
-        swaps="\n".join(f"{each.name} = {each.pairs!a}" for each in _swaps(formula)),
-        warnings=ascii(formula.warnings),
-        examples="\n".join(f"    {(each.cells, each.answers)!a}," for each in formula.examples),
-        tolerance=TOLERANCE,
-    )
+    return _script(formula, _PYTHON, _PYTHON_SCRIPT, "    {} = {}", advice)
 
 
 def as_r(formula: Formula) -> str:
-    values = [f"`{name}` = {_R.write(value)}" for name, value in formula.outputs.items()]
-    cells = zip(*(each.cells for each in formula.examples), strict=True)
     advice = (
         "source() this file and call predict_model(data), or run it to test it on made-up patients. "
         "It needs only R, from version 3.6."
     )
-    return _R_SCRIPT.format(
+    return _script(formula, _R, _R_SCRIPT, "  {} <- {}", advice)
+
+
+def _script(formula: Formula, language: Language, template: str, step: str, advice: str) -> str:
+    """`step` is the format of an assignment. The template takes what it needs of the formula."""
+    return template.format(
         notes=_comment("#", [*formula.notes, advice]),
-        steps="\n".join(f"  {name} <- {_R.write(value)}" for name, value in formula.steps.items()),
-        swaps="\n".join(f"  {each.name} <- c({_listed(sum(each.pairs, ()), _r_text, '')})" for each in _swaps(formula)),
-        optional=_listed(formula.optional, _r_text, ""),
-        blanks=_r_text(f"[{BLANKS}]"),
-        doubt=formula.doubt.name,
-        result=",\n".join(f"    {value}" for value in values),
-        columns=",\n".join(f"  {_r_text(column)}" for column in formula.columns),
-        warnings=",\n".join(f"    {_r_text(warning)}" for warning in formula.warnings),
-        examples=",\n".join(f"  c({_listed(column, _r_text, 'NA')})" for column in cells),
-        answers=",\n".join(f"  c({_listed(each.answers, _r_text, 'NA')})" for each in formula.examples),
+        steps="\n".join(step.format(name, language.write(value)) for name, value in formula.steps.items()),
+        names=language.write(list(formula.outputs)),
+        outputs=language.write(list(formula.outputs.values())),
+        blanks=language.write(f"[{BLANKS}]"),
         tolerance=TOLERANCE,
+        **{key: language.write(getattr(formula, key)) for key in ("doubt", "columns", "optional", "warnings")},
+        **{key: ",\n    ".join(map(language.write, getattr(formula, key))) for key in ("patients", "answers")},
     )
-
-
-def _swaps(formula: Formula) -> list[Swaps]:
-    parts = (part for step in formula.steps.values() for part in parts_of(step))
-    return list(dict.fromkeys(part.swaps for part in parts if isinstance(part, Swapped)))
 
 
 def _comment(mark: str, paragraphs: Iterable[str]) -> str:
     return "\n".join(f"{mark} {line}" for paragraph in paragraphs for line in wrap(paragraph, 110))
-
-
-def _listed(cells: Sequence[str | float | None], text: Callable[[str], str], nothing: str) -> str:
-    return ", ".join(nothing if cell is None else text(cell) if isinstance(cell, str) else repr(cell) for cell in cells)
 
 
 def _sql_name(name: str) -> str:
@@ -123,16 +98,12 @@ def _sql_text(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
-def _sql_lookup(text: str, numbers: Mapping[str, float], otherwise: str) -> str:
+def _sql_look_up(text: str, keys: list[str], numbers: list[float], otherwise: str) -> str:
     texts: dict[float, list[str]] = {}
-    for key, number in numbers.items():
+    for key, number in zip(keys, numbers, strict=True):
         texts.setdefault(number, []).append(_sql_text(key.lower()) if key.isascii() else f"LOWER({_sql_text(key)})")
-    cases = "".join(f"WHEN {text} IN ({', '.join(keys)}) THEN {literal(number)} " for number, keys in texts.items())
+    cases = "".join(f"WHEN {text} IN ({', '.join(each)}) THEN {float(number)} " for number, each in texts.items())
     return f"CASE {cases}ELSE {otherwise} END" if cases else otherwise
-
-
-def _sql_swap(text: str, swaps: Swaps) -> str:
-    return reduce(lambda text, pair: f"REPLACE({text}, {', '.join(map(_sql_text, pair))})", swaps.pairs, text)
 
 
 def _sql_value(formula: Formula, sql: Language, value: Expression) -> str:
@@ -156,17 +127,19 @@ def _sql_value(formula: Formula, sql: Language, value: Expression) -> str:
 
 
 _IN_SQLITE = "'1' <> 1"
-_SQL = {
+_SQL: dict[str, Spelling] = {
     "if": "CASE WHEN {} THEN {} ELSE {} END",
     "min": "CASE WHEN {0} < {1} THEN {0} ELSE {1} END",
     "max": "CASE WHEN {0} > {1} THEN {0} ELSE {1} END",
     "exp": "EXP({})",
     "log": "LN({})",
     "nothing": "NULL",
+    "list": "({})",
+    "look up": _sql_look_up,
+    "replace": "REPLACE({}, {}, {})",
     "text": "LOWER(LTRIM(RTRIM(COALESCE(CAST({} AS TEXT), ''), blanks), blanks))",
     "marked": "('7' || {} || '6')",
-    "padded": "(SUBSTR(LTRIM({}, '+-'), 1, 2) IN ('00', '01', '02', '03', '04', '05', '06', '07', '08', '09'))",
-    "is_number": "({1} > 0)",
+    "is number": "({1} > 0)",
     # SQLite sorts a number before any text. PostgreSQL gives a constant the type of the column beside it.
     "stored": f"CASE WHEN {_IN_SQLITE} THEN COALESCE({{0}}, {{0}}) < ' 1' AND CAST({{0}} AS TEXT) >= '-' "
     "ELSE CAST(CASE WHEN 1 = 0 THEN {0} ELSE ' 1' END AS TEXT) <> ' 1' END",
@@ -177,6 +150,7 @@ _SQL = {
 }
 
 _PYTHON = Language(
+    ascii,
     {
         "=": "({} == {})",
         "if": "({1} if {0} else {2})",
@@ -185,18 +159,16 @@ _PYTHON = Language(
         "exp": "math.exp({})",
         "log": "math.log({})",
         "nothing": "None",
+        "list": "[{}]",
+        "look up": "dict(zip(map(str.lower, {1}), {2})).get({0}, {3})",
+        "replace": "{}.replace({}, {})",
+        "cell": "_cell(row, {})",
         "text": "_text({})",
         "marked": '("7" + {} + "6")',
-        "padded": 're.match("[-+]?0[0-9]", {})',
-        "is_number": "(_is_stored({0}) or {1} > 0)",
+        "is number": "(_is_stored({0}) or {1} > 0)",
         "stored": "_is_stored({})",
-        "number": "float({0} if _is_stored({0}) else {1})",
+        **dict.fromkeys(["number", "flag"], "float({0} if _is_stored({0}) else {1})"),
     },
-    cell=lambda column: f"_cell(row, {column!a})",
-    lookup=lambda text, numbers, otherwise: (
-        f"{ {key.lower(): n for key, n in numbers.items()}!a}.get({text}, {otherwise})"
-    ),
-    swap=lambda text, swaps: f"_swap({text}, {swaps.name})",
 )
 
 _PYTHON_SCRIPT = '''\
@@ -204,26 +176,26 @@ _PYTHON_SCRIPT = '''\
 
 import math
 import numbers
-import re
 import unicodedata
 import warnings
 
 COLUMNS = {columns}
 OPTIONAL = {optional}
 WARNINGS = {warnings}
-# These replacements reduce a text to its shape, which says whether it is a number and with which decimal mark.
-{swaps}
 TEST_PATIENTS = [
-{examples}
-]
+    {patients}]
+TEST_ANSWERS = [
+    {answers}]
 
 
 def predict(row):
     """The prediction for one row, a dict by column, or None if it has none. Several times give a list."""
+    # Replacements reduce a text to its shape, which says whether it is a number and with which decimal mark.
 {steps}
     if {doubt}:
         warnings.warn("Trust this prediction less: " + WARNINGS[int({doubt})], stacklevel=2)
-    return {result}
+    found = {outputs}
+    return found[0] if len(found) == 1 else found
 
 
 def _cell(row, column):
@@ -243,14 +215,8 @@ def _is_stored(cell):
     return isinstance(cell, numbers.Number) and not isinstance(cell, bool) and abs(float(cell)) < math.inf
 
 
-def _swap(text, pairs):
-    for old, new in pairs:
-        text = text.replace(old, new)
-    return text
-
-
 if __name__ == "__main__":
-    for cells, answers in TEST_PATIENTS:
+    for cells, answers in zip(TEST_PATIENTS, TEST_ANSWERS):
         found = predict(dict(zip(COLUMNS, cells)))
         for value, answer in zip(found if isinstance(found, list) else [found], answers):
             if value != answer and (None in (value, answer) or abs(value - answer) > {tolerance} * max(1, abs(answer))):
@@ -263,12 +229,8 @@ def _r_text(text: str) -> str:
     return '"' + re.sub(r"[^ !#-\[\]-~]", lambda found: f"\\U{{{ord(found[0]):x}}}", text) + '"'
 
 
-def _r_lookup(text: str, numbers: Mapping[str, float], otherwise: str) -> str:
-    texts, values = (_listed(list(each), _r_text, "NA") for each in (numbers, numbers.values()))
-    return f"look_up({text},\n    c({texts}),\n    c({values}),\n    {otherwise})"
-
-
 _R = Language(
+    _r_text,
     {
         "=": "({} == {})",
         "if": "ifelse({}, {}, {})",
@@ -277,17 +239,17 @@ _R = Language(
         "exp": "exp({})",
         "log": "log({})",
         "nothing": "NA_real_",
+        "list": "list({})",
+        "look up": "look_up({},\n    {},\n    {},\n    {})",
+        "replace": "gsub({1}, {2}, {0}, fixed = TRUE)",
+        "cell": "cells({})",
         "text": "as_text({})",
         "initial": "(if (is.logical({0})) substr({1}, 1, 1) else {1})",
         "marked": 'paste0("7", {}, "6")',
-        "padded": 'grepl("^[-+]?0[0-9]", {})',
-        "is_number": "(is_stored({0}) | {1} > 0)",
+        "is number": "(is_stored({0}) | {1} > 0)",
         "stored": "is_stored({})",
-        "number": "as_number({0}, {1})",
+        **dict.fromkeys(["number", "flag"], "as_number({0}, {1})"),
     },
-    cell=lambda column: f"cells({_r_text(column)})",
-    lookup=_r_lookup,
-    swap=lambda text, swaps: f"swap({text}, {swaps.name})",
 )
 
 _R_SCRIPT = """\
@@ -297,7 +259,7 @@ _R_SCRIPT = """\
 predict_model <- function(data) {{
   cells <- function(name) {{
     at <- c(match(name, names(data)), match(as_text(c(name, make.names(name))), as_text(names(data))))
-    if (all(is.na(at)) && name %in% c({optional})) return(rep(NA_real_, nrow(data)))
+    if (all(is.na(at)) && name %in% {optional}) return(rep(NA_real_, nrow(data)))
     if (all(is.na(at))) stop("The data have no column ", name, call. = FALSE)
     data[[at[!is.na(at)][1]]]
   }}
@@ -307,35 +269,27 @@ predict_model <- function(data) {{
   }}
   is_stored <- function(x) is.numeric(x) & is.finite(x)
   as_number <- function(x, numeral) suppressWarnings(as.double(if (is.numeric(x)) x else numeral))
-  # These replacements reduce a text to its shape, which says whether it is a number and with which decimal mark.
-{swaps}
-  swap <- function(text, pairs) {{
-    for (at in seq(1, length(pairs), 2)) text <- gsub(pairs[at], pairs[at + 1], text, fixed = TRUE)
-    text
-  }}
   look_up <- function(text, texts, numbers, otherwise) {{
-    at <- match(text, tolower(texts))
-    ifelse(is.na(at), otherwise, numbers[at])
+    at <- match(text, tolower(unlist(texts)))
+    ifelse(is.na(at), otherwise, unlist(numbers)[at])
   }}
 
+  # Replacements reduce a text to its shape, which says whether it is a number and with which decimal mark.
 {steps}
 
-  reasons <- c(
-{warnings})
+  reasons <- {warnings}
   for (each in setdiff({doubt}, 0)) {{
-    warning("Trust ", sum({doubt} == each), " of these predictions less: ", reasons[each + 1], call. = FALSE)
+    warning("Trust ", sum({doubt} == each), " of these predictions less: ", reasons[[each + 1]], call. = FALSE)
   }}
-  found <- cbind(
-{result})
+  found <- do.call(cbind, setNames({outputs}, {names}))
   if (ncol(found) == 1) as.vector(found) else found
 }}
 
-test_patients <- data.frame(stringsAsFactors = FALSE,
-{examples})
-names(test_patients) <- c(
-{columns})
-test_answers <- rbind(
-{answers})
+test_patients <- data.frame(stringsAsFactors = FALSE, Map(c,
+    {patients}))
+names(test_patients) <- {columns}
+test_answers <- do.call(rbind, lapply(FUN = unlist, list(
+    {answers})))
 
 if (sys.nframe() == 0) {{
   found <- as.matrix(predict_model(test_patients))

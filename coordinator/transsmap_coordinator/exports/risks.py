@@ -2,43 +2,39 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Protocol
 
 import numpy as np
 
-from transsmap_coordinator.exports.expressions import Expression, Operand, Step, bounded_exp, call
-from transsmap_coordinator.model.baseline import Baseline
+from transsmap_coordinator.exports.expressions import Expression, Operand, Steps, call
+from transsmap_coordinator.model.baseline import LARGEST_ETA, Baseline
 
-_LARGEST_ETA = 300.0
 _LARGEST_HAZARD = 100.0  # PostgreSQL refuses a product that underflows
 
 
-class Steps(Protocol):
-    def step(self, label: str, value: Operand) -> Step: ...
-
-    def total(self, label: str, addends: Sequence[Operand]) -> Step: ...
-
-
 def risks(
-    steps: Steps, baselines: Sequence[Baseline], etas: Sequence[Step], entry: Step | None, times: Sequence[float]
+    steps: Steps,
+    baselines: Sequence[Baseline],
+    etas: list[Expression],
+    entry: Expression | None,
+    times: Sequence[float],
 ) -> list[Operand]:
     """From the event's baseline and η, and then the competing causes' if there are any."""
-    ratios = [steps.step("relative hazard", bounded_exp(eta, _LARGEST_ETA)) for eta in etas]
+    ratios = [steps.add("relative hazard", eta.exp(LARGEST_ETA)) for eta in etas]
     entered = [_at_entry(steps, each, entry, max(times)) for each in baselines] if entry else []
 
     def free(hazards: Sequence[float]) -> Expression:
         """The chance of neither ending, by a time at which the baselines have reached these hazards."""
         gains: Sequence[Operand] = hazards
         if entered:
-            gains = [call("max", call("-", hazard, at), 0.0) for hazard, at in zip(hazards, entered, strict=True)]
+            gains = [call("-", hazard, at).clipped(0.0) for hazard, at in zip(hazards, entered, strict=True)]
         ours, *other = (ratio * gain for ratio, gain in zip(ratios, gains, strict=True))
-        return call("exp", call("min", ours + other[0] if other else ours, _LARGEST_HAZARD) * -1.0)
+        return call("exp", sum(other, ours).clipped(high=_LARGEST_HAZARD) * -1.0)
 
     if len(baselines) == 1:
         return [call("-", 1.0, free([hazard])) for hazard in baselines[0].hazard(np.array(times)).tolist()]
     ends = np.unique(np.concatenate([[-1.0], times, *(each.times for each in baselines)]))
     hazards = np.transpose([each.hazard(ends[ends <= max(times)]) for each in baselines]).tolist()
-    odds = steps.step("competing over own", bounded_exp(etas[1] - etas[0], _LARGEST_ETA))
+    odds = steps.add("competing over own", (etas[1] - etas[0]).exp(LARGEST_ETA))
     found: dict[float, Operand] = {}
     parts: list[Operand] = []
     for end, (before, after) in zip(ends[1:].tolist(), pairwise(hazards), strict=False):
@@ -50,11 +46,11 @@ def risks(
     return [found[time] for time in times]
 
 
-def _at_entry(steps: Steps, baseline: Baseline, entry: Step, last: float) -> Step:
+def _at_entry(steps: Steps, baseline: Baseline, entry: Expression, last: float) -> Expression:
     """The baseline's cumulative hazard at the row's entry, as the sum of what it gained in each stretch before."""
-    gains: list[Operand] = [(entry > 0).then(baseline.hazards[0], 0.0)]
+    gains: list[Operand] = [(entry > 0).then(baseline.hazards[0])]
     for (start, before), (end, after) in pairwise(zip(baseline.times, baseline.hazards, strict=True)):
         if start <= last and after > before:
-            share = call("/", call("min", call("max", entry, start), end) - start, end - start)
-            gains.append(((entry < end).then(0.0, 1.0) if baseline.stepped else share) * (after - before))
+            share = (entry < end).then(0.0, 1.0) if baseline.stepped else entry.share_of(start, end)
+            gains.append(share * (after - before))
     return steps.total("hazard before entry", gains)

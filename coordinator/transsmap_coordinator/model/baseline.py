@@ -24,7 +24,7 @@ _UNLIKE_CONSTANT = 1.63
 BEFORE_FOLLOW_UP = "its risk runs from before anyone at the target was followed, and leaves that time out"
 
 _NEWTON_STEPS = 3
-_LARGEST_ETA = 300.0
+LARGEST_ETA = 300.0
 _LEAST_EVENTS = 0.25  # no event in a small table does not mean no risk
 
 
@@ -127,7 +127,7 @@ def risks_under(baselines: Sequence[Baseline], etas: Floats, entry: Floats, time
     """A line of risks for each time, from the event's baseline and η, and then the competing causes' if any."""
     ends = np.unique(np.concatenate([each.times for each in baselines])) if len(baselines) > 1 else times
     hazards, entered, until = (np.array([each.hazard(at) for each in baselines]) for at in (ends, entry, times))
-    return incidence(hazards, np.exp(np.minimum(etas, _LARGEST_ETA)), entered, until)
+    return incidence(hazards, np.exp(np.minimum(etas, LARGEST_ETA)), entered, until)
 
 
 def _unsplit(sets: RiskSets, eta: Floats, person: Ints) -> tuple[RiskSets, Floats, Ints]:

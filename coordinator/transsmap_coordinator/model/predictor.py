@@ -3,10 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import pairwise
+from math import factorial
 from typing import Self
 
 import numpy as np
 from pydantic import Field, model_validator
+from scipy.interpolate import BSpline
 
 from transsmap_coordinator.model.baseline import Baseline, risks_under
 from transsmap_shared.arrays import Flags, Floats
@@ -45,6 +48,13 @@ class Curve(Settings):
     @cached_property
     def spline(self) -> Spline:
         return Spline(np.array(self.knots), self.degree, np.array(self.coefficients), np.zeros(0))
+
+    def pieces(self, low: float, high: float) -> Iterator[tuple[float, float, list[float]]]:
+        """Each interval from `low` to `high`, and the curve there by rising powers of the share of it passed."""
+        for start, end in pairwise([low, *(knot for knot in self.knots if low < knot < high), high]):
+            knots = (np.pad(self.knots, self.degree, "edge") - start) / (end - start)
+            spline = BSpline(knots, self.coefficients, self.degree)
+            yield start, end, [float(spline(0.0, power)) / factorial(power) for power in range(self.degree + 1)]
 
 
 class Predictor(Settings):

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
-from math import exp, factorial, floor, log10
+from math import exp, floor, log10
 from typing import Self
 
 import numpy as np
-from scipy.interpolate import BSpline
 
 from transsmap_coordinator.evidence.incidence import incidence
 from transsmap_coordinator.model.fitted import FittedModel
@@ -108,16 +107,15 @@ class Equation:
             logged = self.model.study.variables[name].log
             z, degree = f"ln({plain(name)})" if logged else plain(name), curve.degree
             low, high = (np.log(span) if logged else span) if span else (curve.knots[0], curve.knots[-1])
-            ends = np.array([low, *(knot for knot in curve.knots if low < knot < high), high])
-            spline = BSpline(np.pad(curve.knots, degree, "edge"), curve.coefficients, degree)
-            pieces = np.array([spline(ends[:-1], power) / factorial(power) for power in range(degree + 1)]).T
+            starts, ends, pieces = map(np.array, zip(*curve.pieces(low, high), strict=True))
+            pieces /= (ends - starts)[:, None] ** np.arange(degree + 1)
             pieces[np.abs(pieces) < 1e-13 * np.abs(pieces).max(axis=0)] = 0
             powers = [*_POWERS, *(f"c{power} × u^{power}" for power in range(len(_POWERS), degree + 1))][: degree + 1]
             beyond = "is left out" if span else "stays at its value at the nearer end"
             yield Heading(f"The curve f({plain(name)})" + " of η′" * bool(self.prefix))
             formula = " + ".join(powers)
             yield f"In the row that holds {z}, let u = {z} − from. Then f = {formula}. Beyond the table, f {beyond}."
-            rows = [[*map(_whole, ends[at : at + 2]), *map(_figure, piece)] for at, piece in enumerate(pieces)]
+            rows = [[_whole(starts[at]), _whole(ends[at]), *map(_figure, piece)] for at, piece in enumerate(pieces)]
             yield Listing(["From", "To", *(each.split()[0] for each in powers)], rows, degree + 2)
 
     def _gaps(self) -> Iterator[Block]:

@@ -109,32 +109,32 @@ def test_sql_on_a_table_with_the_header_that_was_fitted(models, database):
     kinds = {"X": "real", "AGE": "integer", "FLAG": "boolean", "DOSE": "numeric(4,3)", "WARD": "integer"}
     for model, (table, types) in product(models.values(), [(text_rows(300), {}), (STORED, kinds)]):
         load(database, upper(table), types)
-        agree(model, table, [row[-2:-1] for row in database.execute(as_sql(Formula.of(model), TABLE))])
+        agree(model, table, [row[-2:-1] for row in database.execute(as_sql(Formula(model), TABLE))])
 
 
 def test_sql_can_name_the_columns_as_postgresql_folds_them(models, database):
     load(database, table := text_rows(0), {})
-    query = as_sql(Formula.of(models[None]), TABLE, lowercase=True)
+    query = as_sql(Formula(models[None]), TABLE, lowercase=True)
     agree(models[None], table, [row[-2:-1] for row in database.execute(query)])
 
 
 def test_python_under_any_case_of_the_header(models):
     wide = pl.DataFrame([USUAL | {"x": "１２.５", "sex": "Ｍ"}])
     for model, table in product(models.values(), [pl.concat([text_rows(3000), wide]), STORED]):
-        agree(model, table, in_python(Formula.of(model), table.rows(named=True)))
+        agree(model, table, in_python(Formula(model), table.rows(named=True)))
 
 
 @needs_r
 @pytest.mark.parametrize("decimal", [None, ","])
 def test_r_on_text(models, decimal, tmp_path):
     table = text_rows(1000)
-    agree(models[decimal], table, in_r(Formula.of(models[decimal]), table, tmp_path, "colClasses = 'character'"))
+    agree(models[decimal], table, in_r(Formula(models[decimal]), table, tmp_path, "colClasses = 'character'"))
 
 
 @needs_r
 def test_r_where_read_csv_has_made_f_false_and_01_a_number(models, tmp_path):
     typed = STORED.with_columns(pl.col("ward").cast(pl.String).str.zfill(2))
-    agree(models[","], STORED, in_r(Formula.of(models[","]), typed, tmp_path))
+    agree(models[","], STORED, in_r(Formula(models[","]), typed, tmp_path))
 
 
 @pytest.mark.skipif(not shutil.which("soffice"), reason="LibreOffice is not installed")
@@ -142,7 +142,7 @@ def test_a_workbook(models, tmp_path):
     tables = [text_rows(0), STORED]
     for name, decimal in {"point": None, "comma": ","}.items():
         rows = [row for table in tables for row in upper(table).rows(named=True)]
-        filled_workbook(Formula.of(models[decimal]), rows).save(tmp_path / f"{name}.xlsx")
+        filled_workbook(Formula(models[decimal]), rows).save(tmp_path / f"{name}.xlsx")
     calculate(tmp_path)
     for name, decimal in {"point": None, "comma": ","}.items():
         sheet = openpyxl.load_workbook(tmp_path / "done" / f"{name}.xlsx", data_only=True)["Patients"]
@@ -155,6 +155,6 @@ def test_the_notes_say_what_a_site_must_work_out_first():
     rows = {"y": np.arange(40) % 7, "umol": np.arange(40) * 3.0 + 50}
     study = Study.from_dict({"name": "s", "outcome": {"column": "y"}, "linear": {"creatinine": {}}})
     model = transsmap.fit(study, transsmap.Table(rows, derive={"creatinine": "umol / 88.4"}))
-    formula = Formula.of(model)
+    formula = Formula(model)
     assert formula.columns == ["creatinine"] and "creatinine = umol / 88.4" in formula.notes[-1]
     assert in_python(formula, [{"creatinine": 1}])[0] == pytest.approx(model.predict({"umol": [88.4]}))

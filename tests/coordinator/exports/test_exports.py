@@ -112,7 +112,7 @@ def cases():
         answer = model.predict_details(NEW, **question)
         assert 10 < np.isfinite(answer.values.reshape(30, -1)[:, 0]).sum() < 25
         doubtful = answer.outside | ["overflows" in answer.reasons.get(at, "") for at in range(30)]
-        found[name] = Case(Formula.of(model, **question), answer.values.reshape(30, -1), doubtful)
+        found[name] = Case(Formula(model, **question), answer.values.reshape(30, -1), doubtful)
     return found
 
 
@@ -226,7 +226,7 @@ def test_sql_reads_a_column_near_1e9_and_one_of_true_and_false(database):
     table = rows(60).with_columns(pl.col("x1", "z") + 1e9, pl.col("x2") > 0)
     model = transsmap.fit(study(), table, method="refit")
     load(database, table, {"x1": "double precision", "z": "double precision", "x2": "boolean"})
-    found = [row[-2] for row in database.execute(as_sql(Formula.of(model), TABLE))]
+    found = [row[-2] for row in database.execute(as_sql(Formula(model), TABLE))]
     assert found == pytest.approx(model.predict(table), abs=1e-9)
 
 
@@ -236,7 +236,7 @@ def test_a_wide_model_stays_within_each_languages_limits():
     table = table.with_columns(ward=rng.integers(150, size=400))
     linear = {f"x{j}": {} for j in range(120)} | {"ward": {"levels": list(range(150))}}
     model = transsmap.fit(study(linear=linear, smooth={}), table, method="refit")
-    formula = Formula.of(model)
+    formula = Formula(model)
     with closing(sqlite3.connect(":memory:")) as database:
         load(database, table[:3], {})
         assert [row[-2] for row in database.execute(as_sql(formula, TABLE))] == pytest.approx(model.predict(table[:3]))
