@@ -12,9 +12,8 @@ from transsmap_agent.disclosure import Disclosure
 from transsmap_agent.disclosure.people import require_person
 from transsmap_agent.kinds import Prepared, Protection
 from transsmap_agent.privacy import Budget
-from transsmap_agent.publishing.draws import Subject
-from transsmap_agent.publishing.plans import plan_release
-from transsmap_agent.publishing.state import FILE, State
+from transsmap_agent.publishing.draws import Subject, plan_release
+from transsmap_agent.publishing.state import State
 from transsmap_agent.publishing.summary import describe_columns, describe_cost, describe_kind
 from transsmap_coordinator.averaging.folds import fold_column
 from transsmap_coordinator.config import CoordinatorConfig
@@ -129,9 +128,8 @@ def _planned(job: Job, data: Dataset) -> tuple[Prepared | None, list[str]]:
     if job.budget:
         asked = {"epsilon": job.budget.epsilon, "delta": job.budget.delta, "exact": False}
         settings = settings.model_copy(update=asked)
-    state = State(site.state, create=False) if (site.state / FILE).exists() else None
-    plan = plan_release(Subject(site, settings, data), state)
-    return plan.prepared, describe_cost(plan.draw)
+    draw = plan_release(Subject(site, settings, data), State.if_any(site.state))
+    return draw.prepared, describe_cost(draw)
 
 
 def _would_release(found: Disclosure) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict
 
 from transsmap_agent.config import SiteConfig, StudySettings
-from transsmap_agent.publishing.state import FILE, State
+from transsmap_agent.publishing.state import State
 from transsmap_coordinator.config import CoordinatorConfig
 from transsmap_coordinator.consortium.members import sources_in, sources_of
 from transsmap_coordinator.model.fitted import FittedModel
@@ -74,9 +74,7 @@ class Member:
 
     def own_files(self) -> set[Path]:
         """Every file that no output may take the place of."""
-        return self.config.own_files() | (
-            {*self.agent[0].own_files(), self.config.state / FILE} if self.agent else set()
-        )
+        return self.config.own_files() | (self.agent[0].own_files() if self.agent else set())
 
     def layout_for(self, study: Study) -> Layout:
         """This site's spelling of a model's study. A column that the site never records is a gap in every row."""
@@ -128,7 +126,7 @@ class Member:
 
     def _check_own(self, releases: list[Release], origin: str) -> str | None:
         """Warn unless the network holds the very release that this site signed last. Returns the site's key."""
-        state = State(self.config.state, create=False) if (self.config.state / FILE).exists() else None
+        state = State.if_any(self.config.state)
         key, ours = (
             (state.public_key(), state.published().get(self.config.load_study().name)) if state else (None, None)
         )

@@ -1,7 +1,6 @@
 """coordinator.toml."""
 
 from base64 import b64decode
-from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, StrictBool, StrictInt, model_validator
@@ -11,11 +10,10 @@ from transsmap_coordinator.sources.address import Source
 from transsmap_coordinator.sources.trust import same_site
 from transsmap_coordinator.store import FILE
 from transsmap_shared.errors import ConfigError
-from transsmap_shared.files import PathLike
 from transsmap_shared.release.wire import Name
 from transsmap_shared.service.outbound import CallLimits, Outbound, PeerSettings
 from transsmap_shared.service.tls import ServerSettings
-from transsmap_shared.settings import ConfigPath, Settings, load_settings
+from transsmap_shared.settings import ConfigPath, Settings
 from transsmap_shared.table import TableSettings
 
 ED25519_KEY_BYTES = 32
@@ -57,18 +55,15 @@ class Limits(Settings):
 
 
 class CoordinatorConfig(TableSettings, ServerSettings, CallLimits, FitOptions):
+    state_name = FILE
+
     site: Name | None = None
-    state: ConfigPath = Field(Path("state"), validate_default=True)
     listen: str = "127.0.0.1:8100"
     url: str | None = None  # at which the sites reach a hub, for its invitations
     ca: ConfigPath | None = None  # the authority behind the certificate that they meet there
     outbound: Outbound = Field(default_factory=Outbound)  # for every source that does not say otherwise
     limits: Limits = Field(default_factory=Limits)
     sources: dict[Name, SourceSettings] = Field(default_factory=dict)
-
-    @classmethod
-    def load(cls, path: PathLike) -> Self:
-        return load_settings(cls, path)
 
     @property
     def is_hub(self) -> bool:
@@ -87,14 +82,6 @@ class CoordinatorConfig(TableSettings, ServerSettings, CallLimits, FitOptions):
         """The name under which `site` is listed, if it may push here."""
         names = (name for name, keys in self.sources.items() if keys.push and not same_site(name, self.site))
         return next((name for name in names if same_site(name, site)), None)
-
-    def own_files(self) -> set[Path]:
-        """Every file that this config relies on, so that no output takes the place of one."""
-        tables = [self, self.outbound, *filter(None, [self.tls]), *self.sources.values()]
-        named = {value for table in tables for _, value in table if isinstance(value, Path)}
-        if self.database and self.database.startswith("sqlite"):
-            named.add(Path(self.database.partition(":///")[2] or self.database))
-        return named - {self.state} | {self.state / FILE}
 
     @model_validator(mode="after")
     def _check_sources(self) -> Self:

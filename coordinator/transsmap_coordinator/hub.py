@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
-from pathlib import Path
 from urllib.parse import urlsplit
 
 from transsmap_coordinator.config import CoordinatorConfig, SourceSettings
@@ -91,21 +90,15 @@ def _address(config: CoordinatorConfig) -> str:
 
 def _authority(config: CoordinatorConfig) -> str | None:
     """The config's `ca`, or else a ca.crt beside the hub's certificate that issued it, as `certs` leaves one."""
-    from cryptography import x509  # slow to import
-    from cryptography.exceptions import InvalidSignature
+    from cryptography.exceptions import InvalidSignature  # slow to import
     from cryptography.hazmat.primitives.serialization import Encoding
 
-    def certificates(path: Path) -> list[x509.Certificate]:
-        """Without any key that the file holds too."""
-        try:
-            return x509.load_pem_x509_certificates(read_small(path, MAX_SETTINGS_BYTES, ConfigError))
-        except ValueError:
-            raise ConfigError(f"{path} holds no certificate. Give the authority's, in PEM form.") from None
+    from transsmap_shared.service.certificates import read_certificates
 
-    found = certificates(config.ca) if config.ca else []
+    found = read_certificates(config.ca, "Give the authority's, in PEM form.") if config.ca else []
     if config.tls and not found:
         with suppress(ConfigError, ValueError, TypeError, InvalidSignature):
-            beside = certificates(config.tls.cert.with_name("ca.crt"))[:1]
-            certificates(config.tls.cert)[0].verify_directly_issued_by(beside[0])
-            found = beside
+            beside = read_certificates(config.tls.cert.with_name("ca.crt"))[0]
+            read_certificates(config.tls.cert)[0].verify_directly_issued_by(beside)
+            found = [beside]
     return "".join(each.public_bytes(Encoding.PEM).decode() for each in found) or None

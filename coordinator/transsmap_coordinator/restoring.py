@@ -6,18 +6,10 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from operator import itemgetter
 
-from transsmap_coordinator.store import SCHEMA
-from transsmap_shared.clock import now
+from transsmap_coordinator.store import SCHEMA, note
 from transsmap_shared.errors import ConfigError, ReleaseError
 from transsmap_shared.release.wire import Release
-from transsmap_shared.service.backup import GARBLED, Remains, Row, add_missing, keep_tokens
-
-FORGOTTEN = """\
-- Revocations. Look at `tokens`, and repeat any. Newer tokens must be issued again.
-- Models, approvals and deletions. Check which model is current.
-- Publications. `transsmap publish` no longer knows who was in the later ones.
-- Sources' newer releases, withdrawals and keys. Ask each source that pushes to push again.\
-"""
+from transsmap_shared.service.backup import ANOTHER_STATE, GARBLED, Keeper, Row, add_missing, keep_tokens, readable
 
 _source = itemgetter("study", "site")
 _signer = itemgetter("study", "site", "public_key")
@@ -35,50 +27,59 @@ _NEVER_DELETED: dict[str, Callable[[Row], Hashable]] = {
 }
 
 
-class CoordinatorKeeping:
+class CoordinatorKeeper(Keeper):
     schema = SCHEMA
+    forgotten = (
+        "- Revocations. Look at `tokens`, and repeat any. Newer tokens must be issued again.\n"
+        "- Models, approvals and deletions. Check which model is current.\n"
+        "- Publications. `transsmap publish` no longer knows who was in the later ones.\n"
+        "- Sources' newer releases, withdrawals and keys. Ask each source that pushes to push again."
+    )
 
-    def check(self, db: sqlite3.Connection) -> None:
+    def verify(self, db: sqlite3.Connection) -> None:
         for row in db.execute("SELECT * FROM models"):
             _model(row)
 
     def continues(self, state: sqlite3.Connection, backup: sqlite3.Connection) -> bool:
-        new, old = Remains(state), Remains(backup)
-        floors = {_signer(row): row["floor"] for row in new.rows("sources")}
-        if any(floors.get(_signer(row), row["floor"]) < row["floor"] for row in old.rows("sources")):
+        floors = {_signer(row): row["floor"] for row in readable(state, "sources")}
+        if any(floors.get(_signer(row), row["floor"]) < row["floor"] for row in readable(backup, "sources")):
             return False  # it has forgotten a later release or a withdrawal
         return all(
-            set(map(key, old.rows(table))) <= set(map(key, new.rows(table))) for table, key in _NEVER_DELETED.items()
+            set(map(key, readable(backup, table))) <= set(map(key, readable(state, table)))
+            for table, key in _NEVER_DELETED.items()
         )
 
     def top_up(self, state: sqlite3.Connection, backup: sqlite3.Connection) -> None:
         """A model that was deleted comes back, but serves nobody until it is approved again."""
-        add_missing(state, "models", [row | {"status": "retired"} for row in Remains(backup).rows("models")], _model)
-        _keep_sources(state, Remains(backup))
-        _note_restore(state, None)
+        add_missing(state, "models", [row | {"status": "retired"} for row in readable(backup, "models")], _model)
+        _keep_sources(state, backup)
+        note(state, None, "restored a backup")
 
-    def salvage(self, backup: sqlite3.Connection, remains: Remains) -> None:
-        _refuse_another_targets(Remains(backup).rows("tokens"), remains.rows("tokens"))
+    def salvage(self, backup: sqlite3.Connection, remains: sqlite3.Connection) -> None:
+        ours, theirs = readable(backup, "tokens"), readable(remains, "tokens")
+        with suppress(*GARBLED):
+            if ours[0]["id"] not in map(itemgetter("id"), theirs) and theirs[0]["created"] < ours[-1]["created"]:
+                raise ConfigError(ANOTHER_STATE)  # merging would let another coordinator's clients in
         last = backup.execute("SELECT coalesce(max(time), '') FROM record").fetchone()[0]
-        record, models = remains.rows("record"), remains.rows("models")
+        record, models = readable(remains, "record"), readable(remains, "models")
         # Times are whole seconds, so at a tie the older copy is the one whose record stops short.
-        shorter = set(map(_entry, record)) < set(map(_entry, Remains(backup).rows("record")))
+        shorter = set(map(_entry, record)) < set(map(_entry, readable(backup, "record")))
         older = bool(record) and (str(record[-1].get("time")), not shorter) < (last, True)
-        keep_tokens(backup, remains)
+        keep_tokens(backup, theirs)
         backup.execute("UPDATE tokens SET role = 'analyst' WHERE role IS NULL")  # they are from format 1
         _keep_sources(backup, remains)
-        add_missing(backup, "validations", remains.rows("validations"), itemgetter("study", "site", "network"))
-        add_missing(backup, "publications", remains.rows("publications"), itemgetter("key"))
+        add_missing(backup, "validations", readable(remains, "validations"), itemgetter("study", "site", "network"))
+        add_missing(backup, "publications", readable(remains, "publications"), itemgetter("key"))
         add_missing(backup, "record", record, _entry)
         add_missing(backup, "models", [row | {"status": "new"} for row in models], _model)
         if not older:
             _keep_approvals(backup, models, record)
-        _note_restore(backup, "what was done after the backup may be forgotten")
+        note(backup, None, "restored a backup", None, "what was done after the backup may be forgotten")
 
 
-def _keep_sources(db: sqlite3.Connection, other: Remains) -> None:
+def _keep_sources(db: sqlite3.Connection, other: sqlite3.Connection) -> None:
     """Of two memories of a source, the one that has seen its later release or withdrawal."""
-    ours, theirs = {_source(row): row for row in Remains(db).rows("sources")}, other.rows("sources")
+    ours, theirs = {_source(row): row for row in readable(db, "sources")}, readable(other, "sources")
     for row in theirs:
         with suppress(*GARBLED):
             if _recency(row) > _recency(ours[_source(row)]):
@@ -106,21 +107,7 @@ def _keep_approvals(db: sqlite3.Connection, models: list[Row], record: list[Row]
             db.execute("UPDATE models SET status = :status WHERE id = :id", row)
 
 
-def _refuse_another_targets(ours: list[Row], theirs: list[Row]) -> None:
-    """Merging would let another coordinator's clients in."""
-    with suppress(*GARBLED):
-        if ours[0]["id"] not in map(itemgetter("id"), theirs) and theirs[0]["created"] < ours[-1]["created"]:
-            raise ConfigError(
-                "This backup is of another state, which was in use at the same time as this one. Give another, "
-                "or set 'state' to a new folder."
-            )
-
-
 def _model(row: Row) -> Hashable:
     """Its id, if it can be read."""
     json.loads(row["summary"]), json.loads(row["document"])
     return str(row["id"])
-
-
-def _note_restore(db: sqlite3.Connection, detail: str | None) -> None:
-    db.execute("INSERT INTO record (time, action, detail) VALUES (?, 'restored a backup', ?)", (now(), detail))

@@ -53,7 +53,7 @@ class Store:
     def add_model(self, id: str, summary: str, document: str, by: Token) -> None:
         with self.database.write() as db:
             db.execute("INSERT INTO models (id, summary, document) VALUES (?, ?, ?)", (id, summary, document))
-            _note(db, by, "fitted", id)
+            note(db, by, "fitted", id)
 
     def approve(self, id: str, by: Token) -> bool:
         """Make it the current model, if there is one by that id. The one that it replaces stays approved."""
@@ -63,7 +63,7 @@ class Store:
             before = db.execute("SELECT id FROM models WHERE status = 'current' AND id != ?", (id,)).fetchone()
             db.execute("UPDATE models SET status = 'approved' WHERE status = 'current'")
             db.execute("UPDATE models SET status = 'current' WHERE id = ?", (id,))
-            _note(db, by, "approved", id, before and f"in place of {before['id']}")
+            note(db, by, "approved", id, before and f"in place of {before['id']}")
             return True
 
     def retire(self, id: str, by: Token) -> bool:
@@ -77,11 +77,11 @@ class Store:
 
     def note(self, by: Token, action: str, model: str | None = None, detail: str | None = None) -> None:
         with self.database.write() as db:
-            _note(db, by, action, model, detail)
+            note(db, by, action, model, detail)
 
     def publications(self) -> list[sqlite3.Row]:
         """What `Cohort.entry` kept of the people behind each, the newest first."""
-        return self._all("SELECT * FROM publications ORDER BY rowid DESC")
+        return self.database.rows("SELECT * FROM publications ORDER BY rowid DESC")
 
     def add_publication(
         self, entries: list[dict[str, object]], known: int, by: Token | None, model: str | None, detail: str
@@ -92,7 +92,7 @@ class Store:
             if db.execute("SELECT count(*) FROM publications").fetchone()[0] != known:
                 return False
             db.executemany(f"INSERT INTO publications VALUES ({values})", [e | {"time": now()} for e in entries])
-            _note(db, by, "published", model, detail)
+            note(db, by, "published", model, detail)
             return True
 
     async def standing(self, id: str) -> tuple[str, Status] | None:
@@ -104,20 +104,22 @@ class Store:
 
     def models(self, limit: int, offset: int) -> list[sqlite3.Row]:
         """Each one's id, summary and status, the newest first."""
-        return self._all("SELECT id, summary, status FROM models ORDER BY rowid DESC LIMIT ? OFFSET ?", limit, offset)
+        return self.database.rows(
+            "SELECT id, summary, status FROM models ORDER BY rowid DESC LIMIT ? OFFSET ?", limit, offset
+        )
 
     def summary(self, id: str) -> str | None:
-        return next((row[0] for row in self._all("SELECT summary FROM models WHERE id = ?", id)), None)
+        return next((row[0] for row in self.database.rows("SELECT summary FROM models WHERE id = ?", id)), None)
 
     def document(self, id: str) -> str | None:
         """The model's file."""
-        return next((row[0] for row in self._all("SELECT document FROM models WHERE id = ?", id)), None)
+        return next((row[0] for row in self.database.rows("SELECT document FROM models WHERE id = ?", id)), None)
 
     def record(self, limit: int, offset: int, model: str | None = None, action: str | None = None) -> list[sqlite3.Row]:
         """The newest entries first: all, or those about one model or of one action."""
         wanted = "(? IS NULL OR model = ?) AND (? IS NULL OR action = ?)"
         query = f"SELECT * FROM record WHERE {wanted} ORDER BY rowid DESC LIMIT ? OFFSET ?"
-        return self._all(query, model, model, action, action, limit, offset)
+        return self.database.rows(query, model, model, action, action, limit, offset)
 
     def contacts(self) -> list[sqlite3.Row]:
         """The latest entry of each kind that each holder of a source's token has made, the oldest first."""
@@ -125,24 +127,23 @@ class Store:
             "SELECT max(record.rowid) FROM record JOIN tokens ON tokens.id = record.token WHERE role = 'source' "
             "GROUP BY record.holder, action"
         )
-        return self._all(f"SELECT * FROM record WHERE rowid IN ({latest}) ORDER BY rowid")
+        return self.database.rows(f"SELECT * FROM record WHERE rowid IN ({latest}) ORDER BY rowid")
 
     def _change(self, statement: str, id: str, by: Token, action: str) -> bool:
         with self.database.write() as db:
             if changed := db.execute(statement, (id,)).rowcount > 0:
-                _note(db, by, action, id)
+                note(db, by, action, id)
             return changed
 
-    def _all(self, query: str, *parameters: str | int | None) -> list[sqlite3.Row]:
-        with self.database.read() as db:
-            return db.execute(query, parameters).fetchall()
 
-
-def _note(db: sqlite3.Connection, by: Token | None, action: str, model: str | None, detail: str | None = None) -> None:
+def note(
+    db: sqlite3.Connection, by: Token | None, action: str, model: str | None = None, detail: str | None = None
+) -> None:
+    """Add to the record. Without `by`, it was done at the command line."""
     entry = (now(), by and by.holder, by and by.id, action, model, detail)
     db.execute("INSERT INTO record VALUES (?, ?, ?, ?, ?, ?)", entry)
 
 
 def _note_token(by: Token | None, db: sqlite3.Connection, token: Token) -> None:
     action = "revoked a token" if token.revoked else "issued a token"
-    _note(db, by, action, None, f"{token.holder} ({token.role}, {token.id})")
+    note(db, by, action, None, f"{token.holder} ({token.role}, {token.id})")

@@ -51,6 +51,14 @@ class Settings(BaseModel):
                 raise ValueError(f"unknown key {key!r}.{hint}")
         return given
 
+    def nested_keys(self) -> Iterator[tuple[str, Any]]:
+        """Each key with its value, in this table and in all those within it."""
+        for key, value in self:
+            yield key, value
+            for inner in value.values() if isinstance(value, dict) else value if isinstance(value, tuple) else [value]:
+                if isinstance(inner, Settings):
+                    yield from inner.nested_keys()
+
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path())

@@ -1,6 +1,5 @@
 """site.toml."""
 
-from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import Field, StrictBool, model_validator
@@ -10,11 +9,9 @@ from transsmap_agent.privacy import DEFAULT_DELTA, Budget
 from transsmap_agent.privacy.budget import EPSILON_LIMITS
 from transsmap_shared.data.rules import Rules
 from transsmap_shared.errors import ConfigError
-from transsmap_shared.files import PathLike
 from transsmap_shared.release.wire import Name
 from transsmap_shared.service.outbound import CallLimits, Peer, PeerSettings
 from transsmap_shared.service.tls import ServerSettings
-from transsmap_shared.settings import ConfigPath, load_settings
 from transsmap_shared.study import Study
 from transsmap_shared.table import TableSettings
 from transsmap_shared.text import did_you_mean, fold
@@ -22,17 +19,13 @@ from transsmap_shared.text import did_you_mean, fold
 Epsilon = Annotated[float, Field(ge=EPSILON_LIMITS[0], le=EPSILON_LIMITS[1], strict=True)]
 
 
-class Coordinator(Peer):
-    service = "coordinator"
-
-
 class PushSettings(PeerSettings):
     """A coordinator that `agent push` sends to."""
 
     url: str
 
-    def peer(self) -> Coordinator:
-        return Coordinator(**self.model_dump())
+    def peer(self) -> Peer:
+        return Peer(**self.model_dump())
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -67,29 +60,25 @@ class StudySettings(TableSettings):
 
 
 class SiteConfig(ServerSettings, CallLimits):
+    state_name = "agent.sqlite"
+
     site: Name
-    state: ConfigPath = Field(Path("state"), validate_default=True)
     listen: str = "127.0.0.1:8101"
     rules: Rules = Field(default_factory=Rules)
     lifetime_epsilon: Epsilon = 6.0  # for all the draws of one outcome: three releases and a validation
     studies: Annotated[tuple[StudySettings, ...], Field(min_length=1)]
-
-    @classmethod
-    def load(cls, path: PathLike) -> Self:
-        return load_settings(cls, path)
 
     @property
     def cap(self) -> float:
         """The ρ that one outcome may ever spend."""
         return Budget.of(self.lifetime_epsilon).rho
 
+    @property
+    def may_be_pulled(self) -> bool:
+        return self.is_served or not all(settings.push for settings in self.studies)
+
     def protection(self, settings: StudySettings) -> Protection:
         return Protection(settings.exact, settings.budget(), self.rules)
-
-    def own_files(self) -> set[Path]:
-        """The files that the config names."""
-        tables = [*self.studies, *(to for each in self.studies for to in each.push), *filter(None, [self.tls])]
-        return {value for table in tables for _, value in table if isinstance(value, Path)}
 
     def load_studies(self, only: str | None = None) -> list[tuple[Study, StudySettings]]:
         """Each study with its settings, or the one named."""

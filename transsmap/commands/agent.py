@@ -1,19 +1,23 @@
 """transsmap agent ...: a data owner's commands."""
 
+import json
 import sys
-from collections.abc import Iterable
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from transsmap.commands.common import backups
-from transsmap.commands.common import tokens as token_commands
+from transsmap.commands.common.outputs import check_outputs, refuse_overwriting
+from transsmap.commands.common.services import Expires, add_backup_commands, add_token_commands, print_token
 from transsmap.commands.common.terminal import next_command, next_release, show, tell, working
+from transsmap_shared.errors import ConfigError, DisclosureError, TranssmapError
+from transsmap_shared.files import write_atomically
 
 if TYPE_CHECKING:
     from transsmap_agent.config import SiteConfig, StudySettings
+    from transsmap_agent.publishing.draws import Draw
+    from transsmap_agent.publishing.restoring import AgentKeeper
     from transsmap_agent.publishing.state import State
     from transsmap_shared.study import Study
 
@@ -35,16 +39,12 @@ def release(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be released, and stop.")] = False,
 ) -> None:
     """Make a signed release, and charge it to the outcome's privacy budget."""
-    from transsmap.commands.common.outputs import refuse_overwriting
-    from transsmap_shared.errors import ConfigError, TranssmapError
-    from transsmap_shared.files import write_atomically
-
     site, state = _open(config)
     studies = site.load_studies(only)
     if out and len(studies) > 1:
         raise ConfigError("--out takes one release, and this site has several studies. Add --study NAME.")
     if out:
-        refuse_overwriting(out, [config, state.database.path, *site.own_files()])
+        refuse_overwriting(out, [config, *site.own_files()])
     withdrawn = {name for name, each in state.published().items() if each.withdrawn}
     failed = False
     for study, settings in studies:
@@ -69,7 +69,7 @@ def release(
         next_release(config, site, *chosen)
     elif any(settings.push for _, settings in studies):
         next_command("agent push", config, *chosen)
-    elif site.model_fields_set & {"listen", "tls"}:
+    elif site.is_served:
         next_command("agent serve", config, after="see that the agent is not running yet")
     else:
         after = f"send {out or 'the release'} to the study's lead, wait for network.json,"
@@ -106,11 +106,8 @@ def withdraw(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a signed withdrawal, for the lead.")] = None,
 ) -> None:
     """Stop serving a release, and tell readers so when they next ask."""
-    from transsmap.commands.common.outputs import check_outputs
-    from transsmap_shared.files import write_atomically
-
     site, state = _open(config)
-    check_outputs([out] if out else [], [config, state.database.path, *site.own_files()])
+    check_outputs([out] if out else [], [config, *site.own_files()])
     withdrawn = state.withdraw(only)
     show(f"The release of {withdrawn.study} is withdrawn. A copy sent as a file is not recalled.")
     if out:
@@ -119,32 +116,25 @@ def withdraw(
         tell(f"Send {out} to the lead. In the folder of releases, it takes this site out of the next network.")
     else:
         tell("If the release went to a lead as a file, run this again with --out FILE, and send them that.")
-    _remind_to_push(site.studies)
+    _remind_to_push(site)
 
 
 @app.command()
 def token(
     config: Config,
     reader: Annotated[str, typer.Argument(help="Who the token is for, as the audit log will name them.")],
-    expires: token_commands.Expires = None,
+    expires: Expires = None,
     only: Only = None,
 ) -> None:
     """Print a new token, once. Only its hash is kept."""
+    from transsmap_shared.service.tokens import parse_expiry
+
     site, state = _open(config)
     study = None if only is None else site.load_studies(only)[0][0].name
-    token_commands.issue_token(state.tokens, reader, expires, study)
+    state.tokens.issue(reader, expires=parse_expiry(expires), study=study, hand_over=print_token)
 
 
-@app.command()
-def tokens(config: Config) -> None:
-    """List the tokens."""
-    token_commands.list_tokens(_open(config)[1].tokens)
-
-
-@app.command()
-def revoke(config: Config, which: token_commands.Which) -> None:
-    """Revoke a reader's tokens. A running agent refuses them at once."""
-    token_commands.revoke_tokens(_open(config)[1].tokens, which)
+add_token_commands(app, lambda config: _open(config)[1].tokens, "study")
 
 
 @app.command()
@@ -157,18 +147,12 @@ def audit(
     as_json: Annotated[bool, typer.Option("--json", help="One JSON object an entry, with its hash.")] = False,
 ) -> None:
     """Show the audit log, verify its hash chain, and check that the state agrees with it."""
-    from transsmap_agent.config import SiteConfig
-    from transsmap_agent.publishing.audit import START, verified
-    from transsmap_agent.publishing.restoring import AgentKeeping
-    from transsmap_agent.publishing.state import State
-    from transsmap_shared.service.backup import check
+    from transsmap_agent.publishing.audit import START
 
-    site = SiteConfig.load(config)
-    database, count, last = State(site.state, create=False).database, 0, START
-    for entry in verified(database, anchor):
-        show(entry.as_json() if as_json else entry.as_line())
+    count, last = 0, START
+    for entry in _keeper(config).audited(anchor):
+        show(json.dumps(entry._asdict()) if as_json else str(entry))
         count, last = entry.number, entry.hash
-    check(database.path, AgentKeeping(site.site))
     tell(f"Verified: the chain is intact. Entries: {count:,}. Newest hash, to keep for --anchor: {last}")
 
 
@@ -184,7 +168,7 @@ def key(
     if rotate:
         state.rotate_key()
         tell("The key is replaced. Coordinators refuse this site until its public_key is set to the new one.")
-        _remind_to_push(site.studies)
+        _remind_to_push(site)
     show(state.public_key())
     tell(f"Its fingerprint, which `transsmap network` shows the lead, is {key_fingerprint(state.public_key())}.")
 
@@ -206,7 +190,6 @@ def budget(
     from transsmap_agent.publishing import ledger
     from transsmap_agent.publishing.snapshot import name_marks
     from transsmap_agent.publishing.summary import describe_account
-    from transsmap_shared.errors import ConfigError
 
     site, state = _open(config)
     studies = site.load_studies(only)
@@ -224,32 +207,18 @@ def budget(
     for outcome, account in found:
         show(describe_account(outcome, account))
     show(describe_account("Total over all outcomes, for a person who is in each", total, capped=False))
-    if total.unsure_since:
-        tell(f"Warning: {ledger.unsure(total.unsure_since)}")
+    if total.doubt:
+        tell(f"Warning: {total.doubt}")
 
 
-@app.command()
-def backup(config: Config, file: backups.File) -> None:
-    """Copy the state to FILE, and check the copy. Safe while the agent runs."""
+def _keeper(config: Path) -> "AgentKeeper":
     from transsmap_agent.config import SiteConfig
-    from transsmap_agent.publishing.restoring import AgentKeeping
-    from transsmap_agent.publishing.state import FILE
+    from transsmap_agent.publishing.restoring import AgentKeeper
 
-    site = SiteConfig.load(config)
-    backups.back_up_state(site.state / FILE, file, AgentKeeping(site.site), [config, *site.own_files()])
+    return AgentKeeper(SiteConfig.load(config))
 
 
-@app.command()
-def restore(config: Config, file: backups.File) -> None:
-    """Bring back a backup. What can be read of the newer state is kept: releases, budget, revocations and key."""
-    from transsmap_agent.config import SiteConfig
-    from transsmap_agent.publishing.restoring import FORGOTTEN, AgentKeeping
-    from transsmap_agent.publishing.state import FILE, State, releasing
-
-    site = SiteConfig.load(config)
-    with releasing(site.state):
-        if not backups.restore_state(site.state / FILE, file, AgentKeeping(site.site), FORGOTTEN):
-            tell(f"The public key is {State(site.state).public_key()}")
+add_backup_commands(app, _keeper)
 
 
 def _open(config: Path) -> tuple["SiteConfig", "State"]:
@@ -261,47 +230,38 @@ def _open(config: Path) -> tuple["SiteConfig", "State"]:
 
 
 def _release(
-    site: "SiteConfig",
-    state: "State",
-    study: "Study",
-    settings: "StudySettings",
-    *,
-    amend: bool,
-    dry_run: bool,
+    site: "SiteConfig", state: "State", study: "Study", settings: "StudySettings", *, amend: bool, dry_run: bool
 ) -> bytes | None:
-    from transsmap_agent.publishing.draws import Subject
-    from transsmap_agent.publishing.plans import plan_release
+    from transsmap_agent.publishing.draws import Subject, plan_release
     from transsmap_agent.publishing.summary import describe
-    from transsmap_shared.errors import DisclosureError
 
     with state.releasing():
         try:
             with working(f"Fitting {study.name}"):
-                plan = plan_release(Subject.read(site, study, settings), state, amend=amend)
+                draw = plan_release(Subject.read(site, study, settings), state, amend=amend)
         except DisclosureError:
             if not dry_run:
                 state.record("release refused", study=study.name)
             raise
-        if dry_run:
-            show(describe(plan))
-            tell("This was a dry run: nothing was released.")
+        (show if dry_run else tell)(describe(draw))
+        if not goes_ahead(draw, dry_run=dry_run):
             return None
-        tell(describe(plan))
-        if plan.prepared:
-            confirm_draw()
         with working(f"Releasing {study.name}"):
-            document = plan.carry_out(state)
-    tell(f"{study.name}: the {'new' if plan.prepared else 'stored'} release is signed, and ready for its readers.")
+            document = draw.release(state)
+    tell(f"{study.name}: the {'stored' if draw.stored else 'new'} release is signed, and ready for its readers.")
     return document
 
 
-def confirm_draw() -> None:
+def goes_ahead(draw: "Draw", *, dry_run: bool) -> bool:
     """At a terminal, ask before budget is spent."""
-    if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
+    if dry_run:
+        tell("This was a dry run: nothing was released.")
+    elif not draw.stored and sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
         with redirect_stdout(sys.stderr):  # a prompt must not end up in the redirected release
             typer.confirm("A release cannot be unmade. Make it?", abort=True)
+    return not dry_run
 
 
-def _remind_to_push(studies: Iterable["StudySettings"]) -> None:
-    if any(each.push for each in studies):
+def _remind_to_push(site: "SiteConfig") -> None:
+    if any(each.push for each in site.studies):
         tell("Run `transsmap agent push` to send it.")

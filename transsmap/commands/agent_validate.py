@@ -6,9 +6,11 @@ from typing import Annotated
 
 import typer
 
-from transsmap.commands.agent import Config, Only, confirm_draw
+from transsmap.commands.agent import Config, Only, goes_ahead
 from transsmap.commands.common.outputs import check_outputs
 from transsmap.commands.common.terminal import next_command, tell, working
+from transsmap_shared.errors import ConfigError, TranssmapError
+from transsmap_shared.files import write_atomically
 
 _HOLDS = (
     "It holds a count of people, their outcomes by group of predictions, and sums of each shared column and its gaps.\n"
@@ -38,8 +40,6 @@ def validate(
     from transsmap_agent.publishing.summary import describe_cost
     from transsmap_coordinator.model.fitted import FittedModel
     from transsmap_coordinator.validation.scoring import validate as score
-    from transsmap_shared.errors import ConfigError, TranssmapError
-    from transsmap_shared.files import write_atomically
 
     model = FittedModel.load(network) if network else Member.load(config, only).fetch()
     member = Member.load(config, only, study=model.study.name)
@@ -58,11 +58,8 @@ def validate(
         draw = ask(state, subject, "validation", budget.rho, trial.validates, amend=amend)
         head = f"{study.name}: a validation release for the network model {trial.validates}."
         tell("\n  ".join([head, _HOLDS.format(budget), *describe_cost(draw)]))
-        if dry_run:
-            tell("This was a dry run: nothing was released.")
+        if not goes_ahead(draw, dry_run=dry_run):
             return
-        if not draw.stored:
-            confirm_draw()
         document = draw.make(state, lambda: trial.draw(data, budget, site.site))
     if out:
         write_atomically(out, document, private=False)

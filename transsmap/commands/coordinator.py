@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from transsmap.commands.common import backups
-from transsmap.commands.common import tokens as token_commands
+from transsmap.commands.common.outputs import refuse_overwriting
+from transsmap.commands.common.services import Expires, add_backup_commands, add_token_commands, print_token
 from transsmap.commands.common.terminal import show
 from transsmap_shared.errors import warn
+from transsmap_shared.files import write_atomically
 
 if TYPE_CHECKING:
+    from transsmap_coordinator.config import CoordinatorConfig
+    from transsmap_shared.service.backup import Keeper
     from transsmap_shared.service.tokens import Tokens
 
 app = typer.Typer(help="Serve fits and predictions over HTTP, and control who may ask.", no_args_is_help=True)
@@ -24,9 +27,8 @@ Config = Annotated[Path, typer.Argument(metavar="CONFIG", help="The target's coo
 def serve(config: Config) -> None:
     """Fit, keep models and predict for those with a token: in a browser, or by the routes at /docs."""
     from transsmap_coordinator import server
-    from transsmap_coordinator.config import CoordinatorConfig
 
-    server.serve(CoordinatorConfig.load(config))
+    server.serve(_load(config))
 
 
 class Role(StrEnum):
@@ -48,14 +50,14 @@ def token(
         str, typer.Argument(metavar="HOLDER", help="Who it is for, as the log and the record name them.")
     ],
     role: Annotated[Role, typer.Option(help=_ROLES)] = Role.predict,
-    expires: token_commands.Expires = None,
+    expires: Expires = None,
 ) -> None:
     """Print a new token, once. Only its hash is kept."""
-    from transsmap_coordinator.config import CoordinatorConfig
     from transsmap_coordinator.hub import with_members
+    from transsmap_shared.service.tokens import parse_expiry
 
-    settings = CoordinatorConfig.load(config)
-    token_commands.issue_token(_tokens(config), holder, expires, role=role.value)
+    settings = _load(config)
+    _tokens(config).issue(holder, expires=parse_expiry(expires), role=role.value, hand_over=print_token)
     if role is Role.source and settings.is_hub and settings.study.exists():
         settings = with_members(settings, settings.load_study().name)
     if role is Role.source and not settings.pusher(holder):
@@ -69,17 +71,14 @@ def invite(
     out: Annotated[Path, typer.Option(metavar="FILE", help="Write the invitation here.")],
     url: Annotated[str | None, typer.Option(help="The hub's address, in place of the config's.")] = None,
     ca: Annotated[Path | None, typer.Option(metavar="FILE", help="Its CA, in place of the config's.")] = None,
-    expires: token_commands.Expires = None,
+    expires: Expires = None,
 ) -> None:
     """Make a site a member of this hub, and write the one file that it needs: the study, address, CA and a token."""
-    from transsmap.commands.common.outputs import refuse_overwriting
     from transsmap_coordinator import hub
-    from transsmap_coordinator.config import CoordinatorConfig
-    from transsmap_shared.files import write_atomically
     from transsmap_shared.service.hub import Invitation
     from transsmap_shared.service.tokens import parse_expiry
 
-    settings = CoordinatorConfig.load(config)
+    settings = _load(config)
     settings = settings.model_copy(update={"url": url or settings.url, "ca": ca or settings.ca})
     refuse_overwriting(out, [config, *settings.own_files()])
 
@@ -87,46 +86,28 @@ def invite(
         write_atomically(out, invitation.to_json().encode())
         show(f"Wrote {out}, which invites {invitation.site} to {invitation.url}.")
 
-    hub.invite(settings, site, write, expires=None if expires is None else parse_expiry(expires))
+    hub.invite(settings, site, write, expires=parse_expiry(expires))
     show("It holds a token, so send it as you would a password. The site then runs:")
     show(f"  transsmap join {quote(out.name)} ITS_TABLE --out site.toml")
 
 
-@app.command()
-def tokens(config: Config) -> None:
-    """List the tokens."""
-    token_commands.list_tokens(_tokens(config), "role")
-
-
-@app.command()
-def revoke(config: Config, which: token_commands.Which) -> None:
-    """Revoke a client's tokens. A running service refuses them at once."""
-    token_commands.revoke_tokens(_tokens(config), which)
-
-
-@app.command()
-def backup(config: Config, file: backups.File) -> None:
-    """Copy the state to FILE, and check the copy. Safe while the service runs."""
+def _load(config: Path) -> "CoordinatorConfig":
     from transsmap_coordinator.config import CoordinatorConfig
-    from transsmap_coordinator.restoring import CoordinatorKeeping
-    from transsmap_coordinator.store import FILE
 
-    target = CoordinatorConfig.load(config)
-    backups.back_up_state(target.state / FILE, file, CoordinatorKeeping(), [config, *target.own_files()])
-
-
-@app.command()
-def restore(config: Config, file: backups.File) -> None:
-    """Bring back a backup. What can be read of the newer state is kept: models, approvals and revocations."""
-    from transsmap_coordinator.config import CoordinatorConfig
-    from transsmap_coordinator.restoring import FORGOTTEN, CoordinatorKeeping
-    from transsmap_coordinator.store import FILE
-
-    backups.restore_state(CoordinatorConfig.load(config).state / FILE, file, CoordinatorKeeping(), FORGOTTEN)
+    return CoordinatorConfig.load(config)
 
 
 def _tokens(config: Path) -> "Tokens":
-    from transsmap_coordinator.config import CoordinatorConfig
     from transsmap_coordinator.store import Store
 
-    return Store(CoordinatorConfig.load(config).state).tokens
+    return Store(_load(config).state).tokens
+
+
+def _keeper(config: Path) -> "Keeper":
+    from transsmap_coordinator.restoring import CoordinatorKeeper
+
+    return CoordinatorKeeper(_load(config))
+
+
+add_token_commands(app, _tokens, "role")
+add_backup_commands(app, _keeper)

@@ -26,7 +26,6 @@ def demo(
     ] = None,
 ) -> None:
     """Run real agents on a real table, and show what small sites gain from the others."""
-    from transsmap.commands.common.tokens import show_columns
     from transsmap.demo import consortium
     from transsmap.demo.network import STOP_SIGNALS, Sample, running, write_network
     from transsmap_coordinator.config import CoordinatorConfig, FitOptions
@@ -34,7 +33,7 @@ def demo(
     from transsmap_coordinator.report.summary import predicted
     from transsmap_coordinator.run import run_fit
     from transsmap_shared.files import write_atomically
-    from transsmap_shared.wording import paragraph
+    from transsmap_shared.wording import aligned, paragraph
 
     sites = Sample.load(sample)
     for stop in STOP_SIGNALS:  # to unwind, which stops the agents
@@ -61,7 +60,7 @@ def demo(
         [site, place, str(sites.tables[site].height), weights.get(key, "left out")]
         for key, (site, place) in places.items()
     ]
-    show_columns([["site", "agent", "rows", "weight"], *lines])
+    show(aligned([["site", "agent", "rows", "weight"], *lines], 0))
     show(f"\n{paragraph(model.evidence.verdict.sentence)}")
     show("Each run draws new noise. `transsmap evaluate` measures the gain more surely, over all the sites.\n")
 

@@ -17,7 +17,7 @@ def doctor(
     from transsmap.doctor import examine
 
     with working("Checking"), warnings.catch_warnings(action="ignore"):
-        findings = list(examine(config))
+        findings = examine(config)
     width = max(len(finding.subject) for finding in findings)
     for finding in findings:
         text = finding.text.replace("\n", "\n" + " " * (width + 8))

@@ -9,8 +9,7 @@ from transsmap.api import fit
 from transsmap.demo.network import Sample, write_agent
 from transsmap.model import Model
 from transsmap_agent.config import SiteConfig
-from transsmap_agent.publishing.draws import Subject
-from transsmap_agent.publishing.plans import plan_release
+from transsmap_agent.publishing.draws import Subject, plan_release
 from transsmap_agent.publishing.state import State
 from transsmap_coordinator.consortium.building import build_network
 from transsmap_coordinator.report.summary import predicted
@@ -36,7 +35,7 @@ def build(sample: Sample, folder: Path) -> Model:
         config = SiteConfig.load(path if path.exists() else write_agent(sample, site, folder))
         [(study, settings)], state = config.load_studies(), State(config.state)
         with state.releasing():
-            release = plan_release(Subject.read(config, study, settings), state).carry_out(state)
+            release = plan_release(Subject.read(config, study, settings), state).release(state)
         write_atomically(releases / f"{site}.json", release, private=False)
     progress("Building the network model")
     write_atomically(folder / "study.toml", sample.study.encode(), private=False)

@@ -1,119 +1,81 @@
-"""The checks of a site.toml."""
+"""The checks of a site.toml's tokens, budget and studies."""
 
 import os
 import warnings
-from collections.abc import Iterator
-from functools import partial
 
-from transsmap.doctor.findings import Finding, against_figures, attempt, attempt_each, certificate, file_rights, serving
-from transsmap.doctor.state import disk, examined
+from transsmap.doctor.checkup import Checkup, check_figures
 from transsmap.sites import Member
 from transsmap_agent.config import SiteConfig, StudySettings
 from transsmap_agent.publishing import ledger
 from transsmap_agent.publishing.draws import Subject
-from transsmap_agent.publishing.pushing import reach
-from transsmap_agent.publishing.restoring import AgentKeeping
-from transsmap_agent.publishing.state import FILE, Published, State
-from transsmap_shared.errors import ConfigError, TranssmapError, TranssmapWarning
+from transsmap_agent.publishing.pushing import obstacle
+from transsmap_agent.publishing.state import Published, State
+from transsmap_shared.errors import TranssmapError, TranssmapWarning
 from transsmap_shared.study import Study
 from transsmap_shared.wording import counted
 
-_SOUND = "The audit log is intact, and agrees with the history, the budget and what is published."
+_NO_READER = "None is valid, so nobody can pull. Unless releases go by file, run `transsmap agent token`."
 
 
-def examine_source(config: SiteConfig) -> Iterator[Finding]:
-    yield disk(config.state / FILE)
-    pushes = [to for settings in config.studies for to in settings.push]
-    secrets = [config.tls.key if config.tls else None, *(file for to in pushes for file in (to.token_file, to.key))]
-    yield from file_rights(config.state, secrets)
-    is_pulled = not all(settings.push for settings in config.studies) or config.model_fields_set & {"listen", "tls"}
-    if is_pulled:
-        yield from serving(config)
-    for cert in dict.fromkeys(to.cert for to in pushes if to.cert):
-        yield certificate("client certificate", cert)
-    with examined(config.state / FILE, AgentKeeping(config.site), _SOUND) as (finding, folder):
-        yield finding
-        state = State(folder) if os.access(folder / FILE, os.F_OK) else None
-        sound = finding.level == "ok"
-        if sound and is_pulled:
-            yield _tokens(state)
-        if state:
-            yield from _budget(state)
-        yield from _studies(
-            config.model_copy(update={"state": folder}), (state.published() if state else {}) if sound else None
-        )
+def check_source(found: Checkup, config: SiteConfig, *, sound: bool) -> None:
+    """What rests on the state is passed over unless that is `sound`."""
+    state = State(config.state) if os.access(config.state_file, os.F_OK) else None
+    if sound and config.may_be_pulled:
+        if valid := sum(token.status == "valid" for token in (state.tokens.all() if state else [])):
+            found.ok("tokens", f"{valid} valid.")
+        else:
+            found.warn("tokens", _NO_READER)
+    if state:
+        with state.database.read() as db:
+            if doubt := ledger.account(db, None, config.cap).doubt:
+                found.warn("budget", doubt)
+    with found.checking("study"):
+        for study, settings in config.load_studies():
+            found.ok("study", f"{study.name}, with fingerprint {study.fingerprint}.")
+            with found.checking("data"):
+                _data(found, Subject.read(config, study, settings))
+            if sound:
+                _release(found, config, study, settings, state.published().get(study.name) if state else None)
+            problems = [obstacle(config, to) for to in settings.push]
+            for to, problem in zip(settings.push, problems, strict=True):
+                (found.fail if problem else found.ok)("push", f"{to.url}: {problem or 'it answers.'}")
+            if study.baseline == "shared" and sound and None in problems:
+                _network(found, Member.of(config, settings))
 
 
-def _studies(config: SiteConfig, published: dict[str, Published] | None) -> Iterator[Finding]:
-    """`published` is None if the state cannot be read."""
-    try:
-        studies = config.load_studies()
-    except TranssmapError as error:
-        yield Finding("FAIL", "study", str(error))
-        return
-    for study, settings in studies:
-        yield Finding("ok", "study", f"{study.name}, with fingerprint {study.fingerprint}.")
-        yield from attempt_each("data", _data(config, study, settings))
-        if published is not None:
-            yield attempt("release", partial(_release, config, study, settings, published.get(study.name)))
-        for url, problem in (reached := reach(config, settings)):
-            yield Finding("FAIL" if problem else "ok", "push", f"{url}: {problem or 'it answers.'}")
-        if study.baseline == "shared" and published is not None and any(not problem for _, problem in reached):
-            yield _network(Member.of(config, settings))
-
-
-def _tokens(state: State | None) -> Finding:
-    if valid := sum(token.status == "valid" for token in (state.tokens.all() if state else [])):
-        return Finding("ok", "tokens", f"{valid} valid.")
-    return Finding(
-        "warn", "tokens", "None is valid, so nobody can pull. Unless releases go by file, run `transsmap agent token`."
-    )
-
-
-def _budget(state: State) -> Iterator[Finding]:
-    with state.database.read() as db:
-        since = ledger.unsure_since(db)
-    if since:
-        yield Finding("warn", "budget", ledger.unsure(since))
-
-
-def _data(config: SiteConfig, study: Study, settings: StudySettings) -> Iterator[Finding]:
+def _data(found: Checkup, subject: Subject) -> None:
     """Earlier releases are left aside: rows that have changed too little since one are no fault."""
-    subject = Subject.read(config, study, settings)
-    yield from against_figures(subject.data, settings, releases=True)
-    prepared = subject.protection.prepare(subject.data)
+    check_figures(found, subject.data, subject.settings, releases=True)
+    prepared = subject.config.protection(subject.settings).prepare(subject.data)
     withheld = f", and the rules withhold {len(prepared.found.withheld)}" if prepared.found else ""
-    rows = f"{settings.table().name} has {subject.data.n:,} usable rows."
-    yield Finding("ok", "data", f"{rows} Its release is {prepared.kind}{withheld}.")
+    rows = f"{subject.settings.table().name} has {subject.data.n:,} usable rows."
+    found.ok("data", f"{rows} Its release is {prepared.kind}{withheld}.")
 
 
-def _network(member: Member) -> Finding:
+def _release(found: Checkup, config: SiteConfig, study: Study, settings: StudySettings, ours: Published | None) -> None:
+    again = "`transsmap agent release`"
+    if ours is None:
+        found.ok("release", f"There is none yet. {again} or `serve` makes the first.")
+    elif ours.withdrawn:
+        found.warn("release", f"It is withdrawn. {again} publishes again.")
+    elif ours.release.fingerprint != study.fingerprint:
+        changed = "It was made before the study file changed, and has another fingerprint."
+        found.fail("release", f"{changed} Restore the study file, or run {again}.")
+    elif ours.release.site != config.site:
+        found.fail("release", f"It names the site {ours.release.site!r}. Restore 'site', or run {again}.")
+    elif ours.restored:
+        found.warn("release", f"It is from a backup, and readers may refuse it. Run {again}.")
+    else:
+        later = " No later one may be exact, so remove 'exact' before the next." * settings.exact
+        found.ok("release", f"It is of {ours.release.date}.{later} It is signed with the key {ours.release.public_key}")
+
+
+def _network(found: Checkup, member: Member) -> None:
     """What `fit` would get from the hub. A coordinator that is no hub has no network, and that is no fault."""
     with warnings.catch_warnings(record=True, action="always", category=TranssmapWarning) as doubts:
         try:
             count = len(member.network(None))
         except TranssmapError as error:
-            return Finding("warn", "network", str(error))
+            return found.warn("network", str(error))
     text = " ".join([f"`fit` would get {counted(count, 'release')} from the hub.", *(str(d.message) for d in doubts)])
-    return Finding("warn" if doubts else "ok", "network", text)
-
-
-def _release(config: SiteConfig, study: Study, settings: StudySettings, published: Published | None) -> str | Finding:
-    if published is None:
-        return "There is none yet. `transsmap agent release` or `serve` makes the first."
-    if published.withdrawn:
-        return Finding("warn", "release", "It is withdrawn. `transsmap agent release` publishes again.")
-    release = published.release
-    if release.fingerprint != study.fingerprint:
-        raise ConfigError(
-            "It was made before the study file changed, and has another fingerprint. Restore the study "
-            "file, or run `transsmap agent release`."
-        )
-    if release.site != config.site:
-        raise ConfigError(f"It names the site {release.site!r}. Restore 'site', or run `transsmap agent release`.")
-    if published.restored:
-        return Finding(
-            "warn", "release", "It is from a backup, and readers may refuse it. Run `transsmap agent release`."
-        )
-    later = " No later one may be exact, so remove 'exact' before the next." * settings.exact
-    return f"It is of {release.date}.{later} It is signed with the key {release.public_key}"
+    (found.warn if doubts else found.ok)("network", text)

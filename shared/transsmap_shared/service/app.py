@@ -21,10 +21,6 @@ _DETAILS = {
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "60"}}
 
 
-def error_reply(status: int, detail: str | None = None) -> JSONResponse:
-    return JSONResponse({"detail": detail or _DETAILS[status]}, status, _HEADERS.get(status))
-
-
 def refusal(status: int, detail: str | None = None) -> HTTPException:
     return HTTPException(status, detail or _DETAILS[status], _HEADERS.get(status))
 
@@ -34,8 +30,9 @@ def failure(error: Exception) -> HTTPException:
     return refusal(503 if isinstance(error, StorageError) else 500)
 
 
-def failure_reply(error: Exception) -> JSONResponse:
-    return error_reply(failure(error).status_code)
+def error_reply(error: Exception) -> JSONResponse:
+    told = error if isinstance(error, HTTPException) else failure(error)
+    return JSONResponse({"detail": told.detail}, told.status_code, told.headers)
 
 
 def new_app(title: str, **options: Any) -> FastAPI:
@@ -64,4 +61,4 @@ async def _invalid(_: Request, error: RequestValidationError) -> JSONResponse:
 
 
 async def _failed(_: Request, error: Exception) -> JSONResponse:
-    return failure_reply(error)
+    return error_reply(error)

@@ -3,10 +3,10 @@
 import ipaddress
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -25,34 +25,16 @@ LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 Deed = Literal["made", "renewed", "kept"]
 
-_CURVE = ec.SECP256R1()
 _HOST = re.compile(r"[A-Za-z0-9_][\w-]{0,62}(\.[\w-]{1,63})*", re.ASCII)
-_MAX_PEM_BYTES = 1 << 16
+_MAX_PEM_BYTES = 1 << 20
 
 
-@dataclass(frozen=True)
-class _Pair:
-    certificate: x509.Certificate
-    key: ec.EllipticCurvePrivateKey
-
-    @classmethod
-    def load(cls, folder: Path, name: str) -> Self:
-        cert_file, key_file = files_of(folder, name)
-        try:
-            certificate = x509.load_pem_x509_certificate(read_small(cert_file, _MAX_PEM_BYTES, ConfigError))
-            key = serialization.load_pem_private_key(read_small(key_file, _MAX_PEM_BYTES, ConfigError), None)
-            if isinstance(key, ec.EllipticCurvePrivateKey) and key.public_key() == certificate.public_key():
-                return cls(certificate, key)
-        except (ValueError, TypeError):
-            pass
-        raise ConfigError(f"{cert_file} and {key_file} were not made by this command. Use another folder.")
-
-    def save(self, folder: Path, name: str) -> None:
-        cert_file, key_file = files_of(folder, name)
-        pem = serialization.Encoding.PEM
-        secret = self.key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-        write_atomically(key_file, secret)
-        write_atomically(cert_file, self.certificate.public_bytes(pem), private=False)
+def read_certificates(path: Path, fix: str = "Give one in PEM form.") -> list[x509.Certificate]:
+    """Those in a file, which has at least one, without any key that it holds too."""
+    try:
+        return x509.load_pem_x509_certificates(read_small(path, _MAX_PEM_BYTES, ConfigError))
+    except ValueError:
+        raise ConfigError(f"{path} holds no certificate. {fix}") from None
 
 
 def files_of(folder: Path, name: str) -> tuple[Path, Path]:
@@ -70,13 +52,9 @@ def make_certificates(folder: Path, names: Sequence[str]) -> dict[str, Deed]:
             deeds = {name: _deed(folder, name) for name in ["ca", *hosts]}
             if deeds["ca"] == "made" and any(folder.glob("*.crt")):
                 raise ConfigError(f"{folder} holds certificates but no ca.crt. Use an empty folder.")
-            for name in (name for name, deed in deeds.items() if deed != "kept"):
-                # A renewal keeps the key, so no crash can part a certificate from it, and no CA from its leaves.
-                key = _Pair.load(folder, name).key if deeds[name] == "renewed" else ec.generate_private_key(_CURVE)
-                if name == "ca":
-                    _issue(CA_NAME, [], key, None).save(folder, name)
-                else:
-                    _issue(name, hosts[name], key, _Pair.load(folder, "ca")).save(folder, name)
+            for name, deed in deeds.items():
+                if deed != "kept":
+                    _issue(folder, name, hosts.get(name, []), renew=deed == "renewed")
     except OSError as cause:
         raise StorageError(f"Cannot write in {folder}: {cause.strerror}. Check the folder's rights.") from None
     return deeds
@@ -88,10 +66,7 @@ def _deed(folder: Path, name: str) -> Deed:
         if key_file.exists():
             raise ConfigError(f"{key_file} has no certificate. Delete it to have both made anew.")
         return "made"
-    try:
-        found = x509.load_pem_x509_certificate(read_small(cert_file, _MAX_PEM_BYTES, ConfigError))
-    except ValueError:
-        raise ConfigError(f"{cert_file} is no certificate. Delete it and its key to have both made anew.") from None
+    found = read_certificates(cert_file, "Delete it and its key to have both made anew.")[0]
     now = datetime.now(UTC)
     lasts = found.not_valid_before_utc < now < found.not_valid_after_utc - timedelta(days=RENEWAL_DAYS)
     return "kept" if lasts or found.issuer != _named(CA_NAME) else "renewed"
@@ -112,10 +87,22 @@ def _subject_name(host: str) -> x509.GeneralName:
         return x509.DNSName(host)
 
 
-def _issue(name: str, hosts: list[x509.GeneralName], key: ec.EllipticCurvePrivateKey, issuer: _Pair | None) -> _Pair:
-    """A certificate for a server or a client, or with no issuer, for the authority itself."""
-    subject, now, is_ca = _named(name), datetime.now(UTC), issuer is None
-    signer = issuer.key if issuer else key
+def _key_of(folder: Path, name: str) -> ec.EllipticCurvePrivateKey:
+    cert_file, key_file = files_of(folder, name)
+    with suppress(ValueError, TypeError):
+        key = serialization.load_pem_private_key(read_small(key_file, _MAX_PEM_BYTES, ConfigError), None)
+        certified = read_certificates(cert_file)[0].public_key()
+        if isinstance(key, ec.EllipticCurvePrivateKey) and key.public_key() == certified:
+            return key
+    raise ConfigError(f"{cert_file} and {key_file} were not made by this command. Use another folder.")
+
+
+def _issue(folder: Path, name: str, hosts: list[x509.GeneralName], *, renew: bool) -> None:
+    """Write a certificate for a server or a client, or with no hosts, for the authority itself."""
+    is_ca, now = not hosts, datetime.now(UTC)
+    # A renewal keeps the key, so no crash can part a certificate from it, and no CA from its leaves.
+    key = _key_of(folder, name) if renew else ec.generate_private_key(ec.SECP256R1())
+    signer = key if is_ca else _key_of(folder, "ca")
     usage = x509.KeyUsage(
         digital_signature=not is_ca,
         key_cert_sign=is_ca,
@@ -129,8 +116,8 @@ def _issue(name: str, hosts: list[x509.GeneralName], key: ec.EllipticCurvePrivat
     )
     builder = (
         x509.CertificateBuilder()
-        .subject_name(subject)
-        .issuer_name(issuer.certificate.subject if issuer else subject)
+        .subject_name(_named(CA_NAME if is_ca else name))
+        .issuer_name(_named(CA_NAME) if is_ca else read_certificates(folder / "ca.crt")[0].subject)
         .public_key(key.public_key())
         .serial_number(x509.random_serial_number())
         .not_valid_before(now - timedelta(days=1))  # clocks differ
@@ -144,4 +131,6 @@ def _issue(name: str, hosts: list[x509.GeneralName], key: ec.EllipticCurvePrivat
         purposes = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH])
         builder = builder.add_extension(purposes, critical=False)
         builder = builder.add_extension(x509.SubjectAlternativeName(hosts), critical=False)
-    return _Pair(builder.sign(signer, hashes.SHA256()), key)
+    (cert_file, key_file), pem = files_of(folder, name), serialization.Encoding.PEM
+    write_atomically(key_file, key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()))
+    write_atomically(cert_file, builder.sign(signer, hashes.SHA256()).public_bytes(pem), private=False)

@@ -13,16 +13,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import Path
 
 import httpx
 
 from transsmap_shared.background import in_background
 from transsmap_shared.errors import ConfigError, ReleaseError, SourceError, TranssmapError
-from transsmap_shared.files import PathLike
 from transsmap_shared.release.message import MAX_RELEASE_BYTES, fields_of
-from transsmap_shared.service.outbound import Peer, PeerDownError, RefusedError
-from transsmap_shared.service.tls import client_context, proxy_context
+from transsmap_shared.service.outbound import BAD_PROXY, Peer, PeerDownError, RefusedError
+from transsmap_shared.service.tls import client_context
 
 FIRST_PAUSE = 0.25  # seconds before the first retry; each pause is twice the last
 LEAST_PATIENCE = 10.0  # seconds of silence before a peer counts as down, if the deadline is longer
@@ -30,8 +28,13 @@ LONGEST_REASON = 600  # characters
 
 _UNUSED_CONTEXT = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # spares plain HTTP the loading of roots
 _CLIENT_CERTIFICATE = "Set 'cert' and 'key' to one from the CA that it trusts."
+_CERTIFICATE_FAULTS = {  # by OpenSSL's X509_V_ERR numbers
+    (9, 10): "has expired or is not valid yet. Check this machine's clock, or ask for a renewal",
+    (62, 64): "is for another name. Use a name that it lists in {key!r}, or ask for a new certificate",
+    (2, 18, 19, 20, 21): "comes from an unknown CA. Put the certificate of the CA that issued it in the file 'ca'",
+}
 
-Contexts = Callable[..., ssl.SSLContext]  # `_context`, cached
+Contexts = Callable[..., ssl.SSLContext]  # `client_context`, cached
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ def call_all(calls: Sequence[Call], deadline: float, retries: int) -> list[bytes
     """Each call's reply, or why there is none."""
 
     async def together() -> list[bytes | TranssmapError]:
-        contexts = cache(_context)  # loading the trusted roots takes longer than a call
+        contexts = cache(client_context)  # loading the trusted roots takes longer than a call
         return await asyncio.gather(*(_call(call, contexts, deadline, retries) for call in calls))
 
     def run() -> list[bytes | TranssmapError]:
@@ -87,25 +90,20 @@ def _client(peer: Peer, contexts: Contexts, deadline: float) -> httpx.AsyncClien
     headers = {"Accept": "application/json", "Accept-Encoding": "identity", "Content-Type": "application/json"}
     if token := peer.read_token():
         headers["Authorization"] = f"Bearer {token}"
+    proxy = None
+    if peer.proxied:
+        try:
+            url = httpx.URL(peer.proxy_url)
+        except httpx.InvalidURL:
+            raise ConfigError(BAD_PROXY) from None
+        proxy = httpx.Proxy(url, ssl_context=contexts(peer.ca, system=True) if url.scheme == "https" else None)
     return httpx.AsyncClient(
         headers=headers,
-        verify=contexts(client_context, peer.ca, peer.cert, peer.key) if peer.encrypted else _UNUSED_CONTEXT,
-        proxy=_proxy(peer, contexts) if peer.proxied else None,
+        verify=contexts(peer.ca, peer.cert, peer.key) if peer.encrypted else _UNUSED_CONTEXT,
+        proxy=proxy,
         timeout=max(LEAST_PATIENCE, deadline / 3),
         trust_env=False,
     )
-
-
-def _proxy(peer: Peer, contexts: Contexts) -> httpx.Proxy:
-    try:
-        url = httpx.URL(peer.proxy_url)
-    except httpx.InvalidURL:
-        raise ConfigError("'proxy' is not a web address. Write it as http://host:port.") from None
-    return httpx.Proxy(url, ssl_context=contexts(proxy_context, peer.ca) if url.scheme == "https" else None)
-
-
-def _context(make: Callable[..., ssl.SSLContext], *files: PathLike | None) -> ssl.SSLContext:
-    return make(*(Path(each) if each else None for each in files))
 
 
 async def _attempt(client: httpx.AsyncClient, call: Call) -> bytes | SourceError:
@@ -187,7 +185,9 @@ def _broken_connection(error: Exception, peer: Peer, at_proxy: bool) -> SourceEr
         )
     for cause in _causes(error):
         if isinstance(cause, ssl.SSLCertVerificationError):
-            raise SourceError(f"{who} has a certificate that {_certificate_fault(cause, key)}.")
+            known = (text.format(key=key) for codes, text in _CERTIFICATE_FAULTS.items() if cause.verify_code in codes)
+            fault = next(known, f"is refused: {cause.verify_message}. Check 'ca', or ask for a new certificate")
+            raise SourceError(f"{who} has a certificate that {fault}.")
         if isinstance(cause, ssl.SSLError) and (reason := getattr(cause, "reason", None)):
             if "ALERT" in reason and ("CERTIFICATE" in reason or "UNKNOWN_CA" in reason) and not at_proxy:
                 raise SourceError(f"It refused this side's client certificate. {_CLIENT_CERTIFICATE}")
@@ -204,18 +204,6 @@ def _broken_connection(error: Exception, peer: Peer, at_proxy: bool) -> SourceEr
     if peer.encrypted and not at_proxy:
         hint = f"It may want a client certificate. {_CLIENT_CERTIFICATE}"
     return PeerDownError(f"{who} closed the connection without a whole reply. {hint}")
-
-
-def _certificate_fault(error: ssl.SSLCertVerificationError, key: str) -> str:
-    match error.verify_code:  # OpenSSL's X509_V_ERR numbers
-        case 9 | 10:
-            return "has expired or is not valid yet. Check this machine's clock, or ask for a renewal"
-        case 62 | 64:
-            return f"is for another name. Use a name that it lists in {key!r}, or ask for a new certificate"
-        case 2 | 18 | 19 | 20 | 21:
-            return "comes from an unknown CA. Put the certificate of the CA that issued it in the file 'ca'"
-        case _:
-            return f"is refused: {error.verify_message}. Check 'ca', or ask for a new certificate"
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

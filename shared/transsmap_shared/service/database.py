@@ -7,10 +7,10 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from operator import itemgetter
 from pathlib import Path, PurePath
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote
 
 from anyio import to_thread
@@ -36,12 +36,11 @@ class Damaged(StorageError):
         self.fault = fault
 
 
-@dataclass(frozen=True)
-class Since:
-    """A step that a state takes on its way to `format`: a statement, or a function of the connection."""
+class Since(NamedTuple):
+    """A step that a state takes on its way to `format`."""
 
     format: int
-    step: str | Callable[[sqlite3.Connection], object]
+    statement: str
 
 
 Schema = Sequence[str | Since]
@@ -57,9 +56,7 @@ class Database:
     def __init__(self, path: Path, schema: Schema) -> None:
         """Open the state. It is first made if there is no file, or migrated, wholly or not at all, if it is old."""
         self.path = path
-        self._kept: sqlite3.Connection | None = None
-        self._kept_inode = 0
-        self._kept_lock = threading.Lock()
+        self._kept: dict[int, sqlite3.Connection] = {}  # by inode, since a restore may replace the file
         self._waiting: deque[tuple[Callable[[sqlite3.Connection], Any], Future[Any]]] = deque()
         self._turn = threading.Lock()
         try:
@@ -79,17 +76,17 @@ class Database:
                 migrate(db, schema)
         remove_unfinished(path)
 
-    @contextmanager
-    def read(self) -> Iterator[sqlite3.Connection]:
+    def read(self) -> AbstractContextManager[sqlite3.Connection]:
         """One consistent view. Writers wait for it, so keep the block short."""
-        with self._transaction("BEGIN", "read") as db:
-            yield db
+        return self._transaction("BEGIN", "read")
 
-    @contextmanager
-    def write(self) -> Iterator[sqlite3.Connection]:
+    def write(self) -> AbstractContextManager[sqlite3.Connection]:
         """The only writer until the block ends: all of it is then on disk, or after an error none."""
-        with self._transaction("BEGIN IMMEDIATE", "write") as db:
-            yield db
+        return self._transaction("BEGIN IMMEDIATE", "write")
+
+    def rows(self, query: str, *parameters: object) -> list[sqlite3.Row]:
+        with self.read() as db:
+            return db.execute(query, parameters).fetchall()
 
     def write_in_company(self, deed: Callable[[sqlite3.Connection], T]) -> T:
         """Do `deed` in one transaction with those of all other threads that are waiting, and commit them together.
@@ -114,23 +111,14 @@ class Database:
 
     async def one_row(self, query: str, *parameters: str) -> sqlite3.Row | None:
         """For a query that every request makes: answered on the event loop, unless it has to wait for a writer."""
-
-        def wait_for_rows() -> list[sqlite3.Row]:
-            with self.read() as db:
-                return db.execute(query, parameters).fetchall()
-
-        rows = self._peek(query, parameters)
-        return next(iter(await to_thread.run_sync(wait_for_rows) if rows is None else rows), None)
-
-    def _peek(self, query: str, parameters: Sequence[str]) -> list[sqlite3.Row] | None:
-        """A query's rows in microseconds, for an event loop; None if that takes a `read`, which may wait."""
-        with self._kept_lock, suppress(sqlite3.Error, OSError):
-            inode = self.path.stat().st_ino  # a restore from backup may have replaced the file
-            if self._kept is None or inode != self._kept_inode:
-                self._kept, self._kept_inode = connect(self.path, 0), inode
-                weakref.finalize(self, self._kept.close)
-            return self._kept.execute(query, parameters).fetchall()
-        return None
+        try:
+            if (inode := self.path.stat().st_ino) not in self._kept:
+                self._kept[inode] = connect(self.path, wait=0)
+                weakref.finalize(self, self._kept[inode].close)
+            rows = self._kept[inode].execute(query, parameters).fetchall()
+        except (sqlite3.Error, OSError):
+            rows = await to_thread.run_sync(self.rows, query, *parameters)
+        return rows[0] if rows else None
 
     @contextmanager
     def _transaction(self, begin: str, verb: str) -> Iterator[sqlite3.Connection]:
@@ -165,7 +153,7 @@ def uri_of(path: PurePath) -> str:
 
 def checked_format(db: sqlite3.Connection, path: Path) -> int:
     """The format of a file whose every page is sound."""
-    found = format_of(db)
+    found: int = db.execute("PRAGMA user_version").fetchone()[0]
     if found > FORMAT:
         raise StorageError(f"{path} was written by a newer transsmap. Upgrade transsmap here.")
     if found < 1 or db.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
@@ -173,13 +161,14 @@ def checked_format(db: sqlite3.Connection, path: Path) -> int:
     return found
 
 
-def migrate(db: sqlite3.Connection, schema: Schema) -> None:
-    """Take the steps that the state has not taken. Call it in a transaction."""
-    steps = [each if isinstance(each, Since) else Since(1, each) for each in schema]
-    for format in range(format_of(db) + 1, FORMAT + 1):
-        for step in (each.step for each in steps if each.format == format):
-            db.execute(step) if isinstance(step, str) else step(db)
-        db.execute(f"PRAGMA user_version = {format:d}")
+def migrate(db: sqlite3.Connection, schema: Schema) -> int:
+    """Take the steps that the state has not taken, and return the format that it had. Call it in a transaction."""
+    found: int = db.execute("PRAGMA user_version").fetchone()[0]
+    for step in sorted((each if isinstance(each, Since) else Since(1, each) for each in schema), key=itemgetter(0)):
+        if step.format > found:
+            db.execute(step.statement)
+    db.execute(f"PRAGMA user_version = {max(found, FORMAT):d}")
+    return found
 
 
 @contextmanager
@@ -206,7 +195,3 @@ def _create(path: Path, schema: Schema) -> None:
             db.execute("BEGIN")
             migrate(db, schema)
             db.commit()
-
-
-def format_of(db: sqlite3.Connection) -> int:
-    return int(db.execute("PRAGMA user_version").fetchone()[0])

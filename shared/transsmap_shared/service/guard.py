@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
 from http import HTTPMethod
 
-from starlette.exceptions import HTTPException
+from fastapi import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from transsmap_shared.service.app import error_reply, failure_reply, refusal
+from transsmap_shared.service.app import error_reply, refusal
 from transsmap_shared.service.logs import log, log_failure
 from transsmap_shared.service.refusals import Refusal, Refusals
 from transsmap_shared.service.tokens import Token, Tokens
@@ -72,7 +72,7 @@ class Guard:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
-            return await self._live(scope, receive, send)
+            return await self._app(scope, receive, send)
         began, status = time.perf_counter(), None
 
         async def send_noting_status(message: Message) -> None:
@@ -86,11 +86,11 @@ class Guard:
             async with AsyncExitStack() as held:
                 await self._app(scope, await self._body_of(scope, receive, held), send_noting_status)
         except HTTPException as refused:
-            await error_reply(refused.status_code, refused.detail)(scope, receive, send_noting_status)
+            await error_reply(refused)(scope, receive, send_noting_status)
         except Exception as error:
             log_failure(error)
             if status is None:
-                await failure_reply(error)(scope, receive, send_noting_status)
+                await error_reply(error)(scope, receive, send_noting_status)
         if is_admitted(scope):
             log(
                 "request",
@@ -101,16 +101,6 @@ class Guard:
                 client=client_of(scope),
                 ms=round(1000 * (time.perf_counter() - began), 1),
             )
-
-    async def _live(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """Run the app's lifespan, and at its end record the refusals that were only counted."""
-
-        async def receive_and_summarise() -> Message:
-            message = await receive()
-            await self._refusals.summarise()
-            return message
-
-        await self._app(scope, receive_and_summarise, send)
 
     async def _valid_token(self, scope: Scope) -> Token:
         """The token is looked at before any rate limit, so that no flood can lock its holder out."""

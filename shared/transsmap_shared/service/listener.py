@@ -25,18 +25,14 @@ class Listener:
     socket: socket.socket
     tls: ssl.SSLContext | None
 
-    @property
-    def url(self) -> str:
-        host, port = self.socket.getsockname()[:2]
-        return f"{'https' if self.tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
-
     def serve(self, app: ASGIApp) -> None:
         """Serve until SIGTERM or Ctrl-C, then finish the requests in hand and return."""
         take_over_logging()
         server = self.server(app)
         for stop in (signal.SIGINT, signal.SIGTERM):  # else uvicorn ends by dying of the signal
             signal.signal(stop, server.handle_exit)
-        log("started", url=self.url)
+        host, port = self.socket.getsockname()[:2]
+        log("started", url=f"{'https' if self.tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}")
         server.run()
         log("stopped")
 

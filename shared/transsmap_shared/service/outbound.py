@@ -17,6 +17,7 @@ from transsmap_shared.text import decode
 DEADLINE = 30.0  # seconds for all calls together
 RETRIES = 3
 MAX_TOKEN_BYTES = 4096
+BAD_PROXY = "'proxy' is not a web address. Write it as http://host:port."
 
 
 class PeerDownError(SourceError):
@@ -51,7 +52,7 @@ class PeerSettings(Outbound):
 class Peer:
     """A service at `url`. `ca` is a private authority to trust, and `cert` and `key` are this side's certificate."""
 
-    service: ClassVar[str]  # "agent" or "coordinator", as its commands are named
+    service: ClassVar[str] = "coordinator"  # or "agent", as its commands are named
 
     url: str | None = None
     token: str | None = field(default=None, repr=False)
@@ -69,7 +70,7 @@ class Peer:
         if self.url is not None:
             _check_url(self.url)
         if self.proxy and not _host_of(self.proxy_url):
-            raise ConfigError("'proxy' is not a web address. Write it as http://host:port.")
+            raise ConfigError(BAD_PROXY)
 
     @property
     def encrypted(self) -> bool:

@@ -4,8 +4,6 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from anyio import to_thread
-
 from transsmap_shared.errors import StorageError
 from transsmap_shared.service.allowance import Allowance
 from transsmap_shared.service.logs import log, log_failure
@@ -42,13 +40,14 @@ class Refusals:
         else:
             self._unrecorded += 1
             if self._unrecorded == 1:
-                self._summary = asyncio.create_task(self.summarise(after=SUMMARY_SECONDS))
+                self._summary = asyncio.create_task(self._summarise())
         return 401 if tolerated else 429
 
-    async def summarise(self, after: float = 0) -> None:
-        await asyncio.sleep(after)
-        count, self._unrecorded = self._unrecorded, 0
-        if count:
+    async def _summarise(self) -> None:
+        try:
+            await asyncio.sleep(SUMMARY_SECONDS)
+        finally:  # a service that stops cancels the wait
+            count, self._unrecorded = self._unrecorded, 0
             await self._record(Refusal("too many to list", count=count))
 
     async def _record(self, refusal: Refusal) -> None:
@@ -56,6 +55,6 @@ class Refusals:
         log("refusal", reason=refusal.reason, client=refusal.client, holder=holder, count=refusal.count)
         if self._keep:
             try:
-                await to_thread.run_sync(self._keep, refusal)
+                await asyncio.to_thread(self._keep, refusal)
             except StorageError as error:
                 log_failure(error)

@@ -1,4 +1,4 @@
-"""Where a service listens, and TLS for both ends. Plain HTTP is for loopback only."""
+"""Where a service listens and keeps its state, and TLS for both ends. Plain HTTP is for loopback only."""
 
 import ipaddress
 import re
@@ -6,11 +6,13 @@ import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import ClassVar, Self
 
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
 from transsmap_shared.errors import ConfigError
-from transsmap_shared.settings import ConfigPath, Settings
+from transsmap_shared.files import PathLike
+from transsmap_shared.settings import ConfigPath, Settings, load_settings
 
 _ADDRESS = re.compile(r"(?:\[([\w:.%]+)\]|([\w.-]+)):([0-9]{1,5})")
 
@@ -34,6 +36,9 @@ class ServerTls(Settings):
 class ServerSettings(Settings):
     """The keys that site.toml and coordinator.toml share."""
 
+    state_name: ClassVar[str]  # of the file in the folder `state`
+
+    state: ConfigPath = Field(Path("state"), validate_default=True)
     listen: str
     tls: ServerTls | None = None
     behind_tls_proxy: bool = False  # a reverse proxy ends TLS, and nothing else can reach `listen`
@@ -43,6 +48,26 @@ class ServerSettings(Settings):
     def _check_listen(cls, listen: str) -> str:
         _split(listen)
         return listen
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        return load_settings(cls, path)
+
+    @property
+    def state_file(self) -> Path:
+        return self.state / self.state_name
+
+    @property
+    def is_served(self) -> bool:
+        """Whether its owner means to run the service, as far as the config shows."""
+        return bool(self.model_fields_set & {"listen", "tls"})
+
+    def own_files(self) -> set[Path]:
+        """Every file that this config relies on, so that no output takes the place of one."""
+        named = {value for _, value in self.nested_keys() if isinstance(value, Path)} - {self.state}
+        databases = [value for key, value in self.nested_keys() if key == "database" and value]
+        on_disk = {Path(each.partition(":///")[2] or each) for each in databases if each.startswith("sqlite")}
+        return named | on_disk | {self.state_file}
 
     @property
     def address(self) -> tuple[str, int]:
@@ -66,25 +91,19 @@ class ServerSettings(Settings):
         return context
 
 
-def client_context(ca: Path | None = None, cert: Path | None = None, key: Path | None = None) -> ssl.SSLContext:
-    """TLS that trusts `ca` alone, or else the system's authorities, and shows `cert` when asked."""
+def client_context(
+    ca: PathLike | None = None, cert: PathLike | None = None, key: PathLike | None = None, *, system: bool = False
+) -> ssl.SSLContext:
+    """TLS that shows `cert` when asked. It trusts `ca`, and the system's authorities without one or with `system`."""
     if key and not cert:
         raise ConfigError(f"The key {key} is given without its certificate. Add that too.")
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    if ca:
-        _trust(context, ca)
-    else:
+    if system or not ca:
         context.load_default_certs()
-    if cert:
-        _present(context, cert, key or cert)
-    return context
-
-
-def proxy_context(ca: Path | None) -> ssl.SSLContext:
-    """TLS to an outbound proxy, whose certificate may come from `ca` or from one of the system's authorities."""
-    context = client_context()
     if ca:
-        _trust(context, ca)
+        _trust(context, Path(ca))
+    if cert:
+        _present(context, Path(cert), Path(key or cert))
     return context
 
 

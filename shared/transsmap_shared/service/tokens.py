@@ -22,6 +22,7 @@ SCHEMA = (
 )
 
 _SHAPE = re.compile(r"tsm_([0-9a-f]{12})_[\w-]{43}", re.ASCII)  # a public id, then 256 secret bits
+_BY_ID = "SELECT * FROM tokens WHERE id = ?"
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks", "": "days"}
 
 
@@ -57,7 +58,7 @@ class Tokens:
     """The tokens in a state made with `SCHEMA`. Nothing is cached, so a change holds at once."""
 
     database: Database
-    on_change: Callable[[sqlite3.Connection, Token], None] | None = None
+    on_change: Callable[[sqlite3.Connection, Token], None] = lambda db, token: None
     """Called inside the transaction that issues or revokes a token."""
 
     def issue(
@@ -83,51 +84,42 @@ class Tokens:
                 "INSERT INTO tokens (id, hash, holder, study, created, expires, role) VALUES (?, ?, ?, ?, ?, ?, ?)",
                 (token.id, _hash(secret), holder, study, token.created.timestamp(), ends, role),
             )
-            self._changed(db, token)
+            self.on_change(db, token)
             hand_over(secret)
         return secret
 
     def all(self) -> list[Token]:
-        with self.database.read() as db:
-            return _all(db)
+        return [_token(row) for row in self.database.rows("SELECT * FROM tokens ORDER BY rowid")]
 
     def revoke(self, which: str) -> list[Token]:
         """Revoke the token with this id, or every token of this holder. Returns them all."""
+        known = self.all()
+        named = [replace(token, revoked=True) for token in known if which in (token.id, token.holder)]
+        if not named:
+            hint = did_you_mean(which, {token.holder for token in known}) or " `tokens` lists them."
+            raise ConfigError(f"No token has the holder or id {which!r}.{hint}")
         with self.database.write() as db:
-            known = _all(db)
-            named = [token for token in known if which in (token.id, token.holder)]
-            if not named:
-                hint = did_you_mean(which, {token.holder for token in known}) or " `tokens` lists them."
-                raise ConfigError(f"No token has the holder or id {which!r}.{hint}")
             for token in named:
-                if not token.revoked:
-                    db.execute("UPDATE tokens SET revoked = 1 WHERE id = ?", (token.id,))
-                    self._changed(db, replace(token, revoked=True))
-        return [replace(token, revoked=True) for token in named]
+                if db.execute("UPDATE tokens SET revoked = 1 WHERE id = ? AND NOT revoked", (token.id,)).rowcount:
+                    self.on_change(db, token)
+        return named
 
     async def identify(self, secret: str) -> Token | None:
         """The token that was issued as `secret`, whatever its status now."""
         shape = _SHAPE.fullmatch(secret)
-        if shape is None:
-            return None
-        row = await self._row(shape[1])
+        row = await self.database.one_row(_BY_ID, shape[1]) if shape else None
         return _token(row) if row and hmac.compare_digest(row["hash"], _hash(secret)) else None
 
     async def refreshed(self, token: Token) -> Token | None:
         """The token as it stands now."""
-        row = await self._row(token.id)
+        row = await self.database.one_row(_BY_ID, token.id)
         return _token(row) if row else None
 
-    async def _row(self, id: str) -> sqlite3.Row | None:
-        return await self.database.one_row("SELECT * FROM tokens WHERE id = ?", id)
 
-    def _changed(self, db: sqlite3.Connection, token: Token) -> None:
-        if self.on_change:
-            self.on_change(db, token)
-
-
-def parse_expiry(text: str) -> datetime:
+def parse_expiry(text: str | None) -> datetime | None:
     """The moment meant by a span from now (90d, 12h, 30m) or by a date, which is UTC unless it says."""
+    if text is None:
+        return None
     now = datetime.now(UTC)
     try:
         if span := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([smhdw]?)", text.strip().lower()):
@@ -146,10 +138,6 @@ def parse_expiry(text: str) -> datetime:
 
 def _hash(secret: str) -> bytes:
     return hashlib.sha256(secret.encode()).digest()  # the secret is random, so a slow hash adds nothing
-
-
-def _all(db: sqlite3.Connection) -> list[Token]:
-    return [_token(row) for row in db.execute("SELECT * FROM tokens ORDER BY rowid")]
 
 
 def _token(row: sqlite3.Row) -> Token:

@@ -1,16 +1,13 @@
 """Whether a state holds what its audit log says was done. One that was pieced together from two does not."""
 
-import json
 import math
 import sqlite3
 from dataclasses import dataclass, field
-from typing import Any, Self
 
 from transsmap_agent.publishing import audit, history
 from transsmap_agent.publishing.state import all_published, signing_key
 from transsmap_shared.errors import ReleaseError
 from transsmap_shared.release.signing import public_key_of, verify
-from transsmap_shared.release.wire import Release
 from transsmap_shared.service.database import Damaged
 
 
@@ -24,48 +21,43 @@ class Facts:
     revoked: list[str] = field(default_factory=list)
     public_key: str | None = None  # the log does not name the first
 
-    @classmethod
-    def held(cls, db: sqlite3.Connection) -> Self:
-        return cls(
-            releases=[history.message_in(*row).id for row in db.execute("SELECT kind, release FROM history")],
-            serving={study: each.id for study, each in all_published(db).items() if not each.withdrawn},
-            spent=math.fsum(rho for (rho,) in db.execute("SELECT rho FROM ledger")),
-            revoked=[token for (token,) in db.execute("SELECT id FROM tokens WHERE revoked")],
-            public_key=public_key_of(signing_key(db)),
-        )
 
-    @classmethod
-    def logged(cls, db: sqlite3.Connection) -> Self:
-        facts = cls()
-        for entry in audit.verified_at_once(db):
-            details = json.loads(entry.text)
-            if "holds" in details:
-                facts = cls(**details["holds"])
-            else:
-                facts._note(details)
-        return facts
+def facts_held(db: sqlite3.Connection) -> Facts:
+    return Facts(
+        releases=[history.message_in(*row).id for row in db.execute("SELECT kind, release FROM history")],
+        serving={study: each.id for study, each in all_published(db).items() if not each.withdrawn},
+        spent=math.fsum(rho for (rho,) in db.execute("SELECT rho FROM ledger")),
+        revoked=[token for (token,) in db.execute("SELECT id FROM tokens WHERE revoked")],
+        public_key=public_key_of(signing_key(db)),
+    )
 
-    def _note(self, entry: dict[str, Any]) -> None:
+
+def _facts_logged(db: sqlite3.Connection) -> Facts:
+    facts = Facts()
+    for entry in map(audit.Entry.details, audit.verified(db)):
         match entry["event"]:
+            case "restored" if "holds" in entry:
+                facts = Facts(**entry["holds"])
             case "release":
-                self.releases.append(entry["release"])
-                self.serving[entry["study"]] = entry["release"]
+                facts.releases.append(entry["release"])
+                facts.serving[entry["study"]] = entry["release"]
             case "validation":
-                self.releases.append(entry["release"])
+                facts.releases.append(entry["release"])
             case "withdrawal":
-                self.serving.pop(entry["study"], None)
+                facts.serving.pop(entry["study"], None)
             case "budget spent":
-                self.spent += entry["rho"]
+                facts.spent += entry["rho"]
             case "budget unused":
-                self.spent -= entry["rho"]
+                facts.spent -= entry["rho"]
             case "token revoked":
-                self.revoked.append(entry["token"])
+                facts.revoked.append(entry["token"])
             case "key rotated":
-                self.public_key = entry["public_key"]
+                facts.public_key = entry["public_key"]
+    return facts
 
 
 def require_agreement(db: sqlite3.Connection) -> None:
-    held, logged = Facts.held(db), Facts.logged(db)
+    held, logged = facts_held(db), _facts_logged(db)
     agrees = {
         "the history of releases": set(held.releases) == set(logged.releases),
         "what is published": held.serving == logged.serving,
@@ -77,7 +69,7 @@ def require_agreement(db: sqlite3.Connection) -> None:
         raise Damaged(f"The audit log disagrees with {' and with '.join(differing)}.")
     for study, each in all_published(db).items():
         try:
-            verify(release := Release.from_json(each.document), held.public_key)
+            verify(release := each.release, held.public_key)
         except ReleaseError:
             raise Damaged(f"The release of {study!r} does not bear this site's signature.") from None
         if (release.study, release.id) != (study, each.id):

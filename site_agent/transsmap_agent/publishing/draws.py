@@ -6,11 +6,11 @@ Hold `State.releasing` from `ask` to `Draw.make`, so that no other command asks 
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, cast
 
 from transsmap_agent.config import SiteConfig, StudySettings
 from transsmap_agent.disclosure.people import require_person
-from transsmap_agent.kinds import Kind, Protection
+from transsmap_agent.kinds import Kind, Prepared
 from transsmap_agent.publishing import audit, history, ledger
 from transsmap_agent.publishing.history import Drawn, Record
 from transsmap_agent.publishing.snapshot import Snapshot
@@ -45,10 +45,6 @@ class Subject:
     def study(self) -> Study:
         return self.data.study
 
-    @property
-    def protection(self) -> Protection:
-        return self.config.protection(self.settings)
-
     def audited(self, message: Drawn) -> dict[str, audit.Detail]:
         """Names and settings. No count, and no reason for withholding, since those come from the rows."""
         study, values = self.study, message.coefficients if isinstance(message, Release) else {}
@@ -79,6 +75,12 @@ class Draw:
     """The outcome's budget before it."""
     stored: Record | None = None
     """The answer that these rows already gave, which costs nothing again."""
+    prepared: Prepared | None = None
+    """From `plan_release`, unless the release is stored."""
+
+    def release(self, state: State) -> bytes:
+        """Make the release that was planned, serve it from now on, and return its signed bytes."""
+        return self.make(state, lambda: cast(Prepared, self.prepared).release(self.subject.config.site))
 
     def make(self, state: State, draw: Callable[[], Drawn]) -> bytes:
         """The signed message: the stored one, or else what `draw` gives.
@@ -104,24 +106,41 @@ class Draw:
             return signed(db, message)
 
 
+def plan_release(subject: Subject, state: State | None, *, amend: bool = False) -> Draw:
+    """What may be released, or DisclosureError. Writes nothing and spends no budget."""
+    study, protection = subject.study, subject.config.protection(subject.settings)
+    draw = ask(state, subject, protection.kind(study), protection.rho, protection.question(study), amend=amend)
+    return draw if draw.stored else replace(draw, prepared=protection.prepare(subject.data))
+
+
 def ask(state: State | None, subject: Subject, kind: Kind, rho: float, question: object, *, amend: bool) -> Draw:
     """Find whether a draw is stored already, and if not, whether the ledger allows it. Nothing is written.
 
-    Args:
-        state: The site's state, or None for a site that has no history yet.
-        subject: The rows.
-        kind: The kind of release, or "validation".
-        rho: The most that the draw can cost.
-        question: All that shapes the answer besides the rows and the study's terms, as JSON can hold it.
-        amend: The owner's word that a draw is wanted although few people are new.
+    Parameters
+    ----------
+    state
+        The site's state, or None for a site that has no history yet.
+    subject
+        The rows.
+    kind
+        The kind of release, or "validation".
+    rho
+        The most that the draw can cost.
+    question
+        All that shapes the answer besides the rows and the study's terms, as JSON can hold it.
+    amend
+        The owner's word that a draw is wanted although few people are new.
 
-    Returns:
-        The draw, with its cost and the outcome's account, for the owner to see first.
+    Returns
+    -------
+    Draw
+        With its cost and the outcome's account, for the owner to see first.
 
-    Example:
-        >>> with state.releasing():
-        ...     draw = ask(state, subject, "validation", 0.08, network.id, amend=False)
-        ...     document = draw.make(state, lambda: tally(subject.data, network))
+    Examples
+    --------
+    >>> with state.releasing():
+    ...     draw = ask(state, subject, "validation", 0.08, network.id, amend=False)
+    ...     document = draw.make(state, lambda: tally(subject.data, network))
     """
     now = Snapshot.of(subject.data, subject.settings, question, state.digest_key() if state else secrets.token_bytes())
     earlier, account = [], ledger.Account(subject.config.cap)

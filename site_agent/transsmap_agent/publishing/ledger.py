@@ -40,8 +40,8 @@ class Account:
     spent: float = 0.0
     proven: bool = True
     """Whether every draw was differentially private, so that `spent` is a guarantee."""
-    unsure_since: str | None = None
-    """Draws after this time may have been lost with a state."""
+    doubt: str | None = None
+    """Says that draws may have been lost with a state."""
 
     @property
     def left(self) -> float:
@@ -49,8 +49,8 @@ class Account:
 
     def require(self, kind: Kind, rho: float, delta: float) -> None:
         """Refuse a draw that costs more than is left, or whose past is in doubt."""
-        if self.unsure_since:
-            raise DisclosureError(unsure(self.unsure_since))
+        if self.doubt:
+            raise DisclosureError(self.doubt)
         if rho <= self.left:
             return
         most = math.floor(100 * epsilon_of(self.left, delta)) / 100 * (kind == "private")
@@ -65,7 +65,7 @@ def account(db: sqlite3.Connection, marks: Collection[str] | None, cap: float) -
     """The account of the outcome that has gone by any of `marks`, or with None, of every outcome together."""
     rows = [row for row in db.execute(_CHARGES) if marks is None or set(marks) & set(json.loads(row["marks"]))]
     proven = not any(row["kind"] in UNPROVEN for row in rows)
-    return Account(cap, len(rows), math.fsum(row["rho"] for row in rows), proven, unsure_since(db))
+    return Account(cap, len(rows), math.fsum(row["rho"] for row in rows), proven, _doubt(db))
 
 
 def accounts(db: sqlite3.Connection, cap: float, configured: list[tuple[str, list[str]]]) -> list[tuple[str, Account]]:
@@ -104,13 +104,9 @@ def confirm(db: sqlite3.Connection) -> None:
         audit.append(db, "budget confirmed")
 
 
-def unsure_since(db: sqlite3.Connection) -> str | None:
+def _doubt(db: sqlite3.Connection) -> str | None:
     since: str | None = db.execute("SELECT min(since) FROM ledger_doubts").fetchone()[0]
-    return since
-
-
-def unsure(since: str) -> str:
-    return (
+    return since and (
         f"The state was restored from a backup, so privacy budget spent after {since} may be forgotten. No new "
         "release is made until you confirm what was spent. Compare `transsmap agent budget` with the releases "
         "that your readers hold, enter each missing one with --forgotten EPSILON, then run it with --confirm."

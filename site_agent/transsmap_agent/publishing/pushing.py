@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from transsmap_agent.config import Coordinator, SiteConfig, StudySettings
+from transsmap_agent.config import PushSettings, SiteConfig
 from transsmap_agent.publishing.state import State
 from transsmap_shared.errors import ConfigError, ReleaseError, SourceError, TranssmapError
 from transsmap_shared.release.message import fields_of
@@ -60,19 +60,15 @@ def push(config: SiteConfig, state: State, only: str | None = None) -> list[Push
     return done + idle
 
 
-def reach(config: SiteConfig, settings: StudySettings) -> list[tuple[str, TranssmapError | None]]:
-    """Each of a study's coordinators, with why it would take no push from this site. Sends no release."""
-
-    def obstacle(peer: Coordinator) -> TranssmapError | None:
-        try:
-            known = greet(peer, deadline=config.deadline)
-        except TranssmapError as error:
-            return error
-        if fold(known.site) != fold(config.site):
-            return SourceError(f"Its token is for the site {known.site!r}. Set 'site' to that, or ask for another.")
-        return None if known.may_push else SourceError(REFUSALS[403])
-
-    return [(to.url, obstacle(to.peer())) for to in settings.push]
+def obstacle(config: SiteConfig, to: PushSettings) -> str | None:
+    """Why a coordinator would take no push from this site. Sends no release."""
+    try:
+        known = greet(to.peer(), deadline=config.deadline)
+    except TranssmapError as error:
+        return str(error)
+    if fold(known.site) != fold(config.site):
+        return f"Its token is for the site {known.site!r}. Set 'site' to that, or ask for another."
+    return None if known.may_push else REFUSALS[403]
 
 
 def _problem(reply: bytes | TranssmapError) -> TranssmapError | None:

@@ -12,16 +12,17 @@ from fastapi.security import HTTPBearer
 
 from transsmap_agent.config import SiteConfig, StudySettings
 from transsmap_agent.publishing import audit
-from transsmap_agent.publishing.plans import release_if_first
-from transsmap_agent.publishing.state import State, find_published
+from transsmap_agent.publishing.draws import Subject, plan_release
+from transsmap_agent.publishing.state import State, all_published
 from transsmap_shared.errors import ConfigError, DisclosureError, FitError, TableError, TranssmapError
 from transsmap_shared.release.wire import Release
-from transsmap_shared.service.app import error_reply, new_app
+from transsmap_shared.service.app import new_app, refusal
 from transsmap_shared.service.guard import Guard, client_of, token_of
 from transsmap_shared.service.listener import listening
 from transsmap_shared.service.logs import log
 from transsmap_shared.service.refusals import Refusal
 from transsmap_shared.service.tokens import Token
+from transsmap_shared.study import Study
 
 MAX_BODY_BYTES = 1024  # no route reads one
 ROUTE = "/v1/studies/{name}/release"
@@ -42,7 +43,7 @@ def serve(config: SiteConfig) -> None:
         for study, settings in studies:
             try:
                 with warnings.catch_warnings(action="ignore"):  # they count rows
-                    release_if_first(config, state, study, settings)
+                    _release_if_first(config, state, study, settings)
             except TranssmapError as error:
                 if len(studies) == 1:
                     raise _for_the_log(error, study.name, settings) from None
@@ -51,6 +52,21 @@ def serve(config: SiteConfig) -> None:
         if not names & set(state.published()):
             raise ConfigError("No study could be released. Run `transsmap agent release` to see why.")
         listener.serve(create_app(state, names))
+
+
+def _release_if_first(config: SiteConfig, state: State, study: Study, settings: StudySettings) -> None:
+    """A restart must never make a second release, or a second draw."""
+    if study.name in state.published():
+        return
+    with state.releasing():
+        if study.name in state.published():  # another command was making it
+            return
+        if (draw := plan_release(Subject.read(config, study, settings), state)).account.draws:
+            raise DisclosureError(
+                "This site has released this outcome before, or spent budget on it, and only "
+                "`transsmap agent release` makes a further release."
+            )
+        draw.release(state)
 
 
 def _for_the_log(error: TranssmapError, study: str, settings: StudySettings) -> TranssmapError:
@@ -80,19 +96,20 @@ def create_app(state: State, studies: Collection[str]) -> Guard:
         """The stored release, byte for byte. It is sent only once its audit entry is on disk."""
         token = token_of(request.scope)
 
-        def answer(db: sqlite3.Connection) -> tuple[Response, audit.Entry]:
+        def answer(db: sqlite3.Connection) -> tuple[bytes | int, audit.Entry]:
             note = partial(audit.append, db, reader=token.holder, token=token.id, client=client_of(request.scope))
-            found = find_published(db, name)
+            found = all_published(db).get(name)
             if found and found.withdrawn:
-                return error_reply(410, _NOT_SERVED[410]), note("refusal", reason="withdrawn", study=found.study)
+                return 410, note("refusal", reason="withdrawn", study=found.study)
             if found and (found.study in studies or found.since > started):
-                reply = Response(found.document, media_type="application/json")
-                return reply, note("fetch", study=found.study, release=found.id)
-            return error_reply(404, _NOT_SERVED[404]), note("refusal", reason="unknown study")
+                return found.document, note("fetch", study=found.study, release=found.id)
+            return 404, note("refusal", reason="unknown study")
 
         reply, entry = state.database.write_in_company(answer)
         log("audit", entry=entry.number, hash=entry.hash)  # an anchor, for a log that is kept elsewhere
-        return reply
+        if isinstance(reply, int):
+            raise refusal(reply, _NOT_SERVED[reply])
+        return Response(reply, media_type="application/json")
 
     return Guard(app, state.tokens, max_body=MAX_BODY_BYTES, reaches=_reaches, on_refusal=partial(_audit, state))
 
@@ -101,8 +118,8 @@ def _reaches(token: Token, path: str) -> bool:
     return token.study is None or path in (ROUTE.format(name=token.study), "/openapi.json")
 
 
-def _audit(state: State, refusal: Refusal) -> None:
-    who = {"reader": refusal.token.holder, "token": refusal.token.id} if refusal.token else {}
+def _audit(state: State, refused: Refusal) -> None:
+    who = {"reader": refused.token.holder, "token": refused.token.id} if refused.token else {}
     state.database.write_in_company(
-        lambda db: audit.append(db, "refusal", reason=refusal.reason, client=refusal.client, count=refusal.count, **who)
+        lambda db: audit.append(db, "refusal", reason=refused.reason, client=refused.client, count=refused.count, **who)
     )

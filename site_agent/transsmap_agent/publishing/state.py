@@ -5,11 +5,13 @@ import sqlite3
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from transsmap_agent.config import SiteConfig
 from transsmap_agent.publishing import audit, history, ledger
-from transsmap_shared.errors import ConfigError, StorageError
+from transsmap_shared.errors import ConfigError
 from transsmap_shared.release.sequence import is_ahead
 from transsmap_shared.release.signing import Signable, public_key_of, sign
 from transsmap_shared.release.wire import Release, Withdrawal
@@ -17,7 +19,7 @@ from transsmap_shared.service import tokens
 from transsmap_shared.service.database import Database, Since, locked
 from transsmap_shared.text import did_you_mean
 
-FILE = "agent.sqlite"
+FILE = SiteConfig.state_name
 
 SCHEMA = (
     *audit.SCHEMA,
@@ -57,12 +59,15 @@ class Published:
 
 
 class State:
-    def __init__(self, folder: Path, *, create: bool = True) -> None:
-        if not (create or (folder / FILE).exists()):
-            raise StorageError(f"There is no state in {folder}. Check the key 'state', or restore a backup.")
+    def __init__(self, folder: Path) -> None:
         keys = f"INSERT INTO keys VALUES (x'{secrets.token_hex(32)}', x'{secrets.token_hex(32)}')"
         self.database = Database(folder / FILE, [*SCHEMA, keys])
         self.tokens = tokens.Tokens(self.database, _audit_token)
+
+    @classmethod
+    def if_any(cls, folder: Path) -> Self | None:
+        """For a command that only looks, and so must not begin a state."""
+        return cls(folder) if (folder / FILE).exists() else None
 
     def releasing(self) -> AbstractContextManager[None]:
         return releasing(self.database.path.parent)
@@ -72,8 +77,7 @@ class State:
             audit.append(db, event, **details)
 
     def digest_key(self) -> bytes:
-        with self.database.read() as db:
-            return bytes(db.execute("SELECT digest FROM keys").fetchone()[0])
+        return bytes(self.database.rows("SELECT digest FROM keys")[0][0])
 
     def public_key(self) -> str:
         with self.database.read() as db:
@@ -93,7 +97,7 @@ class State:
     def outgoing(self, study: str) -> list[tuple[str, str, bytes]]:
         """What a coordinator should hold of a study: each message's kind, its id, and its signed bytes."""
         with self.database.read() as db:
-            found, validation = find_published(db, study), history.newest_validation(db, study)
+            found, validation = all_published(db).get(study), history.newest_validation(db, study)
             if found and found.withdrawn:
                 return [("withdrawal", found.id, signed(db, Withdrawal.of(found.release)))]
             release = [("release", found.id, found.document)] if found else []
@@ -122,7 +126,7 @@ def releasing(folder: Path) -> AbstractContextManager[None]:
 
 def publish(db: sqlite3.Connection, release: Release, kind: str, **details: audit.Detail) -> bytes:
     """Sign the release, and serve it from now on. `details` go in its audit entry."""
-    standing = find_published(db, release.study)
+    standing = all_published(db).get(release.study)
     if standing and standing.stands_for(release):
         document = standing.document
     else:
@@ -131,11 +135,6 @@ def publish(db: sqlite3.Connection, release: Release, kind: str, **details: audi
     values = (release.study, release.id, document, entry.number)
     db.execute("INSERT OR REPLACE INTO published VALUES (?, ?, ?, 0, ?, 0)", values)
     return document
-
-
-def find_published(db: sqlite3.Connection, study: str) -> Published | None:
-    row = db.execute("SELECT * FROM published WHERE study = ?", (study,)).fetchone()
-    return Published(**row) if row else None
 
 
 def all_published(db: sqlite3.Connection) -> dict[str, Published]:

@@ -4,8 +4,8 @@ from transsmap_agent.kinds import Prepared, way_to_the_proof
 from transsmap_agent.privacy import epsilon_of
 from transsmap_agent.publishing.draws import Draw
 from transsmap_agent.publishing.ledger import UNPROVEN, Account
-from transsmap_agent.publishing.plans import Plan
 from transsmap_shared.release.wire import Release
+from transsmap_shared.rounding import significant
 from transsmap_shared.study import Study
 from transsmap_shared.table import Layout
 from transsmap_shared.wording import counted, plain
@@ -27,10 +27,10 @@ _ROLES = {
 }
 
 
-def describe(plan: Plan) -> str:
+def describe(draw: Draw) -> str:
     """What `agent release` is about to do."""
-    draw, data, lines = plan.draw, plan.draw.subject.data, []
-    if prepared := plan.prepared:
+    data, lines = draw.subject.data, []
+    if prepared := draw.prepared:
         people = f" of {data.people:,} people" if data.people != data.n else ""
         head = f"{'an' if prepared.kind == 'exact' else 'a'} {prepared.kind} release from {data.n:,} rows{people}."
         if data.incomplete:
@@ -46,7 +46,7 @@ def describe(plan: Plan) -> str:
 def describe_kind(prepared: Prepared) -> list[str]:
     """How a release is protected, what it is worth, and what it shows of the site."""
     study, budget, found = prepared.data.study, prepared.budget, prepared.found
-    rows_worth = round(float(f"{max(prepared.worth, 1):.2g}"))
+    rows_worth = round(significant(max(prepared.worth, 1), 2))
     worth = f"It is about as precise as a fit to {counted(rows_worth, 'row')} without noise."
     if found is None:
         lines = [

@@ -7,12 +7,10 @@ from contextlib import closing
 import pytest
 
 from support.site import Site
-from transsmap_agent.publishing import audit
 
 
 @pytest.fixture
-def site(tmp_path, monkeypatch):
-    monkeypatch.setattr(audit, "PAGE", 2)
+def site(tmp_path):
     site = Site(tmp_path)
     site.run("token", "KY")
     site.release()

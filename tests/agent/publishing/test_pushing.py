@@ -8,7 +8,7 @@ from support.peer import answers, hangs_up, in_turn, peer, tunnels_to
 from support.processes import serving
 from support.site import Site
 from transsmap_agent.config import SiteConfig
-from transsmap_agent.publishing.pushing import push, reach
+from transsmap_agent.publishing.pushing import obstacle, push
 from transsmap_agent.publishing.state import State
 from transsmap_shared.errors import ConfigError
 from transsmap_shared.service.certificates import make_certificates
@@ -48,7 +48,7 @@ def test_a_site_with_no_port_releases_withdraws_and_returns_over_tls_through_a_p
         to = {"url": "https://ny.invalid", "token_file": "push.token", "ca": "certs/ca.crt", "proxy": proxy.url}
         site.set_config({"push": [to]})
         config = SiteConfig.load(site.config)
-        assert reach(config, config.studies[0]) == [("https://ny.invalid", None)]
+        assert obstacle(config, config.studies[0].push[0]) is None
         release = site.release()
         assert "release was delivered" in site.run("push")
         assert release["id"] in [each["id"] for each in fit()["releases"]]

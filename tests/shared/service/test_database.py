@@ -97,7 +97,7 @@ def test_an_old_state_takes_every_step_once_or_none(tmp_path):
     schema = [
         Since(2, "ALTER TABLE notes ADD COLUMN size INTEGER"),
         *SCHEMA,
-        Since(2, lambda db: db.execute("UPDATE notes SET size = coalesce(size, 0) + length(note)")),
+        Since(2, "UPDATE notes SET size = coalesce(size, 0) + length(note)"),
     ]
     with pytest.raises(StorageError):
         Database(path, [*schema, Since(2, "not a statement")])
