@@ -1,14 +1,9 @@
 """One fit under the rules: whether it may be released at all, and which of its coefficients."""
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Self
-
 import numpy as np
 
-from transsmap_agent.disclosure.influence import MIN_EFFECTIVE, Influence
 from transsmap_agent.disclosure.people import require_size
-from transsmap_shared.arrays import Flags, Floats, Ints
+from transsmap_shared.arrays import Floats
 from transsmap_shared.data.cell_counts import Cells, counted
 from transsmap_shared.data.dataset import Dataset
 from transsmap_shared.data.rules import Rules
@@ -18,70 +13,47 @@ from transsmap_shared.regression.learners import LocalFit
 _ALIASED = "the rows cannot tell it apart from other columns (aliased)"
 
 
-@dataclass(frozen=True)
 class Examination:
-    data: Dataset
-    cells: Cells
-    local: LocalFit
-    barred: dict[str, str]
-    """The coefficients that rest on a small cell or are aliased, each with the reason."""
+    """The ordinary fit of one outcome or hazard.
 
-    @classmethod
-    def of(cls, data: Dataset, cells: Cells) -> Self:
+    Attributes
+    ----------
+    barred
+        The coefficients that rest on a small cell or are aliased, each with the reason.
+    names, places, zeros
+        The other coefficients, in an order that is not the study's; where they are in θ; and which of them the lasso
+        leaves out.
+    released
+        The places of those that it keeps.
+    """
+
+    def __init__(self, data: Dataset, cells: Cells) -> None:
         local, who, most = LocalFit.of(data), counted(data.study), cells.rules.max_df_ratio * data.people
         if local.fit.edf > most + 1e-6:
             raise DisclosureError(
                 f"The model has {local.fit.edf:.1f} degrees of freedom, and {data.people} {who} allow {most:.1f}. "
                 f"Wait for more {who}, or use fewer smooth terms or a lower 'df'."
             )
-        pairs = zip(data.study.coefficients, local.aliased, strict=True)
-        reasons = {each.name: cells.small.get(each.name, _ALIASED * bool(aliased)) for each, aliased in pairs}
-        return cls(data, cells, local, {name: reason for name, reason in reasons.items() if reason})
+        self.data, self.cells, self.basis, self.designs, self.fit = data, cells, local.basis, local.designs, local.fit
+        names = [each.name for each in data.study.coefficients]
+        reasons = {
+            name: cells.small.get(name, _ALIASED * bool(a)) for name, a in zip(names, local.aliased, strict=True)
+        }
+        self.barred = {name: reason for name, reason in reasons.items() if reason}
+        place = {name: index for index, name in enumerate(names) if name not in self.barred}
+        self.names = sorted(place)
+        self.places = np.array([place[name] for name in self.names], np.intp)
+        self.zeros = local.fit.prior.held[self.places]
+        self.released = self.places[~self.zeros]
 
-    @cached_property
-    def names(self) -> list[str]:
-        """The other coefficients, which the arrays below follow. In this order, the study's does not count."""
-        return sorted(each.name for each in self.data.study.coefficients if each.name not in self.barred)
+    def whitener(self, inverse: Floats) -> Floats:
+        """(H⁻¹_RR)^(−1/2), from the inverse of a penalised curvature H, where R stands for the released terms."""
+        values, vectors = np.linalg.eigh(inverse[np.ix_(self.released, self.released)])
+        return np.asarray(vectors / np.sqrt(np.maximum(values, 1e-16 * values.max(initial=0))) @ vectors.T)
 
-    @cached_property
-    def places(self) -> Ints:
-        """Where they are in θ."""
-        place = {each.name: index for index, each in enumerate(self.data.study.coefficients)}
-        return np.array([place[name] for name in self.names], np.intp)
-
-    @cached_property
-    def zeros(self) -> Flags:
-        """Those that the lasso leaves out."""
-        return np.asarray(self.local.fit.prior.held[self.places])
-
-    @cached_property
-    def moves(self) -> Floats:
-        """Their rows of H⁻¹. One that the lasso leaves out gets the row that it would have if it alone were added."""
-        whole, out = self.local.fit, self.places[self.zeros]
-        moves, gram = whole.inverse.matrix[self.places], whole.gram[out, : self.local.basis.size]
-        added = -gram @ whole.inverse.matrix
-        added[np.arange(len(out)), out] = 1.0
-        moves[self.zeros] = added / np.maximum(np.vecdot(added, gram), 1e-9 * self.data.n)[:, None]
-        return moves
-
-    @property
-    def own_moves(self) -> Floats:
-        """Their variances by the model, over the dispersion."""
-        return self.moves[np.arange(len(self.places)), self.places]
-
-    def withheld(self, influence: Influence) -> dict[str, str]:
-        """Those barred, and those that rest on too few effective people, each with the reason.
-
-        Which of two near twins the lasso keeps would tell as much as both their values. So where one that it leaves
-        out rests on too few, so does any whose variance that one would double.
-        """
-        thin, own = influence.effective < MIN_EFFECTIVE, self.own_moves
-        thin |= self.zeros & (own * self.data.n > 1e8)  # the same column as those kept
-        lost = thin & self.zeros
-        rises = self.moves[lost][:, self.places] ** 2 / own[lost, None]
-        thin |= ~self.zeros & (rises > own).any(axis=0)
-        reason = f"it rests on fewer than {MIN_EFFECTIVE} {counted(self.data.study)} in effect"
-        return self.barred | {self.names[index]: reason for index in np.flatnonzero(thin)}
+    def lens(self, inverse: Floats) -> Floats:
+        """From a row x to u = (H⁻¹_RR)^(−1/2) (H⁻¹x)_R: its released terms with all others projected out, whitened."""
+        return self.whitener(inverse) @ inverse[self.released]
 
 
 def count_cells(data: Dataset, rules: Rules) -> Cells:

@@ -5,86 +5,78 @@ whose residuals have the correlation r, has the part c = Σdᵢ² + r (v − 1)/
 then rests on (Σc)² / Σc² effective people.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
-from typing import Self
 
 import numpy as np
 
+from transsmap_agent.disclosure.examination import Examination
 from transsmap_agent.disclosure.people import each_person, repeated
 from transsmap_shared.arrays import Floats, Ints
-from transsmap_shared.data.dataset import Dataset
+from transsmap_shared.data.cell_counts import counted
+from transsmap_shared.data.chunks import Chunks
 from transsmap_shared.regression.design import Design
-from transsmap_shared.regression.learners import LocalFit
+from transsmap_shared.regression.smoothness import SmoothFit
 
 MIN_EFFECTIVE = 8
 
-Spreads = Callable[[Design], tuple[Floats, Floats, Floats]]
-"""From a chunk to each row's residual, the size that it might have had, and its weight in the curvature."""
+Spreads = tuple[Design, Floats, Floats, Floats]
+"""A chunk with each row's residual, the size that it might have had, and its weight in the curvature."""
 
 
-@dataclass(frozen=True)
 class Influence:
-    effective: Floats
-    sandwich: Floats
-    """Each coefficient's variance, from each person's actual residuals."""
-    correlation: float
+    """Of the people on a `fit` to the examined rows. Each array has an entry for each of the examination's `names`."""
 
-    @classmethod
-    def of(cls, data: Dataset, local: LocalFit, moves: Floats, spreads: Spreads) -> Self:
-        """`data` comes from `by_person`, and `moves` holds the coefficients' rows of H⁻¹."""
-        designs, correlation = local.designs, 0.0
-        if person := repeated(data):
-            together, apart, pairs = np.sum(designs.map(partial(_likeness, spreads), *person), axis=0)
-            correlation = float(np.clip((together / (apart + 1e-300) - 1) / (pairs / data.n), 0, 1))
-        total, squares, sandwich = np.sum(designs.map(partial(_parts, spreads, moves, correlation), *person), axis=0)
-        return cls(total**2 / (squares + 1e-300), sandwich, correlation)
+    def __init__(self, found: Examination, fit: SmoothFit, spreads: Chunks[Spreads]) -> None:
+        self.found, self.fit, self.correlation = found, fit, 0.0
+        if person := repeated(found.data):
+            together, apart, pairs = np.sum(spreads.map(_likeness, *person), axis=0)
+            self.correlation = float(np.clip((together / (apart + 1e-300) - 1) / (pairs / found.data.n), 0, 1))
+        moves = _moves(found, fit)
+        total, squares, self.sandwich = np.sum(spreads.map(partial(_parts, moves, self.correlation), *person), axis=0)
+        self.effective, self.covariance = total**2 / (squares + 1e-300), moves[:, found.places]
 
+    @property
+    def withheld(self) -> dict[str, str]:
+        """The coefficients that are barred, and those that rest on too few effective people, each with the reason.
 
-def unclipped(data: Dataset, local: LocalFit, *, two_valued: bool) -> Spreads:
-    """For an exact release. A row's spread is √(dispersion × variance), and for a count at least that of a count of 1.
+        Which of two near twins the lasso keeps would tell as much as both their values. So where one that it leaves
+        out rests on too few, so does any whose variance that one would double.
+        """
+        found, thin, own = self.found, self.effective < MIN_EFFECTIVE, self.covariance.diagonal()
+        thin |= found.zeros & (own * found.data.n > 1e8)  # the same column as those kept
+        lost = thin & found.zeros
+        thin |= ~found.zeros & (self.covariance[lost] ** 2 / own[lost, None] > own).any(axis=0)
+        reason = f"it rests on fewer than {MIN_EFFECTIVE} {counted(found.data.study)} in effect"
+        return found.barred | {found.names[index]: reason for index in np.flatnonzero(thin)}
 
-    An outcome with two values has the distance to the farther one instead, and a time to an event has 1.
-    """
-    outcome, theta, dispersion, floor, ends = data.study.outcome, local.fit.theta, local.fit.dispersion, 0.0, None
-    if two_valued:
-        found = np.array(
-            local.designs.map(lambda design: (design.y.min(initial=np.inf), design.y.max(initial=-np.inf)))
-        )
-        ends = found[:, 0].min(), found[:, 1].max()
-    elif not outcome.separable:
-        dispersion, floor = 0.0, 1.0
-    elif data.events is not None:
-        squares = sum(local.designs.map(partial(_squares_above_zero, theta))) / np.count_nonzero(data.events)
-        floor = max(1.0, np.sqrt(squares) * (data.events.mean() < 0.5))  # where most are zero, the others set it
-    return partial(_unclipped, theta, dispersion, floor, ends)
+    @property
+    def errors(self) -> Floats:
+        """The sandwich estimate, by person. It is noisy where few people count, so the model's is a floor."""
+        n, modelled = self.found.data.people, self.fit.dispersion * (1 - self.correlation) * self.covariance.diagonal()
+        return np.asarray(np.sqrt(np.maximum(self.sandwich * n / (n - self.fit.edf), modelled)))
 
 
-def _unclipped(
-    theta: Floats, dispersion: float, floor: float, ends: tuple[float, float] | None, design: Design
-) -> tuple[Floats, Floats, Floats]:
-    root, pearson = design.outcome.linearise(design.y, design.eta(theta))
-    residual, spread = pearson * root, np.maximum(np.sqrt(dispersion) * root, floor)
-    if ends:
-        spread = np.maximum(ends[1] - design.y + residual, design.y - residual - ends[0])
-    return residual, spread, root**2
+def _moves(found: Examination, fit: SmoothFit) -> Floats:
+    """The coefficients' rows of H⁻¹. One that the lasso leaves out gets the row that it would have if it were added."""
+    out = found.places[found.zeros]
+    moves, gram = fit.inverse.matrix[found.places], fit.gram[out, : found.basis.size]
+    added = -gram @ fit.inverse.matrix
+    added[np.arange(len(out)), out] = 1.0
+    moves[found.zeros] = added / np.maximum(np.vecdot(added, gram), 1e-9 * found.data.n)[:, None]
+    return moves
 
 
-def _squares_above_zero(theta: Floats, design: Design) -> float:
-    return float(np.sum((design.y - design.outcome.inverse_link(design.eta(theta))) ** 2, where=design.y > 0))
-
-
-def _likeness(spreads: Spreads, design: Design, person: Ints) -> Floats:
-    residual, spread, _ = spreads(design)
+def _likeness(spreads: Spreads, person: Ints) -> Floats:
+    _, residual, spread, _ = spreads
     sizes = residual / spread
     totals, visits = each_person(np.array([sizes, np.ones(len(sizes))]), person)
     return np.array([totals @ totals, sizes @ sizes, visits @ (visits - 1)])
 
 
-def _parts(spreads: Spreads, moves: Floats, correlation: float, design: Design, person: Ints | None = None) -> Floats:
+def _parts(moves: Floats, correlation: float, spreads: Spreads, person: Ints | None = None) -> Floats:
     """Σc, Σc² and the sum of the squared scores, for each coefficient."""
-    (residual, spread, weight), shifts = spreads(design), moves @ design.matrix.T
+    design, residual, spread, weight = spreads
+    shifts = moves @ design.matrix.T
     if not design.outcome.separable:  # the baseline hazard takes up the mean of the rows at risk
         shifts -= (shifts @ weight / weight.sum())[:, None]
     scores = each_person(shifts * residual, person)

@@ -7,8 +7,9 @@ from scipy.special import expit
 
 import transsmap
 from support.simulated import BETA, LINEAR, rows, study, visits, with_cell
-from transsmap_agent.disclosure import disclose, people
-from transsmap_agent.disclosure.people import each_person, repeated
+from transsmap_agent.disclosure import blur, disclose, people
+from transsmap_agent.disclosure.people import each_person
+from transsmap_shared.arrays import weighted_gram
 from transsmap_shared.data import dataset
 from transsmap_shared.data.dataset import load_dataset
 
@@ -35,9 +36,9 @@ def test_the_release_solves_the_noisy_equation_in_which_nobody_passes_the_bound(
     table = rows(300, family=family).with_columns(patient=np.arange(300) % 100 * (np.arange(300) >= 40))
     equation = shown(with_cell(table, "x1", 0, 9.0), study(family, smooth={}, **person)).equations[""]
     scales, normals = equation.scales, np.array([1.0, -2.0, 0.5, 1.5])
-    theta, [design] = equation.with_noise(normals), equation.found.local.designs.map(lambda design: design)
-    u, weight, residual, reach, _ = scales.rows(theta, design)
-    scores = each_person(u * weight * residual.clip(-reach, reach), *repeated(equation.found.data) or [None])
+    theta, [chunk] = equation.with_noise(normals), equation.chunks.map(lambda chunk: chunk)
+    u, _, weight, residual, reach, _ = scales.rows(theta, chunk)
+    scores = each_person(u * weight * residual.clip(-reach, reach), chunk.person)
     lengths = np.linalg.norm(scores, axis=0) / scales.person_bound
     assert person or 0.9 < lengths.max() < 1 + 1e-9
     total = (scores / np.maximum(lengths, 1)).sum(axis=1) - scales.lens @ equation.fit.prior.penalty @ theta
@@ -162,3 +163,16 @@ def test_noise_that_outweighs_a_few_events_still_gives_slopes_of_a_sane_size():
     table = rows(60, family="binomial").with_columns(y=1 * (np.arange(60) < 11))
     equation = shown(table, study("binomial", {"x1": {}, "x2": {}}, {})).equations[""]
     assert np.abs(equation.with_noise(np.array([4.0, -4.0]))[:2]).max() < 4
+
+
+@pytest.mark.parametrize("wild", [False, True], ids=["no bound binds", "one person dominates a column"])
+@pytest.mark.parametrize("family", FAMILIES[:2])
+def test_a_large_tables_shorter_passes_give_the_same_release(family, wild, monkeypatch):
+    table, the_study = rows(60_000, family=family), study(family, {"x1": {}, "x2": {}}, {})
+    table = table.with_columns(pl.col("x1").clip(-2, 2), pl.col("x2").clip(-2, 2))
+    if wild:
+        table = with_cell(table.with_columns(pl.col("x2") * (pl.int_range(60_000) < 60)), "x2", 0, 12.0)
+    whole, formed = drawn(table, the_study), []
+    monkeypatch.setattr(blur, "SAMPLE_ROWS", 1000)
+    monkeypatch.setattr(blur, "weighted_gram", lambda *given: formed.append(1) or weighted_gram(*given))
+    assert drawn(table, the_study) == pytest.approx(whole, abs=1e-4) and bool(formed) == wild

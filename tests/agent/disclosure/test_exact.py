@@ -9,8 +9,7 @@ import transsmap
 from support import simulated
 from support.simulated import BETA, rows, study
 from transsmap_agent.disclosure import Rules
-from transsmap_agent.disclosure.examination import Examination, count_cells
-from transsmap_agent.disclosure.influence import Influence, unclipped
+from transsmap_agent.disclosure.exact import without_extremes
 from transsmap_agent.disclosure.people import by_person
 from transsmap_shared.data import dataset
 from transsmap_shared.data.dataset import load_dataset
@@ -20,11 +19,10 @@ FAMILIES = ["gaussian", "binomial", "poisson", "cox"]
 
 def influence_of(table, the_study):
     """The effective people and the sandwich standard errors, in the order of BETA."""
-    data = by_person(load_dataset(the_study, table))
-    found = Examination.of(data, count_cells(data, Rules()))
-    spreads = unclipped(data, found.local, two_valued=found.cells.two_valued)
-    influence, order = Influence.of(data, found.local, found.moves, spreads), [found.names.index(k) for k in BETA]
-    return influence.effective[order], np.sqrt(influence.sandwich[order]) * found.local.basis.units
+    fits, dropped = without_extremes(by_person(load_dataset(the_study, table)), Rules())
+    influence, order = fits[""], [fits[""].found.names.index(k) for k in BETA]
+    assert not dropped
+    return influence.effective[order], np.sqrt(influence.sandwich[order]) * influence.found.basis.units
 
 
 def shifts_by_hand(table, family):

@@ -16,6 +16,7 @@ class Binomial(Glm):
     binary = risk = True
     spread = np.pi / np.sqrt(3)
     ratio = "Odds ratio"
+    link_name = "log odds"
 
     def _check_figures(self) -> None:
         if self.mean is not None and (self.shares or not 0 < self.mean < 1):
@@ -33,10 +34,6 @@ class Binomial(Glm):
     @property
     def predicted(self) -> str:
         return f"the probability that {plain(self.column)} is {plain(self.levels[1]) if self.levels else 1}"
-
-    @property
-    def effect(self) -> str:
-        return f"log odds of {plain(self.column)}"
 
     def inverse_link(self, eta: Floats) -> Floats:
         return expit(eta)

@@ -11,9 +11,9 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from transsmap_shared.arrays import Flags, Floats, Ints
+from transsmap_shared.arrays import Flags, Floats, Ints, weighted_gram
 from transsmap_shared.study.columns import Code, PositiveFigure, Variable, refuse_twins
-from transsmap_shared.study.outcomes.outcome import COMPETING, LEAST_WEIGHT, Expand, Outcome, Values
+from transsmap_shared.study.outcomes.outcome import COMPETING, LEAST_WEIGHT, Expand, Outcome, Residuals, Values
 from transsmap_shared.study.outcomes.risk_sets import FROM_THE_START, RiskSets
 from transsmap_shared.text import fold
 from transsmap_shared.wording import plain
@@ -93,16 +93,20 @@ class Cox(Outcome):
         return {"": CauseSpecific.model_construct(**keys), COMPETING: CompetingCauses.model_construct(**other)}
 
     @property
+    def edges(self) -> Floats:
+        """Of the pieces of time, between which the figures' hazards are constant."""
+        return np.append(0.0, self.times or ())
+
+    @property
     def rates(self) -> Floats:
         """The constant hazards, one up to each of the `times`, under which the figures are the cumulative incidences.
 
         In each piece, the two hazards sum to −Δ log(1 − risk − competing risk) / Δ time, and are as the risks' gains.
         """
-        assert self.times and self.risks
         ours, others = np.array(self.risks), np.array(self.competing_risks or 0.0)
         total = np.diff(-np.log(np.maximum(1 - ours - others, _LEAST_SURVIVAL)), prepend=0)
         share = np.diff(ours, prepend=0) / np.maximum(np.diff(ours + others, prepend=0), 1e-300)
-        return np.asarray(total * share / np.diff(self.times, prepend=0))
+        return np.asarray(total * share / np.diff(self.edges))
 
     @property
     def variables(self) -> dict[str, Variable]:
@@ -138,9 +142,6 @@ class Cox(Outcome):
         }
         return " ".join(sentence for sentence, applies in sentences.items() if applies)
 
-    def risk_sets(self, y: Floats) -> RiskSets:
-        return RiskSets.of(y)
-
     @property
     def metric(self) -> str:
         return "mean partial-likelihood deviance"
@@ -170,9 +171,6 @@ class Cox(Outcome):
     def inverse_link(self, eta: Floats) -> Floats:
         return np.exp(eta)
 
-    def link(self, mean: Floats) -> Floats:
-        return np.log(mean)
-
     def deviance(self, y: Floats, eta: Floats) -> Floats:
         """2 (μ − δ + δ (log φ − η)), which sums to the loss. It depends on the other rows."""
         return np.apply_along_axis(RiskSets.of(y).losses, -1, eta)
@@ -190,74 +188,55 @@ class Cox(Outcome):
     @property
     def typical_levels(self) -> Floats:
         """A piece in which the figures gain no risk gets a twentieth of the mean hazard."""
-        assert self.times
-        mean = self.rates @ np.diff(self.times, prepend=0) / self.times[-1]
+        mean = self.rates @ np.diff(self.edges) / self.edges[-1]
         return np.asarray(np.log(np.maximum(self.rates, max(float(mean) / 20, 1e-200))))
 
     def bounded_score(self, y: Floats, eta: Floats, levels: Floats, clip: float) -> tuple[Floats, Floats]:
         """The event less its expected number, under a hazard that is constant between the `times`."""
-        counted, expected = self._followed(y, eta, levels, clip, [0.0, np.inf])
+        counted, expected = self._followed(y, eta, levels, clip, np.array([0, np.inf]))
         return (counted - expected[0]) / clip, expected[0] / clip
 
     def piece_scores(self, y: Floats, eta: Floats, levels: Floats, clip: float) -> tuple[Floats, Floats]:
         """The same, with a line for each piece of time."""
-        assert self.times
-        counted, expected = self._followed(y, eta, levels, clip, [0.0, *self.times])
-        ended = np.searchsorted(self.times, y[:, 0]) == np.arange(len(levels))[:, None]
+        counted, expected = self._followed(y, eta, levels, clip, self.edges)
+        ended = np.searchsorted(self.edges[1:], y[:, 0]) == np.arange(len(levels))[:, None]
         return (counted * ended - expected) / clip, expected / clip
 
-    def _followed(self, y: Floats, eta: Floats, levels: Floats, clip: float, cuts: list[float]) -> tuple[Flags, Floats]:
+    def _followed(self, y: Floats, eta: Floats, levels: Floats, clip: float, cuts: Floats) -> tuple[Flags, Floats]:
         """Whether each row's event counts, and its expected events between each two of the `cuts`.
 
         Follow-up ends at the last of the `times`, or once a person's expected events reach the clip. That is censoring
         by what is known beforehand, so it adds no bias. A fifth column of y, if any, is when the person first entered.
         """
-        assert self.times
-        sets, edges, risk = RiskSets.of(y), np.append(0.0, self.times), np.exp(np.minimum(eta, _LARGEST_LOG_RISK))
-        hazard = partial(np.interp, xp=edges, fp=np.append(0.0, np.cumsum(np.exp(levels) * np.diff(edges))))
+        sets, risk = RiskSets.of(y), np.exp(np.minimum(eta, _LARGEST_LOG_RISK))
+        hazard = partial(np.interp, xp=self.edges, fp=self._cumulative(levels))
         begins, ends = hazard(sets.entry), hazard(sets.time)
         since = hazard(y[:, 4]) if y.shape[1] > 4 else begins
         running = risk * (np.clip(np.reshape(hazard(cuts), (-1, 1)), begins, ends) - since)
-        counted = sets.event & (sets.time <= edges[-1]) & (running[-1] <= clip)
+        counted = sets.event & (sets.time <= self.edges[-1]) & (running[-1] <= clip)
         return counted, np.diff(np.minimum(running, clip), axis=0)
 
-    def own_residuals(
-        self, y: Floats, eta: Floats, level: float, clip: float, weights: Floats
-    ) -> tuple[Floats, Floats, Floats]:
-        """Under the site's own baseline hazard, in which nobody counts for more than a few expected events.
-
-        Follow-up fades out as a row's expected events μ grow: its event counts g = max(1 − μ / 2 clip, 0), less ∫g dμ.
-        That weight is known beforehand, so it adds no bias, and the residual lies between −clip and 1.
-        """
-        sets, share = RiskSets.of(y), np.ones(len(eta))
-        for _ in range(3):  # a row that swamps its risk sets gives up most of its share in each turn
-            weighed = sets.weigh(eta + np.log(share * weights))
-            counted, whole = (sets.lived(sets.per_time(w / weighed.denominators)) for w in (weights[sets.events], 1))
-            expected = weighed.expected / (share * weights) * np.clip(counted / np.maximum(whole, 1e-300), 0, 1)
-            share = np.maximum(expected / (_MOST_EXPECTED * clip), 1) ** -2
-        fading = np.maximum(1 - expected * np.exp(level) / (2 * clip), 0)
-        faded = clip * (1 - fading**2)
-        return sets.event * fading - faded, np.array(clip), np.maximum(faded, LEAST_WEIGHT)
+    def own_residuals(self, y: Floats, weights: Floats) -> Residuals:
+        return partial(_own_residuals, RiskSets.of(y), weights)
 
     def expected_score(self, shift: Floats, levels: Floats, clip: float, explained: float | None = None) -> Floats:
-        followed = min(self._cumulative(levels), clip)
+        followed = min(self._cumulative(levels)[-1], clip)
         return np.asarray(np.expm1(-shift) * np.expm1(-followed * np.exp(shift)) / clip)
 
     def information(self, levels: Floats) -> float:
-        return float(-np.expm1(-self._cumulative(levels)))
+        return float(-np.expm1(-self._cumulative(levels)[-1]))
 
     def level_weights(self, levels: Floats) -> Floats:
-        assert self.times
-        events = 1e-300 - np.diff(np.exp(-np.cumsum(np.exp(levels) * np.diff(self.times, prepend=0))), prepend=1)
+        events = 1e-300 - np.diff(np.exp(-self._cumulative(levels)))
         return np.asarray(events / events.sum())
 
     def clip_for(self, width: float) -> float:
         """An event alone is 1. Two hazards' scores share one bound, so they leave each other some room."""
         return max(1.0, 0.7 * width) * (1.15 if self.competing else 1.0)
 
-    def _cumulative(self, levels: Floats) -> float:
-        assert self.times
-        return float(np.exp(levels) @ np.diff(self.times, prepend=0))
+    def _cumulative(self, levels: Floats) -> Floats:
+        """The hazard that has been lived through by each of the `edges`."""
+        return np.append(0.0, np.cumsum(np.exp(levels) * np.diff(self.edges)))
 
 
 class CauseSpecific(Cox):
@@ -284,6 +263,27 @@ class CompetingCauses(CauseSpecific):
         return values[self.column] > 1
 
 
+def _own_residuals(
+    sets: RiskSets, weights: Floats, eta: Floats, level: float, clip: float
+) -> tuple[Floats, Floats, Floats]:
+    """Under the site's own baseline hazard, in which nobody counts for more than a few expected events.
+
+    Follow-up fades out as a row's expected events μ grow: its event counts g = max(1 − μ / 2 clip, 0), less ∫g dμ.
+    That weight is known beforehand, so it adds no bias, and the residual lies between −clip and 1.
+    """
+    counts = weights
+    for _ in range(3):  # a row that swamps its risk sets gives up most of its count in each turn
+        weighed = sets.weigh(eta + np.log(counts))
+        counted, whole = (sets.lived(sets.per_time(w / weighed.denominators)) for w in (weights[sets.events], 1))
+        expected = weighed.expected / counts * np.clip(counted / np.maximum(whole, 1e-300), 0, 1)
+        counts, before = weights / np.maximum(expected / (_MOST_EXPECTED * clip), 1) ** 2, counts
+        if np.array_equal(counts, before):
+            break
+    fading = np.maximum(1 - expected * np.exp(level) / (2 * clip), 0)
+    faded = clip * (1 - fading**2)
+    return sets.event * fading - faded, np.array(clip), np.maximum(faded, LEAST_WEIGHT)
+
+
 def _expand(
     sets: RiskSets, x: Floats, order: Ints, folds: dict[bytes, RiskSets], theta: Floats | None, used: Flags | None
 ) -> tuple[Floats, Floats]:
@@ -304,10 +304,7 @@ def _expand_once(sets: RiskSets, x: Floats, theta: Floats) -> tuple[Floats, Floa
     """The information is Σ μxxᵀ over the rows, less Σ aaᵀ over the events, where a is the risk set's mean x."""
     eta = x @ theta
     weighed = sets.weigh(eta)
-    scaled = x * weighed.risk[:, None]
-    of_means = sets.squared_means(scaled, weighed.denominators)
-    np.multiply(x, np.sqrt(weighed.expected)[:, None], out=scaled)
-    information = scaled.T @ scaled - of_means
+    information = weighted_gram(x, weighed.expected) - sets.squared_means(x, weighed)
     score = (sets.event - weighed.expected) @ x
     loss = 2 * np.sum(np.log(weighed.denominators) + weighed.shift - eta[sets.events])
     # The baseline hazard does the intercept's work. The column of ones gets the information that a count's would.

@@ -45,9 +45,6 @@ class Gaussian(Glm):
     def deviance(self, y: Floats, eta: Floats) -> Floats:
         return (y - eta) ** 2
 
-    def start(self, y: Floats) -> Floats:
-        return y
-
     def reach(self, mean: Floats, clip: float) -> Floats:
         return np.array(clip)
 

@@ -6,16 +6,16 @@ from functools import partial
 import numpy as np
 
 from transsmap_shared.arrays import Flags, Floats, gram_of
-from transsmap_shared.study.outcomes.outcome import LEAST_WEIGHT, Expand, Outcome
+from transsmap_shared.study.outcomes.outcome import LEAST_WEIGHT, Expand, Outcome, Residuals
 
 
 class Glm(Outcome):
     @abstractmethod
     def variance(self, mean: Floats) -> Floats: ...
 
-    @abstractmethod
     def start(self, y: Floats) -> Floats:
         """A first η."""
+        return self.link(y + 0.5)
 
     @abstractmethod
     def reach(self, mean: Floats, clip: float) -> Floats:
@@ -27,11 +27,12 @@ class Glm(Outcome):
         scaled = (y - mean) / reach
         return np.clip(scaled, -1, 1), self.variance(mean) / reach * (np.abs(scaled) <= 1)
 
-    def own_residuals(
-        self, y: Floats, eta: Floats, level: float, clip: float, weights: Floats
-    ) -> tuple[Floats, Floats, Floats]:
-        mean, plain = self.inverse_link(eta + level), self.model_copy(update={"mean": None, "sd": None})
-        return y - mean, plain.reach(mean, clip), np.maximum(self.variance(mean), LEAST_WEIGHT)
+    def own_residuals(self, y: Floats, weights: Floats) -> Residuals:
+        return partial(self.model_copy(update={"mean": None, "sd": None})._residuals, y)
+
+    def _residuals(self, y: Floats, eta: Floats, level: float, clip: float) -> tuple[Floats, Floats, Floats]:
+        mean = self.inverse_link(eta + level)
+        return y - mean, self.reach(mean, clip), np.maximum(self.variance(mean), LEAST_WEIGHT)
 
     def window_centre(self, eta: Floats, clip: float) -> Floats:
         """What a bounded score measures from. That is the mean, unless clipping takes more from one side."""

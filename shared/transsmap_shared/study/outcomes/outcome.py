@@ -10,11 +10,13 @@ from transsmap_shared.arrays import Flags, Floats
 from transsmap_shared.release.wire import COMPETING as COMPETING
 from transsmap_shared.study.columns import Levelled, PositiveFigure, Variable
 from transsmap_shared.study.outcomes.risk_sets import RiskSets
+from transsmap_shared.wording import plain
 
 Values = Mapping[str, Floats]
 """Typed columns, by name."""
 
 Expand = Callable[[Floats | None, Flags | None], tuple[Floats, Floats]]
+Residuals = Callable[[Floats, float, float], tuple[Floats, Floats, Floats]]
 
 LEAST_WEIGHT = 1e-12
 
@@ -49,6 +51,7 @@ class Outcome(Levelled):
     """How much the outcome varies on the scale of η. A gaussian one is standardised."""
     ratio: ClassVar[str | None] = None
     """What exp(coefficient) is called."""
+    link_name: ClassVar[str] = "log"
     event_name: ClassVar[str] = "the event"
     of_hazard: ClassVar[str] = ""
     """For one of two `hazards`, the words that tell a message about it from one about the other."""
@@ -64,9 +67,9 @@ class Outcome(Levelled):
         """What a model of it predicts, in words."""
 
     @property
-    @abstractmethod
     def effect(self) -> str:
         """What coefficients and curves add to, in words."""
+        return f"{self.link_name} of {plain(self.column)}"
 
     @property
     def hazards(self) -> dict[str, "Outcome"]:
@@ -85,7 +88,7 @@ class Outcome(Levelled):
 
     def risk_sets(self, y: Floats) -> RiskSets | None:
         """Who is at risk when, for a time to an event."""
-        return None
+        return RiskSets.of(y) if self.time else None
 
     @property
     def metric(self) -> str:
@@ -114,8 +117,8 @@ class Outcome(Levelled):
     def inverse_link(self, eta: Floats) -> Floats:
         """The mean at η."""
 
-    @abstractmethod
-    def link(self, mean: Floats) -> Floats: ...
+    def link(self, mean: Floats) -> Floats:
+        return np.log(mean)
 
     @abstractmethod
     def deviance(self, y: Floats, eta: Floats) -> Floats:
@@ -167,13 +170,11 @@ class Outcome(Levelled):
         return np.ones(1)
 
     @abstractmethod
-    def own_residuals(
-        self, y: Floats, eta: Floats, level: float, clip: float, weights: Floats
-    ) -> tuple[Floats, Floats, Floats]:
-        """For a blurred release, which has no figures: each row's residual, its reach and its variance.
+    def own_residuals(self, y: Floats, weights: Floats) -> Residuals:
+        """For a blurred release: from η, the intercept and the clip to each row's residual, reach and variance.
 
-        The bounded score is the residual over its reach, cut at ±1. `level` is the intercept, which η leaves out.
-        `weights` say how much each row counts in a baseline that is estimated from all of them.
+        The bounded score is the residual over its reach, cut at ±1. It uses no figures. `weights` say how much each
+        row counts in a baseline that is estimated from all of them.
         """
 
     @property

@@ -20,6 +20,7 @@ class Poisson(Glm):
     own_keys = frozenset({"exposure", "typical_exposure"})
     dispersion = (1.0, np.inf)
     ratio = "Rate ratio"
+    link_name = "log rate"
     event_name = "a count above zero"
 
     def _check_figures(self) -> None:
@@ -42,24 +43,14 @@ class Poisson(Glm):
     def predicted(self) -> str:
         return f"the count {plain(self.column)}" + (f", given {plain(self.exposure)}" if self.exposure else "")
 
-    @property
-    def effect(self) -> str:
-        return f"log rate of {plain(self.column)}"
-
     def inverse_link(self, eta: Floats) -> Floats:
         return np.exp(np.minimum(eta, _LARGEST_LOG_MEAN))
-
-    def link(self, mean: Floats) -> Floats:
-        return np.log(mean)
 
     def variance(self, mean: Floats) -> Floats:
         return mean
 
     def deviance(self, y: Floats, eta: Floats) -> Floats:
         return 2 * (xlogy(y, y) - y * np.minimum(eta, _LARGEST_LOG_MEAN) - y + self.inverse_link(eta))
-
-    def start(self, y: Floats) -> Floats:
-        return np.log(y + 0.5)
 
     def steadied(self, mean: Floats) -> Floats:
         return np.sqrt(mean)

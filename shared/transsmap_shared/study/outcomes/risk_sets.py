@@ -6,14 +6,11 @@ A row is at risk at each time t with entry < t ≤ time. With w = exp η, the l-
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
-from transsmap_shared.arrays import Flags, Floats, Ints
-
-if TYPE_CHECKING:
-    from scipy.sparse import csc_array
+from transsmap_shared.arrays import Flags, Floats, Ints, weighted_gram
 
 FROM_THE_START = -1.0
 """The entry of a row that is followed from time zero, and so is at risk of an event at zero too."""
@@ -41,10 +38,11 @@ class RiskSets:
 
     Sums "at each time" are at `times`, the distinct times of the event and of the competing causes.
 
-    Example:
-        >>> sets = RiskSets.of(np.array([[2.0, 1], [3, 0], [5, 1]]))
-        >>> sets.times, sets.at_risk()
-        (array([2., 5.]), array([3., 1.]))
+    Examples
+    --------
+    >>> sets = RiskSets.of(np.array([[2.0, 1], [3, 0], [5, 1]]))
+    >>> sets.times, sets.at_risk()
+    (array([2., 5.]), array([3., 1.]))
     """
 
     time: Floats
@@ -99,18 +97,18 @@ class RiskSets:
 
     def per_time(self, by_event: Floats) -> Floats:
         """At each time, the total over its events, of a number or a line for each."""
-        return self._happening.totals(by_event)
+        return _totals(self.when, len(self.times), by_event)
 
-    def at_risk(self, values: Floats | None = None) -> Floats:
+    def at_risk(self, values: Floats | None = None, weights: Floats | None = None) -> Floats:
         """At each time, the number of rows at risk, or their total of `values`: a number or a line for each row."""
         values = np.ones(len(self.time)) if values is None else values
-        sums = self._stopping.beyond(values)
-        return sums - self._starting.beyond(values[self._late]) if len(self._late) else sums
+        sums = _beyond(self.stop, len(self.times), values, weights)
+        return sums - _beyond(self.start, len(self.times), values, weights) if self._late else sums
 
     def lived(self, steps: Floats) -> Floats:
         """For each row, the total of `steps`, one for each time, over the times at which it is at risk."""
         running = np.concatenate([np.zeros((1, *steps.shape[1:])), steps.cumsum(axis=0)])
-        return np.asarray(running[self.stop] - running[self.start] if len(self._late) else running[self.stop])
+        return np.asarray(running[self.stop] - running[self.start] if self._late else running[self.stop])
 
     def efron_sums(self, values: Floats) -> Floats:
         """S − (l/d) D for each of `events`, where S and D sum `values`: a number or a line for each row."""
@@ -119,33 +117,29 @@ class RiskSets:
             sums -= (self.per_time(values[self.events])[self.when].T * self._fractions).T
         return sums
 
-    def squared_means(self, lines: Floats, denominators: Floats) -> Floats:
-        """Σ aaᵀ over the events, where a = `efron_sums(lines)` / φ, at a cost that grows only with the distinct times.
+    def squared_means(self, x: Floats, weighed: Weighed) -> Floats:
+        """Σ aaᵀ over the events, where a is the risk set's mean x, at a cost that grows only with the distinct times.
 
         Weigh each event by 1/φ². With m the mean of l/d at a time, and v its variance, that time gives its total
         weight times (S − mD)(S − mD)ᵀ + v DDᵀ.
         """
-        total = self.per_time(weights := denominators**-2)
-        sums, squares = self.at_risk(lines), np.zeros(())
+        total = self.per_time(weights := weighed.denominators**-2)
+        sums, squares = self.at_risk(x, weighed.risk), np.zeros(())
         if self._fractions.any():
-            own = self.per_time(lines[self.events])
+            own = _totals(self.stop, len(self.times) + 1, x, weighed.risk * self.event)[1:]
             mean = self.per_time(weights * self._fractions) / np.where(total > 0, total, 1)
             sums -= own * mean[:, None]
-            own *= np.sqrt(self.per_time(weights * (self._fractions - mean[self.when]) ** 2))[:, None]
-            squares = (tied := own[self.counts > 1]).T @ tied
-        sums = sums * np.sqrt(total)[:, None]
-        return np.asarray(sums.T @ sums + squares)
+            variance, tied = self.per_time(weights * (self._fractions - mean[self.when]) ** 2), self.counts > 1
+            squares = weighted_gram(own[tied], variance[tied])
+        return weighted_gram(sums, total) + squares
 
     def weigh(self, eta: Floats) -> Weighed:
         shift = float(eta.max(initial=-np.inf))
         risk = np.exp(np.maximum(eta - shift, -_WIDEST_SPAN))
         denominators = self.efron_sums(risk)
-        if len(self._late):
-            unknown = _PRECISION * self._starting.beyond(risk[self._late])
-            denominators = np.maximum(denominators, unknown[self.when])
-        hazard = self.lived(self.per_time(1 / denominators))
-        hazard[self.events] -= self.per_time(self._fractions / denominators)[self.when]
-        return Weighed(shift, risk, denominators, risk * np.maximum(hazard, 0))
+        if self._late:
+            denominators = np.maximum(denominators, _PRECISION * _beyond(self.start, len(self.times), risk)[self.when])
+        return Weighed(shift, risk, denominators, risk * np.maximum(self._efron_lived(1 / denominators), 0))
 
     def hazard(self, eta: Floats) -> Floats:
         """The step of the cumulative hazard at each time, for η = 0: Breslow's, with Efron's rule for ties."""
@@ -167,9 +161,7 @@ class RiskSets:
         """
         weighed, lines = self.weigh(eta), x.reshape(len(x), -1)
         means = self.efron_sums(lines * weighed.risk[:, None]) / weighed.denominators[:, None]
-        steps = means / weighed.denominators[:, None]
-        exposed = self.lived(self.per_time(steps))
-        exposed[self.events] -= self.per_time(steps * self._fractions[:, None])[self.when]
+        exposed = self._efron_lived(means / weighed.denominators[:, None])
         scores = lines * (self.event - weighed.expected)[:, None] + exposed * weighed.risk[:, None]
         scores[self.events] -= self.per_time(means)[self.when] / self.counts[self.when, None]
         return np.asarray(scores.reshape(x.shape))
@@ -179,54 +171,41 @@ class RiskSets:
 
         def passed(time: Floats) -> Floats:
             """Σ weight × the part of each piece that lies before a row's `time`."""
-            piece = _Places(np.searchsorted(ends, time), len(edges))
-            return piece.beyond(weight) * np.diff(edges) + piece.totals(weight * (time - edges[piece.of]))[:-1]
+            piece = np.searchsorted(ends, time)
+            within = _totals(piece, len(edges), weight * (time - edges[piece]))[:-1]
+            return _beyond(piece, len(ends), weight) * np.diff(edges) + within
 
         edges = np.append(0.0, ends)
-        events = _Places(np.searchsorted(ends, self.time), len(edges)).totals(self.event.astype(float))[:-1]
+        events = _totals(np.searchsorted(ends, self.time), len(edges), self.event.astype(float))[:-1]
         ended, entered = passed(self.time), passed(np.clip(self.entry, 0, self.time))
         return events, np.where(ended - entered > _PRECISION * entered, ended - entered, 0.0)
 
+    def _efron_lived(self, by_event: Floats) -> Floats:
+        """For each row, the total over the events at which it is at risk. Those that tie with it count 1 − l/d."""
+        lived = self.lived(self.per_time(by_event))
+        lived[self.events] -= self.per_time((by_event.T * self._fractions).T)[self.when]
+        return lived
+
     @cached_property
-    def _late(self) -> Ints:
-        return np.flatnonzero(self.start)
+    def _late(self) -> bool:
+        return bool(self.start.any())
 
     @cached_property
     def _fractions(self) -> Floats:
         """l/d, for each of `events`."""
         return np.asarray((np.arange(len(self.when)) - np.searchsorted(self.when, self.when)) / self.counts[self.when])
 
-    @cached_property
-    def _stopping(self) -> "_Places":
-        return _Places(self.stop, len(self.times) + 1)
 
-    @cached_property
-    def _starting(self) -> "_Places":
-        return _Places(self.start[self._late], len(self.times) + 1)
+def _totals(places: Ints, size: int, values: Floats, weights: Floats | None = None) -> Floats:
+    """For each of `size` places, the total of the `values` there: numbers or lines, times any `weights`."""
+    if values.ndim == 1:
+        return np.bincount(places, values if weights is None else values * weights, size).astype(float, copy=False)
+    from scipy.sparse import csc_array  # slow to import, and a prediction never needs it
 
-    @cached_property
-    def _happening(self) -> "_Places":
-        return _Places(self.when, len(self.times))
+    weights = np.ones(len(places)) if weights is None else weights
+    return np.asarray(csc_array((weights, places, np.arange(len(places) + 1)), (size, len(places))) @ values)
 
 
-@dataclass(frozen=True)
-class _Places:
-    """Sums numbers, or lines of them, by the place `of` each among `size` places."""
-
-    of: Ints
-    size: int
-
-    def totals(self, values: Floats) -> Floats:
-        if values.ndim == 1:
-            return np.bincount(self.of, values, self.size).astype(float, copy=False)
-        return np.asarray(self._matrix @ values)
-
-    def beyond(self, values: Floats) -> Floats:
-        """For each place but the last, the total over the later ones."""
-        return self.totals(values)[:0:-1].cumsum(axis=0)[::-1]
-
-    @cached_property
-    def _matrix(self) -> "csc_array[np.float64]":
-        from scipy.sparse import csc_array  # slow to import, and a prediction never needs it
-
-        return csc_array((np.ones(len(self.of)), self.of, np.arange(len(self.of) + 1)), (self.size, len(self.of)))
+def _beyond(places: Ints, size: int, values: Floats, weights: Floats | None = None) -> Floats:
+    """For each of `size` places, the total over the later ones, of which there is one more."""
+    return _totals(places, size + 1, values, weights)[:0:-1].cumsum(axis=0)[::-1]
