@@ -25,7 +25,7 @@ from transsmap_shared.study.outcomes.risk_sets import FROM_THE_START, RiskSets
 from transsmap_shared.table import Table
 from transsmap_shared.table.cells import is_truth
 from transsmap_shared.table.numbers import readings
-from transsmap_shared.table.read import Reading, batches
+from transsmap_shared.table.reading import Reading
 from transsmap_shared.table.rows import Rows
 from transsmap_shared.text import fold
 
@@ -581,7 +581,7 @@ def _as_levels(study: Study, outcome: NDArray[Any]) -> NDArray[Any]:
 def _read(study: Study, columns: dict[str, NDArray[Any]], refusal: str) -> dict[str, Floats]:
     """The columns as a fit reads them, with NaN where a value is missing. A bad one gets the `refusal`."""
     parts: list[Rows] = []
-    for _, batch in batches(Reading(Table(columns), study, {name: study.variables[name] for name in columns})):
+    for _, batch in Reading(Table(columns), study, {name: study.variables[name] for name in columns}).batches():
         if batch.faults:
             at, why = min(batch.faults.items())
             raise TableError(f"{refusal}: at position {sum(map(len, parts)) + at}, {why}")

@@ -3,7 +3,7 @@
 import math
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -13,21 +13,19 @@ import polars as pl
 from transsmap_shared.arrays import Flags, Floats
 from transsmap_shared.errors import TableError
 from transsmap_shared.progress import progress
-from transsmap_shared.study import Study, Variable
 from transsmap_shared.table import Table
-from transsmap_shared.table.cells import LIMITS, Missing, NumberRule, as_text
+from transsmap_shared.table.cells import LIMITS, as_text
 from transsmap_shared.table.checks.measures import before_the_end
 from transsmap_shared.table.checks.missing_codes import CodeFinder, people_of, says_missing, spelt
 from transsmap_shared.table.checks.problems import Problems
-from transsmap_shared.table.checks.shape import SECOND_HEADER, header_rows
-from transsmap_shared.table.checks.totals import Totals
+from transsmap_shared.table.checks.shape import Shape
 from transsmap_shared.table.checks.units import other_unit
-from transsmap_shared.table.columns import ColumnReader, read_labels
-from transsmap_shared.table.derived import Derivation
-from transsmap_shared.table.header import find_columns
-from transsmap_shared.table.marks import MarksOfTable
+from transsmap_shared.table.columns import ColumnReader, Typed
+from transsmap_shared.table.header import Header
+from transsmap_shared.table.marks import Marks
 from transsmap_shared.table.numbers import readings
-from transsmap_shared.table.sheet import Cells, Chunk, Sheet
+from transsmap_shared.table.read import open_derived
+from transsmap_shared.table.sheet import Cells, Chunk
 from transsmap_shared.text import fold
 from transsmap_shared.thresholds import FEW_PEOPLE
 
@@ -70,7 +68,7 @@ class Column:
 
     @cached_property
     def text(self) -> pl.Series:
-        return self._as_text(self._cells)
+        return self._reader.text(self._cells)
 
     @cached_property
     def numbers(self) -> Floats:
@@ -86,7 +84,7 @@ class Column:
         cells = self._cells
         if isinstance(cells, pl.Series | list):
             cells = cells[:: max(1, len(cells) // _GLANCE_CELLS)]
-        return self._as_text(cells).drop_nulls()
+        return self._reader.text(cells).drop_nulls()
 
     @cached_property
     def numeric(self) -> bool:
@@ -152,19 +150,19 @@ class Column:
             keys["help"] = " ".join(filter(None, [keys.get("help"), "; ".join(scale)[:900]]))
         return keys
 
-    def count_numbers(self, chunk: Chunk, people: pl.Series) -> Floats:
+    def count_numbers(self, chunk: Chunk, people: pl.Series) -> Typed:
         values, faults = self._reader.read(chunk.cells[self.place])
         self._finder.add(values, people_of(chunk.lines, people), chunk.lines)
         self.filled += int((~np.isnan(values)).sum()) + len(faults)
         self.low, self.high = np.fmin.reduce(values, initial=self.low), np.fmax.reduce(values, initial=self.high)
         if self.fault is None and faults:
             self.fault = faults[min(faults)].describe(f"in row {chunk.lines[min(faults)]} it")
-        return values
+        return values, faults
 
     def count_levels(self, chunk: Chunk, people: pl.Series) -> None:
         if len(self.levels) > MAX_LEVELS:
             return
-        cells = pl.DataFrame({"text": self._as_text(chunk.cells[self.place]), "who": people})
+        cells = pl.DataFrame({"text": self._reader.text(chunk.cells[self.place]), "who": people})
         groups = cells.drop_nulls("text").group_by("text", maintain_order=True)
         for text, rows, who in groups.agg(pl.len(), pl.col("who").drop_nulls().unique().head(FEW_PEOPLE)).iter_rows():
             level = self.levels.setdefault(fold(text), Level(unicodedata.normalize("NFC", text)))
@@ -203,84 +201,51 @@ class Column:
         finder.add(before_the_end(self.numbers, status), np.arange(len(status)))
         self.codes, self.doubts, self.mixed_units = [], list(map(spelt, finder.found())), None
 
-    def faults(self) -> Collection[int]:
-        return self._reader.read(self._cells)[1]
-
     def people(self, chunk: Chunk) -> pl.Series:
-        return self._as_text(chunk.cells[self.place])
-
-    def _as_text(self, cells: Cells) -> pl.Series:
-        missing = self._reader.rule.missing
-        text = read_labels(cells, missing)
-        if labels := self._reader.value_labels:
-            named = {missing.label(code): missing.label(label) for code, label in labels.items()}
-            text = text.replace({code: label for code, label in named.items() if code})
-        return text
+        return self._reader.text(chunk.cells[self.place])
 
 
 class Survey:
     """The header is the row that has the names `known`."""
 
     def __init__(self, table: Table, known: Iterable[str], missing: Sequence[str] = ()) -> None:
-        self._sheet = sheet = _with_derived(table, table.open(known), missing)
+        self._sheet = sheet = open_derived(table, known, missing)
         places = range(len(sheet.header))
-        first = next(sheet.chunks(places), None) if places else None
+        marks = Marks(table.layout.decimal, sheet, places)
+        first = next(marks.chunks(), None) if places else None
         if first is None:
             raise TableError(f"{table.name}: there are no rows below the header. Export the table again.")
-        self._name, self._lines = table.name, first.lines
-        rule = NumberRule(Variable("linear"), Missing(missing))
-        marks = MarksOfTable(table.layout.decimal, sheet, places, confirm_only=False)
-        marks.notice(first)
+        self._name = table.name
         self.columns = [
             Column(name, first.cells[at], reader, sheet.column_labels.get(at, ""))
             for at, name in enumerate(sheet.header)
-            for reader in [ColumnReader(rule, at, marks, sheet.value_labels.get(at))]
+            for reader in [ColumnReader.of_numbers(sheet, at, marks, missing)]
         ]
 
     def find(self, names: Sequence[str]) -> list[Column]:
-        places, problems = find_columns(self._sheet.header, {name: [name] for name in names})
-        if problems:
-            raise TableError(f"{self._name}: {problems[0]}")
+        header = Header(self._sheet)
+        places = header.find({name: name for name in names})
+        if header.problems:
+            raise TableError(f"{self._name}: {header.problems[0]}")
         return [self.columns[places[name]] for name in names]
 
     def tally(self, columns: Sequence[Column], person: Column | None, status: Column | None = None) -> None:
         """Count these columns over the whole table, by `person` if given. `status` is a time to an event's."""
-        self._refuse_unreadable(columns)
+        for column in columns:
+            if why := self._sheet.unreadable.get(column.place):
+                raise TableError(f"{self._name}: the column {column.name!r} {why}")
         levelled = {c for c in columns if not c.numeric or c.may_be_codes or c.glance.n_unique() <= 2}
-        totals, problems = Totals(), Problems(self._name)
+        shape = Shape(problems := Problems(self._name), self._sheet)
         for chunk in self._sheet.chunks(sorted({0, *(c.place for c in (*columns, person) if c)})):
             progress(f"Looking at {self._name}, row {chunk.lines[0]:,}")
             people = person.people(chunk) if person else pl.Series(chunk.lines)
-            numbers = {column.name: column.count_numbers(chunk, people) for column in columns if column.numeric}
+            typed = {column.name: column.count_numbers(chunk, people) for column in columns if column.numeric}
             for column in levelled:
                 column.count_levels(chunk, people)
-            for position, why in chunk.ragged.items():
-                problems.add_row(int(chunk.lines[position]), why)
-            if self._sheet.hand_made:
-                totals.add(chunk.cells[0], numbers, chunk.lines)
-        for row, why in totals.found():
-            problems.add_row(row, why)
+            numbers = {name: values for name, (values, _) in typed.items()}
+            shape.add(chunk, numbers, {name: faults for name, (_, faults) in typed.items() if faults})
+        shape.finish()
         if problems:
             raise problems.error()
         for column in columns:
             column.set_codes_aside(status=column is status)
-
-    def _refuse_unreadable(self, columns: Sequence[Column]) -> None:
-        for column in columns:
-            if why := self._sheet.unreadable.get(column.place):
-                raise TableError(f"{self._name}: the column {column.name!r} {why}")
-        numeric = [column for column in columns if column.numeric]
-        faults = {column.name: bad for column in numeric if (bad := column.faults())}
-        if header_rows({column.name: column.numbers for column in numeric}, faults):
-            raise TableError(f"{self._name}, row {self._lines[0]}: {SECOND_HEADER}")
-
-
-def _with_derived(table: Table, sheet: Sheet, missing: Sequence[str]) -> Sheet:
-    """The rows within the table's `where`, and its derived columns after the stored ones, which they may replace."""
-    names = table.layout.derive
-    unwritten = Study.from_dict({"name": "s", "missing": missing, "outcome": {"column": "\0"}, "linear": {"\1": {}}})
-    derivation = Derivation(table.name, sheet, table.layout, unwritten, {name: [name] for name in names}, "fit")
-    if derivation.problems:
-        raise TableError(f"{table.name}: {derivation.problems[0]}")
-    stored = (name * (fold(name) not in map(fold, names)) for name in sheet.header)
-    return replace(derivation.sheet, header=(*stored, *names))

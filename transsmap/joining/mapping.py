@@ -18,10 +18,9 @@ from transsmap_shared.table import Layout, Table, as_table
 from transsmap_shared.table.cells import LIMITS, Missing
 from transsmap_shared.table.checks.missing_codes import means_missing
 from transsmap_shared.table.dates import DAYS_IN
-from transsmap_shared.table.marks import MarksOfTable
 from transsmap_shared.table.numbers import readings
 from transsmap_shared.table.people import likeness_to_person, repeating_identifier
-from transsmap_shared.table.read import Reading
+from transsmap_shared.table.reading import Reading
 from transsmap_shared.text import fold
 
 Ask = Callable[[str, Sequence[str]], str | None]
@@ -228,8 +227,7 @@ class Mapping:
         settled -= {key[1] for key in self.open if key[0] in ("columns", "levels")} | self._unsettled
         variables = {name: replace(each, range=None) for name, each in self.study.variables.items() if name in settled}
         reading = Reading(as_table(self.table.source, self.layout), self.study, variables, purpose="part")
-        marks = MarksOfTable(self.layout.decimal, reading.sheet, reading.numeric.values(), confirm_only=False)
-        return compare(self.study, lambda work: [work(rows) for _, rows, _ in reading.run(marks)])
+        return compare(self.study, lambda work: [work(rows) for _, rows, _ in reading.run()])
 
     def _far(self, far: Comparison) -> None:
         """Nothing is converted unasked. Left open, this is no more than advice: `agent release` checks it again."""

@@ -12,7 +12,7 @@ from transsmap_coordinator.model.fitted import FittedModel
 from transsmap_coordinator.model.prediction import Prediction, doubtful_rows, filled_rows
 from transsmap_shared.arrays import Ints
 from transsmap_shared.table import Batch, Table
-from transsmap_shared.table.read import batches, open_to_predict
+from transsmap_shared.table.read import open_to_predict
 from transsmap_shared.table.sheet import Cells
 from transsmap_shared.text import fold
 
@@ -107,7 +107,7 @@ def predict_table(
     reading = open_to_predict(table, model.study, yes_no=model.yes_no)
     predicted = Predicted(spool, reading.sheet.header, reading.sheet.separator, added)
     places = range(len(reading.sheet.header))
-    for chunk, batch in batches(reading, places):
+    for chunk, batch in reading.batches(places):
         predicted.add([chunk.cells[place] for place in places], chunk.lines, ask(batch))
     return predicted
 

@@ -6,15 +6,15 @@ import numpy as np
 
 from transsmap_shared.arrays import Floats, Ints
 from transsmap_shared.errors import TableError
-from transsmap_shared.study import Study, Variable
-from transsmap_shared.table.cells import Missing, number_rule
+from transsmap_shared.study import Study
+from transsmap_shared.table.cells import Missing
 from transsmap_shared.table.checks.problems import Problems
 from transsmap_shared.table.columns import ColumnReader, read_labels
 from transsmap_shared.table.marks import Marks
 from transsmap_shared.table.origin import Table
 from transsmap_shared.table.people import repeating_identifier
 from transsmap_shared.table.rows import Rows
-from transsmap_shared.table.sheet import Cells, Coded
+from transsmap_shared.table.sheet import taken
 from transsmap_shared.text import fold
 
 _GLANCE_ROWS = 2000
@@ -76,12 +76,11 @@ def _previous_times(study: Study, spans: Floats, table: Table) -> Iterator[str]:
     if (chunk := next(sheet.chunks(places), None)) is None:
         return
     _, ours, theirs = np.intersect1d(spans[:, 0], chunk.lines, return_indices=True)
-    time, missing = spans[ours, 2], (*study.missing, *table.layout.missing)
-    rule, marks = number_rule(Variable("linear"), (), missing, False), Marks(table.layout.decimal)
-    for place, cells in chunk.cells.items():
-        reader, some = ColumnReader(rule, place, marks), theirs < _GLANCE_ROWS
-        glance = reader.read(_first(cells, _GLANCE_ROWS))[0][theirs[some]]
-        if np.mean((glance >= 0) & (glance < time[some])) < _MOST_SEQUELS if some.any() else True:
+    time, missing, marks = spans[ours, 2], table.layout.missing_of(study), Marks(table.layout.decimal, sheet)
+    for place, cells in chunk.cells.items() if len(time) else ():
+        reader = ColumnReader.of_numbers(sheet, place, marks, missing)
+        glance = reader.read(taken(cells, theirs[:_GLANCE_ROWS]))[0]
+        if np.mean((glance >= 0) & (glance < time[:_GLANCE_ROWS])) < _MOST_SEQUELS:
             continue
         start = reader.read(cells)[0][theirs]
         if np.count_nonzero(np.isin(start[start > 0], time)) < _FEWEST_SEQUELS:
@@ -95,7 +94,3 @@ def _previous_times(study: Study, spans: Floats, table: Table) -> Iterator[str]:
         sequels = np.count_nonzero(later & (start[order][1:] == time[order][:-1]))
         if sequels >= max(_FEWEST_SEQUELS, _MOST_SEQUELS * np.count_nonzero(later)):
             yield sheet.header[place].strip()
-
-
-def _first(cells: Cells, count: int) -> Cells:
-    return Coded(cells.distinct, cells.codes[:count]) if isinstance(cells, Coded) else cells[:count]

@@ -5,7 +5,8 @@ Each format opens as a `sheet.Sheet` of cells as stored; `columns.ColumnReader` 
 
 from transsmap_shared.table.layout import Layout
 from transsmap_shared.table.origin import Table, TableLike, TableSettings, as_table
-from transsmap_shared.table.read import Batch, read_rows, read_to_predict
+from transsmap_shared.table.read import read_rows, read_to_predict
+from transsmap_shared.table.reading import Batch
 
 __all__ = [
     "Batch",

@@ -3,7 +3,7 @@
 import math
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from datetime import timedelta
 from decimal import Decimal
 from functools import lru_cache
@@ -14,8 +14,7 @@ import numpy as np
 from transsmap_shared.errors import ConfigError
 from transsmap_shared.study import Variable
 from transsmap_shared.table.dates import DAY, DAYS_IN, LIKE_A_DATE, as_days
-from transsmap_shared.table.layout import Mark
-from transsmap_shared.table.numbers import readings
+from transsmap_shared.table.numbers import Mark, readings
 from transsmap_shared.text import did_you_mean, fold
 
 _SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!")
@@ -103,9 +102,9 @@ class NumberRule:
     """`numbers` gives a number to a text such as "<9". With `yes_no`, true and false are 1 and 0."""
 
     def __init__(
-        self, variable: Variable, missing: Missing, numbers: Iterable[tuple[str, float]] = (), *, yes_no: bool = True
+        self, variable: Variable, numbers: Iterable[tuple[str, float]], missing: Iterable[str], yes_no: bool
     ) -> None:
-        self.variable, self.missing, self.yes_no = variable, missing, yes_no
+        self.variable, self.missing, self.yes_no = variable, Missing(missing), yes_no
         self._fix = _FIXES.get(variable.role, "Fix the cell, or list it under 'missing'.")
         self._numbers = {_squeezed(text): number for text, number in numbers}
         low, high = variable.range or (-sys.float_info.max, sys.float_info.max)
@@ -129,20 +128,7 @@ class NumberRule:
     def _parse(self, text: str, settle: Callable[[Mark], Mark | None]) -> float:
         found = readings(text)
         if not found:
-            if self._numbers and _squeezed(text) in self._numbers:
-                return self._numbers[_squeezed(text)]
-            if (folded := fold(text)) in self.missing.texts:
-                return math.nan
-            if folded in _TRUTH:
-                return _TRUTH[folded]
-            if self.variable.role == "time":
-                return self._time_since_entry(folded)
-            if folded.startswith(tuple(LIMITS)):
-                raise BadCell(
-                    "a limit and not a number. Agree with the other sites on a number for it, "
-                    """and give that under 'numbers' in your config, as in numbers.crp = { "<5" = 2.5 }."""
-                )
-            raise BadCell(f"which is not a number. {self._fix}")
+            return self._from_words(text)
         if len(set(found.values())) == 1:
             return found.popitem()[1]
         if mark := settle("," if "," in text else "."):
@@ -152,13 +138,24 @@ class NumberRule:
             """Say which with decimal = "," or decimal = "." (on the command line, --decimal)."""
         )
 
-    def _time_since_entry(self, text: str) -> float:
-        """A duration as pandas and R write one into a text file: "33 days"."""
-        if found := _DURATION.fullmatch(text):
-            days, hours, minutes, seconds = (_number(part or "0") or 0.0 for part in found.groups())
+    def _from_words(self, text: str) -> float:
+        folded, timed = fold(text), self.variable.role == "time"
+        if self._numbers and _squeezed(text) in self._numbers:
+            return self._numbers[_squeezed(text)]
+        if folded in self.missing.texts:
+            return math.nan
+        if folded in _TRUTH:
+            return _TRUTH[folded]
+        if timed and (duration := _DURATION.fullmatch(folded)):  # as pandas and R write one: "33 days"
+            days, hours, minutes, seconds = (_number(part or "0") or 0.0 for part in duration.groups())
             return self._in_its_unit(days + (hours + (minutes + seconds / 60) / 60) / 24)
-        if LIKE_A_DATE.match(text) or as_days(text) is not None:
+        if timed and (LIKE_A_DATE.match(folded) or as_days(folded) is not None):
             raise BadCell(f"a date. {NOT_A_DATE}")
+        if not timed and folded.startswith(tuple(LIMITS)):
+            raise BadCell(
+                "a limit and not a number. Agree with the other sites on a number for it, "
+                """and give that under 'numbers' in your config, as in numbers.crp = { "<5" = 2.5 }."""
+            )
         raise BadCell(f"which is not a number. {self._fix}")
 
     def _in_its_unit(self, days: float) -> float:
@@ -183,9 +180,11 @@ class NumberRule:
 class LevelRule:
     """`codes` pairs each of the site's own codes with the level that it stands for."""
 
-    def __init__(self, name: str, variable: Variable, codes: tuple[tuple[str, str], ...], missing: Missing) -> None:
+    def __init__(
+        self, name: str, variable: Variable, codes: Collection[tuple[str, str]], missing: Iterable[str]
+    ) -> None:
         levels = variable.levels or ()
-        self.levels, self.missing = levels, missing
+        self.levels, self.missing = levels, Missing(missing)
         # What to do about an outcome's value depends on the whole column: see `checks.status`.
         self._fix = "" if variable.role == "outcome" else _FIX_A_LEVEL
         self._texts: dict[str, int] = {}
@@ -227,9 +226,7 @@ class LevelRule:
             return self._unpadded[value]
         if not text and "" in self._texts:  # the site says what its empty cells stand for
             return self._texts[""]
-        if text in self.missing.texts or value in self.missing.numbers:
-            return math.nan
-        if label and fold(label) in self.missing.texts:
+        if text in self.missing.texts or value in self.missing.numbers or (label and fold(label) in self.missing.texts):
             return math.nan
         if text in map(fold, self.levels):
             raise BadCell(
@@ -243,15 +240,5 @@ class LevelRule:
         )
 
 
-@lru_cache(maxsize=8192)
-def number_rule(
-    variable: Variable, numbers: tuple[tuple[str, float], ...], missing: tuple[str, ...], yes_no: bool
-) -> NumberRule:
-    return NumberRule(variable, Missing(missing), numbers, yes_no=yes_no)
-
-
-@lru_cache(maxsize=8192)
-def level_rule(
-    name: str, variable: Variable, codes: tuple[tuple[str, str], ...], missing: tuple[str, ...]
-) -> LevelRule:
-    return LevelRule(name, variable, codes, Missing(missing))
+number_rule = lru_cache(maxsize=8192)(NumberRule)
+level_rule = lru_cache(maxsize=8192)(LevelRule)

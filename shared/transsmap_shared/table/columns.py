@@ -1,19 +1,19 @@
 """A column's cells as numbers. Clean cells pass in bulk; the rules in `cells` judge all the others."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
 from transsmap_shared.arrays import Flags, Floats
-from transsmap_shared.table.cells import BadCell, LevelRule, Missing, NumberRule, is_truth
-from transsmap_shared.table.layout import Mark
+from transsmap_shared.study import Variable
+from transsmap_shared.table.cells import BadCell, LevelRule, Missing, NumberRule, is_truth, number_rule
 from transsmap_shared.table.marks import Marks
-from transsmap_shared.table.numbers import OTHER_MARK, WRITTEN_WITH
-from transsmap_shared.table.sheet import Cells, coded
+from transsmap_shared.table.numbers import OTHER_MARK, WRITTEN_WITH, Mark
+from transsmap_shared.table.sheet import Cells, Sheet, coded, holds_numbers, taken
 
 FEW_CELLS = 16
 QUOTED_CHARACTERS = 40
@@ -28,7 +28,8 @@ class Fault:
         return f'{column} is "{self.cell}", {self.why}'
 
 
-Typed = tuple[Floats, dict[int, Fault]]
+Faults = dict[int, Fault]
+Typed = tuple[Floats, Faults]
 """A value for each cell, NaN where it is missing or bad, and the bad cells by position."""
 
 
@@ -40,24 +41,33 @@ class ColumnReader:
     value_labels: Mapping[Any, str] | None = None
     met_truth: bool = False  # whether a numeric column has had a true or a false
 
+    @classmethod
+    def of_numbers(
+        cls, sheet: Sheet, place: int, marks: Marks, missing: Iterable[str], numbers: Iterable[tuple[str, float]] = ()
+    ) -> Self:
+        """For a column of which the study says nothing, so that any number will do."""
+        rule = number_rule(Variable("linear"), tuple(numbers), tuple(missing), True)
+        return cls(rule, place, marks, sheet.value_labels.get(place))
+
     def read(self, cells: Cells) -> Typed:
         if isinstance(cells, list) and len(cells) <= FEW_CELLS:
             return self._one_by_one(cells)
-        if isinstance(self.rule, LevelRule):
-            return self._by_spelling(cells)
         if isinstance(cells, list) and set(map(type, cells)) <= {float, type(None)}:
             cells = np.array(cells, dtype=float)
-        if isinstance(cells, np.ndarray) and cells.dtype.kind not in "Ub":
-            values = cells.astype(float, copy=False)
-            return self._mend(values, cells, self._suspects(values, self.rule))
-        if isinstance(cells, pl.Series) and cells.dtype.is_numeric():
-            return self.read((cells.cast(pl.Float64) if cells.dtype.is_decimal() else cells).to_numpy())
-        if isinstance(cells, pl.Series) and cells.dtype == pl.String:
+        if isinstance(self.rule, NumberRule) and holds_numbers(cells):
+            values = np.asarray(cells.cast(pl.Float64) if isinstance(cells, pl.Series) else cells, float)
+            return self._mend(values, cells, _suspects(values, self.rule))
+        if isinstance(self.rule, NumberRule) and isinstance(cells, pl.Series) and cells.dtype == pl.String:
             values = self._parse_plain(cells)
-            unread = np.isnan(values)
-            suspects = self._suspects(values, self.rule)
-            return self._mend(values, cells, unread if suspects is None else unread | suspects)
+            return self._mend(values, cells, np.isnan(values) | _suspects(values, self.rule))
         return self._by_spelling(cells)
+
+    def text(self, cells: Cells, without: Collection[str] = ()) -> pl.Series:
+        """Each cell as a name, or its value label if it has one. It is null if it is missing or among `without`."""
+        missing = self.rule.missing
+        labels = {missing.label(code): missing.label(label) for code, label in (self.value_labels or {}).items()}
+        meanings = {code: label for code, label in labels.items() if code} | dict.fromkeys(without)
+        return read_labels(cells, missing).replace(meanings)
 
     def _parse_plain(self, text: pl.Series) -> Floats:
         """The numbers that can be read in bulk, and NaN for the rest."""
@@ -75,21 +85,11 @@ class ColumnReader:
             text = text.str.replace_all(OTHER_MARK[decimal], "", literal=True)
         return text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False).to_numpy()
 
-    @staticmethod
-    def _suspects(values: Floats, rule: NumberRule) -> Flags | None:
-        """The values that are a missing code or break a rule, or None if there can be none."""
-        low, high = np.fmin.reduce(values), np.fmax.reduce(values)
-        codes = [code for code in rule.missing.numbers if low <= code <= high]
-        if rule.low <= low and high <= rule.high and not codes and not rule.variable.count:
-            return None
-        suspects = (values < rule.low) | (values > rule.high) | np.isin(values, codes)
-        return suspects | (values > np.floor(values)) if rule.variable.count else suspects
-
-    def _mend(self, values: Floats, cells: pl.Series | Floats, suspects: Flags | None) -> Typed:
-        if suspects is None or not len(at := np.flatnonzero(suspects)):
+    def _mend(self, values: Floats, cells: Cells, suspects: Flags) -> Typed:
+        if not len(at := suspects.nonzero()[0]):
             return values, {}
         values = values.copy()  # it may be the caller's own array
-        values[at], faults = self._by_spelling(cells[at])
+        values[at], faults = self._by_spelling(taken(cells, at))
         return values, {int(at[position]): fault for position, fault in faults.items()}
 
     def _by_spelling(self, cells: Cells) -> Typed:
@@ -116,6 +116,14 @@ class ColumnReader:
 
     def _settle(self, written: Mark) -> Mark | None:
         return self.marks.settle(self.place, written)
+
+
+def _suspects(values: Floats, rule: NumberRule) -> Flags:
+    """The values that are a missing code or break a rule."""
+    suspects = (values < rule.low) | (values > rule.high)
+    for code in rule.missing.numbers:
+        suspects |= values == code
+    return suspects | (values > np.floor(values)) if rule.variable.count else suspects
 
 
 def read_labels(cells: Cells, missing: Missing) -> pl.Series:

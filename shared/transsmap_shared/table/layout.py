@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from datetime import datetime
 from functools import cached_property
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -13,11 +13,10 @@ from transsmap_shared.errors import ConfigError
 from transsmap_shared.settings import Settings
 from transsmap_shared.study import Code, Study
 from transsmap_shared.table.expressions import Node, parse
+from transsmap_shared.table.numbers import Mark as Mark
 from transsmap_shared.text import did_you_mean, fold
 
 MAX_DERIVED = 500
-
-Mark = Literal[".", ","]
 
 
 def _known_encoding(name: str) -> str:
@@ -126,6 +125,11 @@ class Layout(Settings):
             return self.columns.get(name, name)
         return f"{name}_derived" if fold(name) in map(fold, self.behind(name)) else name
 
+    def study_names(self) -> dict[str, str]:
+        """For the site's columns, the study's names under which new rows may bring them instead."""
+        own = set(map(fold, self.columns.values()))
+        return {local: name for name, local in self.columns.items() if fold(name) not in own and not self.formula(name)}
+
     def expects(self, study: Study) -> list[str]:
         """Sentences for whoever applies the model without this reader: what to compute first, and for which rows."""
         steps = "; ".join(f"{name} = {text}" for name, text in self.derive.items())
@@ -152,7 +156,7 @@ class Layout(Settings):
             for code in ([codes] if isinstance(codes, str) else codes)
         )
 
-    def missing_of(self, study: Study, name: str) -> tuple[str, ...]:
+    def missing_of(self, study: Study, name: str = "") -> tuple[str, ...]:
         """All the codes for a missing value in one column: the study's and the site's."""
         own = study.variables[name].missing if name in study.variables else ()
         return (*study.missing, *self.missing, *own, *self.missing_in.get(name, ()))

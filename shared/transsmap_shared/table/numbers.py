@@ -2,9 +2,9 @@
 
 import re
 import unicodedata
+from typing import Literal
 
-from transsmap_shared.table.layout import Mark
-
+Mark = Literal[".", ","]
 OTHER_MARK: dict[Mark, Mark] = {".": ",", ",": "."}
 
 EITHER_WAY = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"

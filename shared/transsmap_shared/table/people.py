@@ -1,7 +1,7 @@
 """Finding the column that tells people apart, where one person has several rows."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import chain, islice
 
 import numpy as np
@@ -11,10 +11,10 @@ from transsmap_shared.arrays import Ints
 from transsmap_shared.study import Study
 from transsmap_shared.table.cells import Missing
 from transsmap_shared.table.columns import read_labels
-from transsmap_shared.table.derived import Derivation
 from transsmap_shared.table.formats.frames import is_dask
 from transsmap_shared.table.origin import Table
-from transsmap_shared.table.sheet import Cells, Coded
+from transsmap_shared.table.reading import Reading
+from transsmap_shared.table.sheet import Cells, Coded, holds_numbers
 from transsmap_shared.text import fold, words
 
 MIN_PEOPLE = 10
@@ -54,12 +54,9 @@ def likeness_to_person(name: str, some: pl.Series) -> int:
 def repeats(rank: int, some: pl.Series, chunks: Iterable[Ints]) -> bool:
     """Whether a column of that likeness has enough different values to be people, and one of them twice."""
     needed = 3 if rank == 3 and some.str.contains("[0-9]").all() else MIN_PEOPLE
-    waiting: list[Ints] = []
-    for number, keys in enumerate(chunks):
-        waiting.append(keys)
-        if number == 0 and _repeat_among(keys, needed):  # the first chunk settles most tables
-            return True
-    return len(waiting) > 1 and _repeat_among(np.concatenate(waiting), needed)
+    later = iter(chunks)
+    first = next(later)  # which settles most tables
+    return _repeat_among(first, needed) or _repeat_among(np.concatenate([first, *later]), needed)
 
 
 def keys_of(cells: Cells, missing: Missing) -> Ints:
@@ -76,25 +73,22 @@ def repeating_identifier(table: Table, study: Study) -> str | None:
     if study.id:
         return None
     used = {fold(column) for name in study.variables for column in table.layout.behind(name)}
-    sheet = Derivation(table.name, table.open(used), table.layout, study, {}, "part").sheet  # only rows within `where`
+    sheet = Reading(table, study, {}, purpose="part", known=used).sheet  # only the rows within `where`
     places = [at for at, name in enumerate(sheet.header) if fold(name) not in used and _rank_of_name(name) != 0]
     first = next(sheet.chunks(places), None) if places else None
     if first is None:
         return None
-    missing = Missing((*study.missing, *table.layout.missing))
+    missing = Missing(table.layout.missing_of(study))
     glances = {
         at: read_labels(_some(cells), missing).drop_nulls()
         for at, cells in first.cells.items()
-        if _rank_of_name(sheet.header[at]) or not _is_numeric(cells)
+        if _rank_of_name(sheet.header[at]) or not _is_measured(cells)
     }
     ranks = {at: likeness_to_person(sheet.header[at], some) for at, some in glances.items()}
-
-    def later(at: int) -> Iterator[Cells]:
-        if not (table.scheduler or is_dask(table.source)):  # a cluster's rows stay where they are
-            yield from (chunk.cells[at] for chunk in islice(sheet.chunks([at]), 1, None))
-
+    remote = table.scheduler or is_dask(table.source)  # a cluster's rows stay where they are
     for at in sorted(filter(ranks.get, ranks), key=lambda at: -ranks[at]):
-        if repeats(ranks[at], glances[at], (keys_of(cells, missing) for cells in chain([first.cells[at]], later(at)))):
+        chunks = chain([first], () if remote else islice(sheet.chunks([at]), 1, None))
+        if repeats(ranks[at], glances[at], (keys_of(chunk.cells[at], missing) for chunk in chunks)):
             return sheet.header[at].strip()
     return None
 
@@ -114,10 +108,8 @@ def _repeat_among(keys: Ints, needed: int) -> bool:
     return needed <= 1 + int(np.count_nonzero(ordered[1:] != ordered[:-1])) < len(ordered)
 
 
-def _is_numeric(cells: Cells) -> bool:
-    if isinstance(cells, pl.Series):
-        return cells.dtype.is_numeric() or cells.dtype.is_temporal()
-    return isinstance(cells, np.ndarray) and cells.dtype.kind != "U"
+def _is_measured(cells: Cells) -> bool:
+    return holds_numbers(cells) or (isinstance(cells, pl.Series) and cells.dtype.is_temporal())
 
 
 def _some(cells: Cells) -> Cells:

@@ -1,6 +1,6 @@
 """Rows typed by a study: what the table reader hands to the numerics."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -34,14 +34,15 @@ class Rows:
             {name: column[picked] for name, column in self.labels.items()},
         )
 
-    def complete(self) -> Self:
-        """The rows that lack nothing."""
-        missing = np.zeros(len(self), bool)
-        for column in self.values.values():
-            missing |= np.isnan(column)
-        for label in self.labels.values():
-            missing |= label.is_null().to_numpy()
-        return self.take(~missing) if missing.any() else self
+    def gaps(self) -> dict[str, Flags]:
+        """Which rows lack a value, for each column that has a gap."""
+        gaps = {name: gap for name, column in self.values.items() if (gap := np.isnan(column)).any()}
+        return gaps | {name: text.is_null().to_numpy() for name, text in self.labels.items() if text.null_count()}
+
+    def complete(self, but_for: Collection[str] = ()) -> Self:
+        """The rows that lack nothing, outside the columns `but_for`."""
+        gaps = [gap for name, gap in self.gaps().items() if name not in but_for]
+        return self.take(~np.any(gaps, axis=0)) if gaps else self
 
     @classmethod
     def join(cls, runs: list[Self]) -> Self:

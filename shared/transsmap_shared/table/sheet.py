@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from transsmap_shared.arrays import Ints
+from transsmap_shared.arrays import Flags, Ints
 from transsmap_shared.errors import TableError
 from transsmap_shared.text import fold
 
@@ -39,6 +39,11 @@ class Chunk:
     cells: Mapping[int, Cells]  # by the column's place in the header
     lines: Ints
     ragged: Mapping[int, str] = field(default_factory=dict)  # a row's position -> what is wrong with it
+
+    def take(self, keep: Flags) -> "Chunk":
+        at, position = np.flatnonzero(keep), np.cumsum(keep) - 1
+        ragged = {int(position[each]): why for each, why in self.ragged.items() if keep[each]}
+        return Chunk({place: taken(cells, at) for place, cells in self.cells.items()}, self.lines[at], ragged)
 
 
 @dataclass(frozen=True)
@@ -87,6 +92,20 @@ def header_score(row: Sequence[str | None], wanted: Collection[str]) -> tuple[in
 def check_width(name: str, columns: int) -> None:
     if columns > MAX_COLUMNS:
         raise TableError(f"{name} has more than the limit of {MAX_COLUMNS:,} columns. Export fewer of them.")
+
+
+def holds_numbers(cells: Cells) -> bool:
+    """Whether the column is stored as numbers."""
+    if isinstance(cells, np.ndarray):
+        return cells.dtype.kind in "fiu"
+    return isinstance(cells, pl.Series) and cells.dtype.is_numeric()
+
+
+def taken(cells: Cells, at: Ints) -> Cells:
+    if isinstance(cells, Coded):
+        used, codes = np.unique(cells.codes[at], return_inverse=True)
+        return Coded([cells.distinct[each] for each in used], codes)
+    return [cells[each] for each in at] if isinstance(cells, list) else cells[at]
 
 
 def coded(cells: Cells) -> Coded:

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from support.tables import as_csv, read
 from transsmap_shared.study import Study
 from transsmap_shared.table import Table, read_to_predict
-from transsmap_shared.table.checks import totals
+from transsmap_shared.table.checks import shape
 from transsmap_shared.table.formats import lines
 
 LEVELS = ["São Paulo", 'a "b", c; d', "007", "NA", "€"]
@@ -68,7 +68,7 @@ def test_a_random_table_is_read_back(
     path.write_bytes(gzip.compress(content) if zipped else content)
 
     # Among extreme numbers, one is often the sum of the others, as in a totals row.
-    with patch.object(lines, "BLOCK_BYTES", block), patch.object(totals, "_is_sum", return_value=False):
+    with patch.object(lines, "BLOCK_BYTES", block), patch.object(shape, "_is_sum", return_value=False):
         found = read(Table(path, decimal=marks[0]), STUDY, part=True)
 
     y, x, levels, _ = zip(*rows, strict=True)

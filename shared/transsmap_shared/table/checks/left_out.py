@@ -1,12 +1,13 @@
 """Rows that lack a value are left out. Where that takes one outcome far more than the other, every risk is wrong."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from math import exp, lgamma
 
 import numpy as np
 
-from transsmap_shared.arrays import Flags, Floats
+from transsmap_shared.arrays import Floats
 from transsmap_shared.study import Study
 from transsmap_shared.table.checks.missing_codes import people_of
 from transsmap_shared.table.checks.status import as_map
@@ -23,30 +24,29 @@ _ANY = ""  # in place of a column's name: the rows that lack any of them
 class LeftOut:
     """Counts the rows by outcome, and those among them that lack each value which the fit needs."""
 
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: Study, labels: Iterable[str] = ()) -> None:
         self._study, outcome = study, study.outcome
         self._levels = outcome.variables[outcome.column].levels
         self._size = len(self._levels or "01")
         self._rows, self._blank = np.zeros(self._size), 0
-        self._lacking: dict[str, Floats] = defaultdict(self._none)
-
-    def _none(self) -> Floats:
-        return np.zeros((2, self._size))  # rows, then people
+        self._lacking: dict[str, Floats] = defaultdict(partial(np.zeros, (2, self._size)))  # rows, then people
+        self.empty = {*study.variables, *labels}  # the columns that have had no value
+        self.apart = set(self.empty)  # or none on a row with the outcome
 
     def add(self, rows: Rows) -> None:
         """Take a chunk."""
-        study = self._study
+        study, gaps = self._study, rows.gaps()
+        self.empty &= {name for name, gap in gaps.items() if gap.all()}
+        if not (unknown := gaps.pop(study.outcome.column, np.False_)).all():
+            self.apart &= {name for name, gap in gaps.items() if (gap | unknown).all()}
         if study.outcome.quadratic or study.outcome.column not in rows.values:
             return
         outcome = rows.values[study.outcome.column]
         outcome = outcome if self._levels else np.sign(outcome)  # a count is zero or not
         groups = [outcome == value for value in range(self._size)]
-        sizes = [np.count_nonzero(group) for group in groups]
-        self._rows += sizes
-        self._blank += len(rows) - sum(map(int, sizes))
-        needed = rows.values.keys() - {study.outcome.column, *(study.fillable if study.impute else ())}
-        gaps: dict[str, Flags] = {name: gap for name in sorted(needed) if (gap := np.isnan(rows.values[name])).any()}
-        gaps |= {name: text.is_null().to_numpy() for name, text in rows.labels.items() if text.null_count()}
+        self._rows += [np.count_nonzero(group) for group in groups]
+        self._blank += int(np.count_nonzero(unknown))
+        gaps = {name: gaps[name] for name in sorted(gaps) if not (study.impute and name in study.fillable)}
         if gaps:
             gaps[_ANY] = np.logical_or.reduce(list(gaps.values()))
         people = people_of(rows.lines, rows.labels.get(study.id or "") if gaps else None)

@@ -1,6 +1,6 @@
 """Everything that is wrong with a table, gathered so that one run lists it all."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from transsmap_shared.arrays import Ints
@@ -28,16 +28,16 @@ class _Alike:
 class Problems:
     """Bad cells of one kind in one column make one line, so memory and the message stay small."""
 
-    def __init__(self, table: str) -> None:
+    def __init__(self, table: str, general: Iterable[str] = ()) -> None:
         self._table = table
-        self._general: list[str] = []
+        self._general = list(general)
         self._kinds: dict[str, dict[str, _Alike]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._general or self._kinds)
 
-    def add(self, message: str) -> None:
-        self._general.append(message)
+    def add(self, *messages: str) -> None:
+        self._general += messages
 
     def add_row(self, row: int, message: str, *, column: str = "", kind: str | None = None) -> None:
         kinds, kind = self._kinds.setdefault(column, {}), kind or message
