@@ -49,7 +49,6 @@ def init(
     """
     from transsmap.drafting.completing import complete_study
     from transsmap.drafting.draft import draft_study
-    from transsmap.drafting.study_text import study_text
     from transsmap_shared.errors import ConfigError
     from transsmap_shared.table import Table
 
@@ -69,8 +68,7 @@ def init(
         if complete:
             text, notes = complete_study(complete, table)
         elif outcome:
-            draft = draft_study(table, outcome, family, missing or (), time, event=event, entry_name=entry)
-            text, notes = study_text(draft.content), draft.notes
+            text, notes = draft_study(table, outcome, family, missing or (), time, event=event, entry_name=entry)
         else:
             raise ConfigError("Give --outcome COLUMN to draft a study, or --complete STUDY to add figures to one.")
     deliver(text.encode(), out, private=False)

@@ -7,7 +7,9 @@ from itertools import pairwise
 import numpy as np
 from scipy.special import fdtrc
 
+from transsmap.drafting.survey import Column
 from transsmap_shared.arrays import Floats, Ints
+from transsmap_shared.rounding import roughly
 from transsmap_shared.thresholds import FEW_PEOPLE
 
 MAX_CURVES = 10
@@ -21,7 +23,7 @@ MAX_COLUMNS = 100
 _PERCENTILES = ([20, 50, 80], [33, 67], [50])
 
 
-def curved_columns(outcome: Floats, columns: Mapping[str, Floats]) -> list[str]:
+def curved_columns(outcome: Floats, columns: Mapping[Column, Floats]) -> list[Column]:
     """The columns whose effect plainly bends, the plainest first.
 
     With every column in a linear fit, each in turn also gets a cubic in its ranks, and an F-test decides.
@@ -31,7 +33,7 @@ def curved_columns(outcome: Floats, columns: Mapping[str, Floats]) -> list[str]:
     filled = {name: _standard(values[rows]) for name, values in list(columns.items())[:MAX_COLUMNS]}
     design = [np.ones(len(y)), *filled.values()]
     candidates = [name for name, values in filled.items() if len(np.unique(values)) >= MIN_DISTINCT]
-    chosen: list[str] = []
+    chosen: list[Column] = []
     while candidates and len(chosen) < min(MAX_CURVES, len(y) // ROWS_A_CURVE, (len(y) - len(design)) // 10):
         basis = np.linalg.qr(np.column_stack(design))[0]
         residual = y - basis @ (basis.T @ y)
@@ -53,14 +55,12 @@ def round_knots(values: Floats, people: Ints, most: int) -> list[float]:
     """
     if not len(values) or not (width := float(np.ptp(np.percentile(values, [20, 80])))) > 0:
         return []
-    power = math.floor(math.log10(width / 4))
-    step = max(digit for digit in (1, 2, 5) if digit == 1 or digit * 10.0**power <= width / 4) * 10.0**power
     for percentiles in _PERCENTILES[-most:]:
-        knots = sorted({round(round(q / step) * step, -power) for q in np.percentile(values, percentiles).tolist()})
+        knots = sorted({roughly(q, width / 4) for q in np.percentile(values, percentiles).tolist()})
         knots = [knot for knot in knots if values.min() < knot < values.max()]
         stretches = ((low < values) & (values < high) for low, high in pairwise([-math.inf, *knots, math.inf]))
         if knots and all(len(np.unique(people[inside])) >= FEW_PEOPLE for inside in stretches):
-            return [int(knot) if knot.is_integer() and abs(knot) < 1e15 else knot for knot in knots]
+            return knots
     return []
 
 

@@ -4,16 +4,16 @@ The figures are public and outside the privacy proof. So they are coarsely round
 drawn in first, and a group of fewer than FEW_PEOPLE gets the same figure whatever its size.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from transsmap_shared.arrays import Flags, Floats, Ints
+from transsmap_shared.arrays import Floats, Ints
 from transsmap_shared.data.dataset import load_dataset
 from transsmap_shared.rounding import roughly, round_below, round_step
 from transsmap_shared.study import Study
 from transsmap_shared.study.columns import Column
+from transsmap_shared.study.outcomes import RiskSets
 from transsmap_shared.table import TableLike
 from transsmap_shared.table.checks.missing_codes import people_of
 from transsmap_shared.table.rows import Rows
@@ -98,10 +98,8 @@ def _outcome_figures(study: Study, rows: Rows) -> Figures:
     people, y = _people(study, rows), rows.values[outcome.column]
     if _count(people) < FEW_PEOPLE:
         return {}
-    if outcome.time:
-        entry = rows.values.get(outcome.entry or "", np.zeros(len(y)))
-        causes = {"risks": y == 1} | ({"competing_risks": y > 1} if len(outcome.hazards) > 1 else {})
-        return _risks(entry, rows.values[outcome.time], causes, people)
+    if sets := outcome.risk_sets(outcome.response(rows.values)):
+        return _risks(sets, people, competing=len(outcome.hazards) > 1)
     if outcome.binary:
         return {"mean": _shares(y, people, 2)[1]}
     if not outcome.variables[outcome.column].count:
@@ -131,21 +129,21 @@ def _moments(values: Floats, people: Ints) -> Figures:
     usual = float(np.median(values))
     if _count(people[values != usual]) < FEW_EVENTS:  # any spread would be that of one or two people
         size = round_step(abs(usual) or 1)
-        return {"mean": _plain(roughly(usual, size / 2)), "sd": _plain(size)}
+        return {"mean": roughly(usual, size / 2), "sd": size}
     deviation = float(values.std())
-    return {"mean": _plain(roughly(values.mean(), deviation / 3)), "sd": _roughly(deviation)}
+    return {"mean": roughly(values.mean(), deviation / 3), "sd": _roughly(deviation)}
 
 
 def _drawn_in(values: Floats, people: Ints) -> Floats:
     """The values, none much further from the median than those of the third highest and the third lowest person."""
-    order, middle = np.argsort(values), float(np.median(values))
-    low, high = (_third(values[way], people[way]) for way in (order, order[::-1]))
+    low, middle, high = _third(values, people), float(np.median(values)), -_third(-values, people)
     return np.clip(values, middle + _FENCE * min(low - middle, 0), middle + _FENCE * max(high - middle, 0))
 
 
 def _third(values: Floats, people: Ints) -> float:
-    """The value at which the third person appears."""
-    return float(values[np.sort(np.unique(people, return_index=True)[1])[FEW_EVENTS - 1]])
+    """The value at which the third person appears, from the lowest up."""
+    order = np.argsort(values)
+    return float(values[order][np.sort(np.unique(people[order], return_index=True)[1])[FEW_EVENTS - 1]])
 
 
 def _shares(levels: Floats, people: Ints, size: int) -> list[float]:
@@ -162,39 +160,34 @@ def _share(share: float) -> float:
     return roughly(share, min(0.05, share / 2))
 
 
-def _risks(entry: Floats, time: Floats, causes: Mapping[str, Flags], people: Ints) -> Figures:
+def _risks(sets: RiskSets, people: Ints, *, competing: bool) -> Figures:
     """Round times, and the risks by then under hazards that are constant between them, as a private release has."""
-    ends = _times(entry, time, causes["risks"], people)
-    starts = [0.0, *ends[:-1]]
-    at_risk = np.array(
-        [np.clip(np.minimum(time, b) - np.maximum(entry, a), 0, None).sum() for a, b in zip(starts, ends, strict=True)]
-    )
-    piece = np.searchsorted(ends, time)
+    causes = {"risks": sets.event} | ({"competing_risks": sets.competing} if competing else {})
+    first = _third(sets.entry.clip(0), people)
+    ends = np.array(_times(first, sets, people), float)
     # Before late entry begins next to nobody is at risk, and the hazard there is taken as slight.
-    entered = np.array(ends) > _third(np.sort(entry), people[np.argsort(entry)])
-    hazards = np.array([_rates(piece[cause], people[cause], at_risk * entered) for cause in causes.values()])
+    entered, piece = ends > first, np.searchsorted(ends, sets.time)
+    at_risk = sets.exposure(ends, np.ones(len(people)))[1] * entered
+    hazards = np.array([_rates(piece[cause], people[cause], at_risk) for cause in causes.values()])
     steps = np.where(entered, np.minimum(hazards, 1e100) * np.diff([0, *ends]), 1e-3).clip(1e-9, 3)
     leaving = -np.diff(np.exp(-np.cumsum([0, *steps.sum(axis=0)])))
     risks = np.cumsum(leaving * steps / steps.sum(axis=0), axis=1)
     risks *= min(1, 0.95 / risks[:, -1].sum())
-    return {"times": list(map(_plain, ends))} | {key: _rising(each) for key, each in zip(causes, risks, strict=True)}
+    return {"times": ends.tolist()} | {key: _rising(each) for key, each in zip(causes, risks, strict=True)}
 
 
-def _times(entry: Floats, time: Floats, events: Flags, people: Ints) -> list[float]:
+def _times(first: float, sets: RiskSets, people: Ints) -> list[float]:
     """Round times up to near the end of follow-up, which part the events evenly, with FEW_PEOPLE in each piece."""
-    first = _third(np.sort(entry), people[np.argsort(entry)])
-    last = min(float(np.quantile(time, 0.97)), _third(-np.sort(-time), people[np.argsort(-time)]))
-
-    def round_time(at: float) -> float:
-        return _plain(roughly(at, (at - first) / 5))
-
+    time, events = sets.time, sets.event
+    last = min(float(np.quantile(time, 0.97)), -_third(-time, people))
     if last <= first:
-        return [_plain(round_step(2 * first or 1))]
-    ends = [round_time(last)]
+        return [round_step(2 * first or 1)]
+    ends = [roughly(last, (last - first) / 5)]
     for pieces in range(min(MAX_PIECES, _count(people[events]) // FEW_PEOPLE), 0, -1):
         *cuts, nearly_all = np.quantile(time[events], [*np.arange(1, pieces) / pieces, 0.9]).tolist()
         cuts += [nearly_all] * (last - first > 2 * (nearly_all - first))  # a long, quiet stretch is a piece of its own
-        tried = sorted({round_time(cut) for cut in cuts if first < cut < first + (ends[0] - first) / 1.2})
+        cuts = [cut for cut in cuts if first < cut < first + (ends[0] - first) / 1.2]
+        tried = sorted({roughly(cut, (cut - first) / 5) for cut in cuts})
         piece = np.searchsorted(tried, time[events])
         if all(_count(people[events][piece == at]) >= FEW_PEOPLE for at in range(len(tried))):
             ends = [*tried, *ends]
@@ -220,12 +213,7 @@ def _rising(risks: Floats) -> list[float]:
 
 def _roughly(size: float) -> float:
     """A size above zero, to within an eighth of itself."""
-    return _plain(roughly(size, size / 4))
-
-
-def _plain(value: float) -> float:
-    """As a study file shows it: 70, not 70.0."""
-    return int(value) if float(value).is_integer() and abs(value) < 1e15 else value
+    return roughly(size, size / 4)
 
 
 def _people(study: Study, rows: Rows) -> Ints:

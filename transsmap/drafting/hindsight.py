@@ -9,10 +9,12 @@ import polars as pl
 
 from transsmap.drafting.identifiers import is_follow_up
 from transsmap.drafting.kinds import is_category
-from transsmap.drafting.outcome import MAX_STATUSES, Readings
+from transsmap.drafting.outcome import MAX_STATUSES, Cohort, Readings
 from transsmap.drafting.survey import Column
 from transsmap_shared.arrays import Flags, Floats, Ints
+from transsmap_shared.table.checks.shape import SEPARATE_ROWS
 from transsmap_shared.text import words
+from transsmap_shared.thresholds import FEW_PEOPLE
 
 _SAME_ORDER = 0.995  # a rank correlation
 _SAME_EVENTS = 0.985  # an area under the ROC curve
@@ -51,14 +53,27 @@ def entry_readings(columns: Iterable[Column], time: Column, people: Ints) -> Rea
     return found | {"everyone is followed from time 0" * bool(found): {}}
 
 
-def why_hindsight(column: Column, outcome: Column, time: Column | None) -> str | None:
-    """Why a column seems to be known only once the outcome is, if it does."""
-    if twin := next((each for each in (outcome, time) if each and _restates(column, each)), None):
+def why_uninformative(column: Column, cohort: Cohort) -> str | None:
+    """Why a readable column says nothing of the outcome, or seems to be known only once the outcome is."""
+    time, events, both = cohort.time, cohort.events, cohort.usable & column.known
+    if events is not None and is_follow_up(column):
+        return "it looks like follow-up time, which is known only afterwards. To model a time to the event, use --time"
+    if not (column.known.any() and cohort.usable.any()):  # its values lie past the surveyed rows
+        return None
+    if not both.any():
+        return f"no row that has the outcome has a value for it. {SEPARATE_ROWS.rstrip('.')}"
+    if cohort.count(both) < min(FEW_PEOPLE, cohort.count(cohort.usable) / 2):
+        return f"fewer than {FEW_PEOPLE} people have both it and the outcome"
+    if twin := next((each for each in (cohort.outcome, time) if each and _restates(column, each)), None):
         return f"it gives {twin.name!r} away, as if it were the same thing in other words"
     if time and column.numeric and not column.may_be_codes and np.mean(column.numbers == time.numbers) > _OFTEN:
         return f"it often equals {time.name!r}, as the time to another event does"
     if time and len(column.levels) <= MAX_STATUSES and _NAMES_AN_OUTCOME.fullmatch(words(column.name)):
         return "it is named like another outcome, which is known only afterwards"
+    if events is not None and np.ptp(events[both]) == 0:
+        alike = np.mean(events[cohort.usable] == events[both][0])
+        if alike ** cohort.count(both) < 1e-3:
+            return "it has a value under one outcome only, so it gives the outcome away"
     return None
 
 

@@ -1,14 +1,15 @@
 """Telling identifiers, dates and free text from predictors, by a column's name and the shape of its values."""
 
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from transsmap.drafting.survey import Column
 from transsmap_shared.table.cells import Missing
 from transsmap_shared.table.people import KEY, NAMES_A_KEY, NAMES_A_PERSON, keys_of, likeness_to_person, repeats
-from transsmap_shared.text import words
+from transsmap_shared.text import fold, words
 
 LONG_TEXT = 60
 
@@ -37,6 +38,21 @@ _DATE = (
     rf"(?i)^(\d{{1,4}}[-/.]\d{{1,2}}[-/.]\d{{1,4}}|\d{{1,2}}[-/. ]*{_MONTH}[-/., ]*\d{{2,4}}|{_MONTH}[-/. ]+\d{{2,4}}"
     rf"|{_MONTH}\.? \d{{1,2}},|\d{{1,2}}:\d\d|(19|20)\d\d-[01]\d$|(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d$)"
 )
+
+
+def unusable_names(columns: Sequence[Column], behind_outcome: Iterable[str]) -> dict[Column, str]:
+    """The columns that a study cannot name, or from which the outcome is derived, with the reason."""
+    counts, behind, reasons = Counter(fold(column.name) for column in columns), set(map(fold, behind_outcome)), {}
+    for column in columns:
+        if not column.name:
+            reasons[column] = "it has no name"
+        elif counts[fold(column.name)] > 1:
+            reasons[column] = "the header has that name twice"
+        elif ":" in column.name:
+            reasons[column] = "in a study, ':' marks an interaction. Add it under another name, mapped by 'columns'"
+        elif fold(column.name) in behind:
+            reasons[column] = "the outcome is derived from it"
+    return reasons
 
 
 def why_no_predictor(column: Column) -> str | None:

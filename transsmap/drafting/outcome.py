@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from transsmap.drafting.survey import Column, Level
-from transsmap_shared.arrays import Floats
+from transsmap_shared.arrays import Flags, Floats
 from transsmap_shared.errors import ConfigError, TableError
+from transsmap_shared.table.checks.missing_codes import people_of
 from transsmap_shared.text import did_you_mean, fold, words
 from transsmap_shared.thresholds import FEW_PEOPLE
 
@@ -17,6 +18,7 @@ Readings = dict[str, dict[str, Any]]
 """For each reading in words, the keys that give it. A lone reading needs no words."""
 
 MAX_STATUSES = 6
+PEOPLE_A_COEFFICIENT = 4
 
 _NON_EVENT = re.compile(
     r"0|n|f|no|non|nein|nee|none|never|false|neg|negative|absent|alive|living|control|healthy|benign|normal|unchecked"
@@ -130,16 +132,32 @@ def _likely(name: str, pairs: list[tuple[str, str]], values: list[str], *, timed
             yield none, event
 
 
-def response(column: Column, keys: Mapping[str, Any], time: Column | None) -> Floats:
-    """The outcome as a number to look for bends in. For a time to an event, the events less those expected."""
-    y = column.numbers
-    if levels := keys.get("levels"):
-        y = np.where(column.known, (column.text.str.to_lowercase() == levels[1].lower()).fill_null(False), np.nan)
-    if time is None:
-        return y
-    known = np.flatnonzero(~np.isnan(y + time.numbers))
-    _, moment, leaving = np.unique(time.numbers[known], return_inverse=True, return_counts=True)
-    hazard = np.cumsum(np.bincount(moment, y[known]) / np.cumsum(leaving[::-1])[::-1])  # Nelson–Aalen
-    excess = np.full(len(y), np.nan)
-    excess[known] = y[known] - hazard[moment]
+class Cohort:
+    """The surveyed rows as the model would see them, under the likeliest of the outcome's `readings`."""
+
+    def __init__(self, readings: Readings, outcome: Column, time: Column | None, person: Column | None) -> None:
+        keys = next(keys for keys in readings.values() if set(outcome.doubts) <= set(keys.get("missing", ())))
+        values = outcome.numbers
+        if levels := keys.get("levels"):
+            is_event = (outcome.text.str.to_lowercase() == levels[1].lower()).fill_null(False)
+            values = np.where(outcome.known, is_event, np.nan)
+        if time:
+            time.as_time(values)
+        self.outcome, self.time = outcome, time
+        self.events = values if keys["family"] in ("cox", "binomial") else None
+        self.y = _excess(values, time.numbers) if time else values  # a number in which to look for bends
+        self.usable = ~np.isnan(self.y)
+        self.people = people_of(np.arange(len(values)), person.text if person else None)
+        self.room = self.count(self.usable) // PEOPLE_A_COEFFICIENT  # how many coefficients the rows can bear
+
+    def count(self, rows: Flags) -> int:
+        return len(np.unique(self.people[rows]))
+
+
+def _excess(events: Floats, time: Floats) -> Floats:
+    """Each row's events less those expected, by the Nelson–Aalen hazard."""
+    known, excess = ~np.isnan(events + time), np.full(len(time), np.nan)
+    _, moment, leaving = np.unique(time[known], return_inverse=True, return_counts=True)
+    hazard = np.cumsum(np.bincount(moment, events[known]) / np.cumsum(leaving[::-1])[::-1])
+    excess[known] = events[known] - hazard[moment]
     return excess

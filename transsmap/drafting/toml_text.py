@@ -65,7 +65,8 @@ def _value(value: Any) -> str:
         return "{ " + ", ".join(pair(*each) for each in value.items()) + " }" if value else "{}"
     if isinstance(value, list | tuple):
         return "[" + ", ".join(map(_value, value)) + "]"
-    return str(tomlkit.item(value).as_string())
+    whole = isinstance(value, float) and value.is_integer() and abs(value) < 1e15
+    return str(tomlkit.item(int(value) if whole else value).as_string())
 
 
 def _visible(text: str) -> str:
