@@ -11,7 +11,7 @@ from transsmap_coordinator.model.fitted import FittedModel
 from transsmap_shared.rounding import roughly
 from transsmap_shared.table import as_table
 from transsmap_shared.table.cells import USUAL_MISSING, Missing, in_four_bytes
-from transsmap_shared.table.read import Reading, batches
+from transsmap_shared.table.reading import Reading
 from transsmap_shared.text import fold
 from transsmap_shared.wording import plain
 
@@ -128,7 +128,7 @@ class Column:
         model, name = self._model, self._name
         table = as_table({self.header: list(cells)}, model.layout)
         reading = Reading(table, model.study, {name: self._variable}, purpose="predict", yes_no=model.yes_no)
-        values = ((batch, batch.rows.values[name].tolist()) for _, batch in batches(reading))
+        values = ((batch, batch.rows.values[name].tolist()) for _, batch in reading.batches())
         return [None if at in batch.faults else value for batch, each in values for at, value in enumerate(each)]
 
     def _state(self, value: float | None) -> float:

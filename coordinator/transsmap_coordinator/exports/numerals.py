@@ -10,8 +10,7 @@ from functools import reduce
 from itertools import chain, product
 
 from transsmap_coordinator.exports.expressions import Expression, call
-from transsmap_shared.table.layout import Mark
-from transsmap_shared.table.numbers import readings
+from transsmap_shared.table.numbers import Mark, readings
 
 _PLAIN = ("−", "-"), *((gap, " ") for gap in "'’\xa0\u2009\u202f")
 _NINES = *((digit, "9") for digit in "12345678"), ("+", "-")

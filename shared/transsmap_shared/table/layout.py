@@ -13,7 +13,7 @@ from transsmap_shared.errors import ConfigError
 from transsmap_shared.settings import Settings
 from transsmap_shared.study import Code, Study
 from transsmap_shared.table.expressions import Node, parse
-from transsmap_shared.table.numbers import Mark as Mark
+from transsmap_shared.table.numbers import Mark
 from transsmap_shared.text import did_you_mean, fold
 
 MAX_DERIVED = 500

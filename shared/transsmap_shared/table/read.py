@@ -10,16 +10,12 @@ from transsmap_shared.table.checks.measures import Measures
 from transsmap_shared.table.checks.shape import SEPARATE_ROWS, Shape
 from transsmap_shared.table.checks.status import Status
 from transsmap_shared.table.origin import Table, TableLike, as_table
-from transsmap_shared.table.reading import Batch
-from transsmap_shared.table.reading import Reading as Reading
+from transsmap_shared.table.reading import Batch, Reading
 from transsmap_shared.table.rows import Rows
 from transsmap_shared.table.sheet import Sheet
 from transsmap_shared.text import fold
 
 _MAP_OR_OMIT = "Give your own name for a column under 'columns', or list one that you never record as 'absent'."
-
-
-batches = Reading.batches
 
 
 def read_rows(
@@ -46,20 +42,23 @@ def _strictly(reading: Reading) -> Iterator[Rows]:
         raise problems.error(advice)
     categories = {name: reading.places.get(name) for name, variable in study.variables.items() if variable.levels}
     shape, left_out = Shape(problems, reading.sheet, categories), LeftOut(study, reading.places)
-    measures, status, faulty = Measures(reading), Status(reading), set[str]()
+    labels = {name: reading.sheet.value_labels.get(place) for name, place in reading.places.items()}
+    measures = Measures(study, {name: labels[name] for name in reading.numeric})
+    status, faulty = Status(study, reading.table.layout, labels.get(outcome := study.outcome.column)), set[str]()
     for chunk, rows, faults in reading.run([0] if reading.sheet.hand_made else []):
         headers = shape.add(chunk, rows.values, faults)
         for name, bad in faults.items():
             below = {position: fault for position, fault in bad.items() if position not in headers}
             problems.add_cells(reading.title(name), below, chunk.lines, by_cell=name in categories)
         faulty.update(faults)
-        status.add(chunk, rows, faults)
+        if outcome in rows.values:
+            status.add(chunk.cells[reading.places[outcome]], rows.values[outcome], faults.get(outcome, {}))
         measures.add(rows)
         left_out.add(rows)
         if not problems:
             yield rows
     shape.finish()
-    problems.add(*measures.found(), *status.found())
+    problems.add(*measures.found(reading.title, reading.derived), *status.found(reading.title(outcome)))
     if reading.purpose == "fit" and shape.rows:
         problems.add(*_lacking(reading, left_out, faulty))
         if not problems:  # a bad cell would count as a gap

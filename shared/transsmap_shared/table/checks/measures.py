@@ -1,14 +1,15 @@
 """The numeric columns, each judged as a whole: for missing codes, for a second unit, and for dates given as times."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
 from transsmap_shared.arrays import Floats
+from transsmap_shared.study import Study
 from transsmap_shared.table.cells import NOT_A_DATE
 from transsmap_shared.table.checks.missing_codes import CodeFinder, people_of, spelt
 from transsmap_shared.table.checks.units import other_unit
-from transsmap_shared.table.reading import Reading
 from transsmap_shared.table.rows import Rows
 from transsmap_shared.thresholds import FEW_EVENTS
 
@@ -18,15 +19,11 @@ _DAY_NUMBERS = 10_000  # R counts days from 1970, SAS and Stata from 1960, and a
 
 
 class Measures:
-    """Follows a reading's numeric columns. Within a declared range, any value is real."""
+    """Follows the columns that are the keys of `value_labels`. Within a declared range, any value is real."""
 
-    def __init__(self, reading: Reading) -> None:
-        self._reading, self._study, self._events = reading, reading.study, 0
-        self._finders = {
-            name: CodeFinder(reading.sheet.value_labels.get(place))
-            for name, place in reading.numeric.items()
-            if reading.variables[name].range is None
-        }
+    def __init__(self, study: Study, value_labels: Mapping[str, Mapping[Any, str] | None]) -> None:
+        self._study, self._events = study, 0
+        self._finders = {n: CodeFinder(each) for n, each in value_labels.items() if study.variables[n].range is None}
 
     def add(self, rows: Rows) -> None:
         """Take a chunk."""
@@ -38,15 +35,15 @@ class Measures:
                 self._events += int(np.count_nonzero(status > 0))
             finder.add(values, people, rows.lines)
 
-    def found(self) -> Iterator[str]:
-        """The problems. The codes in the columns behind a derived one were looked for there."""
+    def found(self, title: Callable[[str], str], derived: Collection[str]) -> Iterator[str]:
+        """The problems. The codes in the columns behind a `derived` one were looked for there."""
         for name, finder in self._finders.items():
             timed = self._study.variables[name].role == "time"
             why = self._dates(finder.kept[0]) if name == self._study.outcome.time else None
-            if name not in self._reading.derived and (codes := finder.found()):
+            if name not in derived and (codes := finder.found()):
                 why = why or self._undeclared(name, codes)
             if why := why or (None if timed else other_unit(finder)):
-                yield f"the column {self._reading.title(name)} {why}"
+                yield f"the column {title(name)} {why}"
 
     def _undeclared(self, name: str, codes: list[float]) -> str:
         role, listed = self._study.variables[name].role, ", ".join(f'"{spelt(code)}"' for code in codes)

@@ -3,16 +3,18 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import tomlkit
 
+from transsmap_shared.arrays import Floats
+from transsmap_shared.study import Study
 from transsmap_shared.table.cells import Missing, as_text
 from transsmap_shared.table.checks.missing_codes import means_missing
-from transsmap_shared.table.columns import Faults, read_labels
-from transsmap_shared.table.reading import Reading
-from transsmap_shared.table.rows import Rows
-from transsmap_shared.table.sheet import Chunk
+from transsmap_shared.table.columns import Fault, read_labels
+from transsmap_shared.table.layout import Layout
+from transsmap_shared.table.sheet import Cells
 from transsmap_shared.text import words
 from transsmap_shared.thresholds import FEW_EVENTS
 
@@ -24,31 +26,27 @@ _LEAST_SHARE = 0.02
 class Status:
     """Follows the outcome's column through its chunks."""
 
-    def __init__(self, reading: Reading) -> None:
-        self._outcome, self._layout = reading.study.outcome, reading.table.layout
-        self._title, self._place = reading.title(self._outcome.column), reading.places.get(self._outcome.column, -1)
-        self._labels = {as_text(code): label for code, label in reading.sheet.value_labels.get(self._place, {}).items()}
+    def __init__(self, study: Study, layout: Layout, value_labels: Mapping[Any, str] | None) -> None:
+        self._outcome, self._layout = study.outcome, layout
+        self._labels = {as_text(code): label for code, label in (value_labels or {}).items()}
         self._levels = self._outcome.variables[self._outcome.column].levels or ()
         self._seen: set[str] = set()
         self._unknown: set[str] = set()
         self._called_missing: Counter[str] = Counter()
         self._rows = 0
 
-    def add(self, chunk: Chunk, rows: Rows, faults: Mapping[str, Faults]) -> None:
-        """Take a chunk as stored, as typed, and its bad cells."""
-        if not self._levels or (values := rows.values.get(self._outcome.column)) is None:
-            return
+    def add(self, cells: Cells, values: Floats, faults: Mapping[int, Fault]) -> None:
+        """Take a chunk's cells as stored, as typed, and those that are no level."""
         self._rows += len(values)
         self._seen.update(level for at, level in enumerate(self._levels) if (values == at).any())
-        bad = faults.get(self._outcome.column, {})
-        if len(self._unknown) < _MOST_SPELLINGS:
-            self._unknown.update(as_text(fault.cell) for fault in bad.values())
-        if self._outcome.time and not bad and (gaps := np.isnan(values)).any():
-            self._called_missing.update(read_labels(chunk.cells[self._place], Missing(())).filter(gaps).drop_nulls())
+        if self._levels and len(self._unknown) < _MOST_SPELLINGS:
+            self._unknown.update(as_text(fault.cell) for fault in faults.values())
+        if self._outcome.time and not faults and (gaps := np.isnan(values)).any():
+            self._called_missing.update(read_labels(cells, Missing(())).filter(gaps).drop_nulls())
 
-    def found(self) -> Iterator[str]:
+    def found(self, title: str) -> Iterator[str]:
         """The problems of a time to an event's status, in which each cell can be read."""
-        outcome, name, title = self._outcome, self._outcome.column, self._title
+        outcome, name = self._outcome, self._outcome.column
         for code, rows in self._called_missing.items():
             if rows >= max(FEW_EVENTS, _LEAST_SHARE * self._rows) and not means_missing(self._labels.get(code, code)):
                 yield (
