@@ -2,12 +2,11 @@
 
 from transsmap_coordinator.model.audience import CONFIDENTIAL, notice_of
 from transsmap_coordinator.model.fitted import FittedModel
-from transsmap_coordinator.report import figures, summary
-from transsmap_coordinator.report.coefficients import Comparison
+from transsmap_coordinator.report import coefficients, figures, summary
 from transsmap_coordinator.report.edition import BLURRED, Edition
 from transsmap_coordinator.report.equation import Equation
 from transsmap_coordinator.report.page import templates
-from transsmap_coordinator.report.provenance import left_out_of, lenders_of, settings_of
+from transsmap_coordinator.report.provenance import left_out_of, settings_of, side_by_side
 from transsmap_coordinator.validation.results import Validation
 
 
@@ -18,8 +17,7 @@ def render_report(model: FittedModel) -> str:
 
 def render_edition(edition: Edition, validation: Validation | None = None) -> str:
     """The report for one kind of reader, with a validation on new rows if there is one."""
-    model, evidence, lenders = edition.model, edition.model.evidence, lenders_of(edition.model)
-    used, verdict = [lender for lender in lenders if lender.used], evidence.verdict
+    model, evidence, used = edition.model, edition.model.evidence, edition.used
     fits = {"With the sources": evidence.with_sources} if used else {}
     fits |= {} if used and edition.public else {"Target alone": evidence.alone}  # two groupings could be subtracted
     bins = {title: scores.calibration for title, scores in fits.items()}
@@ -29,15 +27,14 @@ def render_edition(edition: Edition, validation: Validation | None = None) -> st
         edition,
         evidence=evidence,
         used=used,
-        change=figures.change_axis(verdict.gain_low or 0.0, verdict.gain_high or 0.0),
+        change=figures.change_axis(evidence.verdict.gain_low or 0.0, evidence.verdict.gain_high or 0.0),
         share=figures.weight_axis(model),
-        comparison=Comparison.of(edition, lenders),
-        curves=figures.curves(edition, used),
+        curves=figures.curves(edition),
+        groups=[] if edition.public else side_by_side(edition.lenders),
         equation=Equation(edition).blocks(),
         calibration=figures.calibration(model.study, bins, horizon),
         survival=figures.survival(edition, evidence.survival.curves if evidence.survival else ()),
         left_out=left_out_of(model),
-        papers=[lender.paper for lender in lenders if lender.paper],
         settings=settings_of(model, edition.count),
         validation=validation and _validation(edition, validation),
     )
@@ -68,6 +65,7 @@ def render(template: str, edition: Edition, *packages: str, **values: object) ->
     """A page about a model, from this package's templates or those of `packages`."""
     model = edition.model
     shared = {"edition": edition, "model": model, "outcome": model.study.outcome, "summary": summary}
+    shared |= {"coefficients": coefficients, "figures": figures}
     notice = CONFIDENTIAL if values["validation"] else notice_of(model.rows)
     notices = {"notice": "" if edition.public else notice, "blurred": BLURRED * model.evidence.blurred}
     return templates(*packages).get_template(template).render(shared | notices | values)

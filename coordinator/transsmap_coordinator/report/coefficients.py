@@ -1,55 +1,31 @@
-"""Each coefficient of the model, beside the target's own and the sources'."""
+"""A coefficient as the terminal, the equation and the report show it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
+from math import exp, floor, log10
 
 from transsmap_coordinator.evidence.uncertainty import Estimate
-from transsmap_coordinator.report.charts import Axis
-from transsmap_coordinator.report.edition import Edition
-from transsmap_coordinator.report.provenance import Lender
-from transsmap_coordinator.report.summary import LEVEL, MOST_SITES
 from transsmap_shared.study import Coefficient, Study
-from transsmap_shared.study.outcomes import COMPETING
-from transsmap_shared.wording import plain, with_unit
+from transsmap_shared.wording import number, plain, with_unit
 
-_COLUMNS = 4
-"""The sources that fit across a printed page."""
+LEVEL = 0.95
+"""Of a coefficient's interval, as journals give it."""
+
+_LARGEST_LOG_RATIO = 13.8  # a million
 
 
 @dataclass(frozen=True)
-class Row:
+class Term:
     name: str
-    label: str
-    meaning: str
+    """With the prefix of its `hazard`."""
+    hazard: str
+    coefficient: Coefficient
     local: bool
-    small: bool
-    """Whether the target has too few people or events to judge it by."""
-    model: Estimate | None
+    fitted: Estimate | None
+    """The model's figure. Without an interval, both ends are that figure."""
     own: float | None
-    """Either is None where the edition leaves it out."""
-    axis: Axis
-    dots: list[int]
-    """Where the sources fall on the axis."""
-
-
-@dataclass(frozen=True)
-class Comparison:
-    rows: list[Row]
-    groups: list[list[Lender]]
-    """The sources that get a column, a table at a time: the heaviest, then those with a fault to see."""
-    unlisted: int
-
-    @classmethod
-    def of(cls, edition: Edition, lenders: Sequence[Lender]) -> Self:
-        lenders = () if edition.public else lenders
-        used, spans = [lender for lender in lenders if lender.used], edition.model.coefficient_intervals(LEVEL)
-        rows = [_row(edition, term, spans.get(term.name), used) for term in edition.terms]
-        faulty = [lender for at, lender in enumerate(lenders) if not lender.used or (at >= MOST_SITES and lender.odd)]
-        listed = used[:MOST_SITES] + faulty[:MOST_SITES]
-        tables = -(-len(listed) // _COLUMNS)
-        groups = [listed[at * len(listed) // tables : (at + 1) * len(listed) // tables] for at in range(tables)]
-        return cls(rows, groups, len(lenders) - len(listed))
+    """The target's, without any source. Either is None where an edition leaves it out."""
+    small: str
+    """Why the target has too few people or events to judge it by, if it has."""
 
 
 def term_label(study: Study, term: Coefficient) -> str:
@@ -62,28 +38,19 @@ def term_label(study: Study, term: Coefficient) -> str:
     return term.name if tuple(parts) == term.labels else " × ".join(parts)
 
 
-def _row(edition: Edition, term: Coefficient, span: tuple[float, float] | None, used: Sequence[Lender]) -> Row:
-    name, model, own = term.name, edition.model, edition.own(term.name)
-    low, high = span or (model.coefficients[name],) * 2
-    ours = None if name in edition.hidden else Estimate(value=model.coefficients[name], low=low, high=high)
-    given = [(value, name in each.odd) for each in used if (value := each.coefficients.get(name)) is not None]
-    # One source in other units would squeeze all the rest into a dot.
-    usual = [value for value, odd in given if not odd]
-    reach = 1.08 * max(map(abs, [own or 0, *((low, high) if ours else ()), *usual])) or 1.0
-    axis, study = Axis(-reach, reach), model.study
-    dots = sorted({round(axis.at(value)) for value, _ in given})
-    local, small = term.parts[0][0] in study.local, name in model.evidence.small
-    label = term_label(study, term)
-    if edition.is_competing(name):
-        plain_term = replace(term, labels=(term.labels[0].removeprefix(COMPETING), *term.labels[1:]))
-        label = f"Competing hazard: {term_label(study, plain_term)}"
-    return Row(name, label, _meaning(study, term), local, small, ours, own, axis, dots)
-
-
-def _meaning(study: Study, term: Coefficient) -> str:
+def meaning(study: Study, term: Coefficient) -> str:
     if len(term.parts) > 1:
         return "interaction"
     variable = study.variables[column := term.parts[0][0]]
     if variable.levels:
         return f"against {plain(study.label(column, variable.levels[0]))}"
     return with_unit("per unit of its log" if variable.log else "per unit", variable.unit)
+
+
+def ratio(coefficient: float) -> str:
+    """exp(coefficient), with enough figures to tell a ratio near 1 from 1."""
+    if abs(coefficient) > _LARGEST_LOG_RATIO:
+        return "> 1e6" if coefficient > 0 else "< 1e-6"
+    if 1e-7 < abs(coefficient) < 0.1:
+        return f"{exp(coefficient):.{1 - floor(log10(abs(coefficient)))}f}"
+    return number(exp(coefficient))

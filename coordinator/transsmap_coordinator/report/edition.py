@@ -1,13 +1,16 @@
 """What a page shows of a model: everything for its analyst, and for outsiders what passes the rules on cells."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 from transsmap_coordinator.evidence.scores import Survival, in_full_cells
 from transsmap_coordinator.evidence.spans import Span
+from transsmap_coordinator.evidence.uncertainty import Estimate
 from transsmap_coordinator.model.fitted import FittedModel
-from transsmap_coordinator.report.provenance import lenders_of
-from transsmap_shared.study import Coefficient
+from transsmap_coordinator.model.predictor import linear_of
+from transsmap_coordinator.report.coefficients import LEVEL, Term
+from transsmap_coordinator.report.provenance import Lender, lenders_of
 from transsmap_shared.thresholds import FEW_EVENTS, FEW_PEOPLE
 from transsmap_shared.wording import counted, plain
 
@@ -27,34 +30,34 @@ class Edition:
     """For a time to an event, the times that were asked for."""
 
     @cached_property
-    def terms(self) -> list[Coefficient]:
-        """The shared and local coefficients of each hazard, except those that the lasso set to zero."""
-        study, values = self.model.study, self.model.coefficients
-        terms = [e for e in study.coefficients + study.local_coefficients if values[e.name] or not study.penalty]
-        return [replace(e, labels=(prefix + e.labels[0], *e.labels[1:])) for prefix in study.hazards for e in terms]
+    def lenders(self) -> list[Lender]:
+        return lenders_of(self.model)
 
     @cached_property
-    def hidden(self) -> dict[str, str]:
-        """The coefficients that are left out, each with the reason."""
-        model, used = self.model, [each for each in lenders_of(self.model) if each.used]
+    def used(self) -> list[Lender]:
+        return [each for each in self.lenders if each.used]
 
-        def borrowed(name: str) -> float:
-            weights = model.competing_weights if self.is_competing(name) else model.weights
-            return sum(weights.get(each.site, 0) for each in used if each.coefficients.get(name) is not None)
+    @cached_property
+    def terms(self) -> list[Term]:
+        """The shared and local coefficients of each hazard, except those that the lasso set to zero."""
+        model, intervals, terms = self.model, self.model.coefficient_intervals(LEVEL), []
+        for hazard, coefficient in product(model.study.hazards, linear_of(model.study)):
+            value, small = model.coefficients[name := hazard + coefficient.name], model.evidence.small.get(name, "")
+            low, high = intervals.get(name, (value, value))
+            fitted: Estimate | None = Estimate(value=value, low=low, high=high)
+            own = model.evidence.own_coefficients.get(name)
+            if self.public and small:
+                weights = model.competing_weights if hazard else model.weights
+                lent = sum(weights.get(each.site, 0) for each in self.used if each.coefficients.get(name) is not None)
+                fitted, own = None if value and lent < _LEAST_BORROWED else fitted, None
+            if value or not model.study.penalty:
+                local = coefficient.parts[0][0] in model.study.local
+                terms.append(Term(name, hazard, coefficient, local, fitted, own, small))
+        return terms
 
-        small = model.evidence.small if self.public else {}
-        return {
-            name: why for name, why in small.items() if model.coefficients[name] and borrowed(name) < _LEAST_BORROWED
-        }
-
-    def is_competing(self, name: str) -> bool:
-        """Whether a coefficient is one of the competing hazard."""
-        return name not in self.model.record.predictor.coefficients
-
-    def own(self, name: str) -> float | None:
-        """The target's coefficient without any source."""
-        evidence = self.model.evidence
-        return None if self.public and name in evidence.small else evidence.own_coefficients.get(name)
+    @cached_property
+    def hidden(self) -> list[Term]:
+        return [term for term in self.terms if not term.fitted]
 
     @cached_property
     def spans(self) -> dict[str, Span]:
@@ -96,7 +99,7 @@ class Edition:
         if not self.public:
             return []
         model, curves = self.model, self.model.record.predictor.curves
-        found = [f"The coefficient {plain(name)}: {why}." for name, why in self.hidden.items()]
+        found = [f"The coefficient {plain(term.name)}: {term.small}." for term in self.hidden]
         found += [f"The curve of {plain(n)}: too few people have a value." for n in curves if n not in self.splines]
         found += [
             f"The curve of {plain(name)} below {span[0]:g} and above {span[1]:g}, where few people are."

@@ -1,23 +1,18 @@
 """The model written down, with a worked example: the figures that it predicts with, to seven digits."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain
 from math import exp, floor, log10
-from typing import Self
 
 import numpy as np
 
 from transsmap_coordinator.evidence.incidence import incidence
-from transsmap_coordinator.model.fitted import FittedModel
-from transsmap_coordinator.model.predictor import Predictor, gaps_of, patient
+from transsmap_coordinator.model.predictor import gaps_of, patient
+from transsmap_coordinator.report.coefficients import LEVEL, Term, ratio
 from transsmap_coordinator.report.edition import Edition
-from transsmap_coordinator.report.summary import LEVEL, ratio
 from transsmap_shared.arrays import Floats
 from transsmap_shared.regression.design import linear_columns, modelled
-from transsmap_shared.rounding import roughly, round_step
-from transsmap_shared.study import Coefficient
+from transsmap_shared.rounding import roughly, round_step, significant
 from transsmap_shared.study.outcomes import COMPETING
 from transsmap_shared.study.outcomes.risk_sets import FROM_THE_START
 from transsmap_shared.wording import Block, Heading, Listing, duration, number, plain, with_unit
@@ -32,115 +27,85 @@ _INCIDENCE = (
 _POWERS = "a", "b × u", "c × u²", "d × u³"
 
 
-@dataclass(frozen=True)
 class Equation:
-    edition: Edition
-    intervals: bool = False
-    """Whether the table of coefficients has their intervals and ratios."""
-    prefix: str = ""
-    """Which of the model's hazards its tables are for."""
+    """With `intervals`, its table of coefficients has their intervals and ratios. A `hazard` is one's prefix."""
 
-    @property
-    def model(self) -> FittedModel:
-        return self.edition.model
-
-    @property
-    def predictor(self) -> Predictor:
-        return self.model.record.predictor.hazards[self.prefix]
-
-    @cached_property
-    def _terms(self) -> dict[str, Coefficient]:
-        """This hazard's, by the names that its predictor has for them."""
-        ours = (each for each in self.edition.terms if self.edition.is_competing(each.name) == bool(self.prefix))
-        return {each.name.removeprefix(self.prefix): each for each in ours}
-
-    @property
-    def _competing(self) -> Self | None:
-        return replace(self, prefix=COMPETING) if self.predictor.competing else None
+    def __init__(self, edition: Edition, intervals: bool = False) -> None:
+        self._edition, self._study, self._outcome = edition, edition.model.study, edition.model.study.outcome
+        self._predictor, self._intervals = edition.model.record.predictor, intervals and bool(edition.model.errors)
 
     def blocks(self) -> Iterator[Block]:
-        outcome = self.model.study.outcome
-        addends = [] if self.predictor.baseline else [_figure(self.predictor.intercept)]
-        addends += ["Σ coefficient × (value − centre)", *(f"f({plain(name)})" for name in self.edition.splines)]
+        outcome, predictor = self._outcome, self._predictor
+        addends = [] if predictor.baseline else [_figure(predictor.intercept)]
+        addends += ["Σ coefficient × (value − centre)", *(f"f({plain(name)})" for name in self._edition.splines)]
         addends += [f"ln({plain(outcome.exposure)})"] if outcome.exposure else []
         yield f"η = {' + '.join(addends)}"
-        yield _INCIDENCE if self._competing else self._predicted("η", "H(t)", "the time t") + "."
+        yield _INCIDENCE if predictor.competing else self._predicted("η", "H(t)", "the time t") + "."
         if outcome.entry:
             yield (
                 "That risk is from time zero. For a patient who is free of any event at a later entry s, count only "
                 "the cumulative hazard that is gained after s."
             )
         if outcome.transform:
-            yield f"The mean is the median times {_figure(self.predictor.smearing)}."
-        yield from chain(self._coefficients(), self._curves(), self._gaps())
-        if other := self._competing:
-            yield Heading("The competing hazard")
-            yield "η′ has the same form as η, with these figures."
-            yield from chain(other._coefficients(), other._curves(), other._gaps())
-        yield from chain(self._baseline(), self._example())
+            yield f"The mean is the median times {_figure(predictor.smearing)}."
+        for hazard in predictor.hazards:
+            if hazard == COMPETING:
+                yield from (Heading("The competing hazard"), "η′ has the same form as η, with these figures.")
+            yield from (*self._coefficients(hazard), *self._curves(hazard), *self._gaps(hazard))
+        yield from self._baseline() if self._edition.times else ()
+        yield from self._example()
 
-    def _coefficients(self) -> Iterator[Block]:
-        model, title, hidden = self.model, self.model.study.outcome.ratio, self.edition.hidden
-        spans = model.coefficient_intervals(LEVEL) if self.intervals else {}
-        more = [f"{LEVEL:.0%} interval", *([f"{title} ({LEVEL:.0%} interval)"] if title else [])] if spans else []
-
-        def figures(name: str) -> list[str]:
-            if name in hidden:
-                return ["left out", *[""] * len(more)]
-            value, (low, high) = model.coefficients[name], spans.get(name, (0, 0))
-            ends = [f"{number(low)} to {number(high)}", f"{ratio(value)} ({ratio(low)} to {ratio(high)})"]
-            return [_figure(value), *ends[: len(more)]]
-
-        rows = [
-            [plain(each.name), self._value_of(each), _whole(self.predictor.centres[name]), *figures(each.name)]
-            for name, each in self._terms.items()
-        ]
-        yield Listing(["Term", "Value", "Centre", "Coefficient", *more], rows, 2 + len(more), first=2)
-        if hidden:
+    def _coefficients(self, hazard: str) -> Iterator[Block]:
+        title, centres, rows = self._outcome.ratio, self._predictor.hazards[hazard].centres, []
+        header = ["Term", "Value", "Centre", "Coefficient"]
+        if self._intervals:
+            header += [f"{LEVEL:.0%} interval", *([f"{title} ({LEVEL:.0%} interval)"] if title else [])]
+        for term in self._terms(hazard):
+            row, fit = [plain(term.name), self._value_of(term), _whole(centres[term.coefficient.name])], term.fitted
+            row += [_figure(fit.value), fit.span(), f"{ratio(fit.value)} ({fit.span(ratio)})"] if fit else ["left out"]
+            rows.append([*row, "", ""][: len(header)])
+        yield Listing(header, rows, len(header) - 2, first=2)
+        if self._edition.hidden:
             yield "The equation holds only for patients whose value of each term that is left out is its centre."
-        if zeros := len(self.predictor.coefficients) - len(rows):
+        if zeros := len(centres) - len(rows):
             yield f"The lasso set the other {zeros:,} coefficients to zero."
 
-    def _curves(self) -> Iterator[Block]:
-        for name in self.edition.splines:
-            curve, span = self.predictor.curves[name], self.edition.stated(name)
-            logged = self.model.study.variables[name].log
+    def _curves(self, hazard: str) -> Iterator[Block]:
+        for name in self._edition.splines:
+            curve, span = self._predictor.hazards[hazard].curves[name], self._edition.stated(name)
+            logged = self._study.variables[name].log
             z, degree = f"ln({plain(name)})" if logged else plain(name), curve.degree
             low, high = (np.log(span) if logged else span) if span else (curve.knots[0], curve.knots[-1])
             starts, ends, pieces = map(np.array, zip(*curve.pieces(low, high), strict=True))
             pieces /= (ends - starts)[:, None] ** np.arange(degree + 1)
             pieces[np.abs(pieces) < 1e-13 * np.abs(pieces).max(axis=0)] = 0
             powers = [*_POWERS, *(f"c{power} × u^{power}" for power in range(len(_POWERS), degree + 1))][: degree + 1]
-            beyond = "is left out" if span else "stays at its value at the nearer end"
-            yield Heading(f"The curve f({plain(name)})" + " of η′" * bool(self.prefix))
-            formula = " + ".join(powers)
+            formula, beyond = " + ".join(powers), "is left out" if span else "stays at its value at the nearer end"
+            yield Heading(f"The curve f({plain(name)})" + " of η′" * bool(hazard))
             yield f"In the row that holds {z}, let u = {z} − from. Then f = {formula}. Beyond the table, f {beyond}."
             rows = [[_whole(starts[at]), _whole(ends[at]), *map(_figure, piece)] for at, piece in enumerate(pieces)]
             yield Listing(["From", "To", *(each.split()[0] for each in powers)], rows, degree + 2)
 
-    def _gaps(self) -> Iterator[Block]:
-        if not (gaps := gaps_of(self.model.study)):
-            return
-        if self.edition.public:  # a gap's effect may rest on the one person who has it
+    def _gaps(self, hazard: str) -> Iterator[Block]:
+        gaps, adds = gaps_of(self._study), self._predictor.hazards[hazard].gaps
+        if gaps and self._edition.public:  # a gap's effect may rest on the one person who has it
             yield "This holds for a patient who has every value."
-            return
-        yield Heading("Missing values" + " in η′" * bool(self.prefix))
-        yield "Where a patient lacks a column, leave out its terms and its curve, and add this figure to η."
-        rows = [[" and ".join(map(plain, columns)), _figure(self.predictor.gaps[key])] for key, columns in gaps.items()]
-        yield Listing(["Lacks", "Adds"], rows, 1)
+        elif gaps:
+            yield Heading("Missing values" + " in η′" * bool(hazard))
+            yield "Where a patient lacks a column, leave out its terms and its curve, and add this figure to η."
+            rows = [[" and ".join(map(plain, columns)), _figure(adds[key])] for key, columns in gaps.items()]
+            yield Listing(["Lacks", "Adds"], rows, 1)
 
     def _baseline(self) -> Iterator[Block]:
-        if not self.edition.times:
-            return
-        outcome, (times, whole) = self.model.study.outcome, self._stretches
-        ours, *others = (each.hazard(times) for each in self.predictor.baselines)
+        outcome, (times, whole) = self._outcome, self._stretches
+        ours, *others = self._hazards(times)
         last = "Competing cumulative hazard H′(t)" if others else "Survival at η = 0"
         figures = zip(times, ours, others[0] if others else np.exp(-ours), strict=True)
         yield Heading("Baseline")
         header = [f"t ({plain(outcome.unit or outcome.time or '')})", "Cumulative hazard H(t)", last]
         yield Listing(header, [[_whole(at), *map(_figure, values)] for at, *values in figures], 2)
         if whole and outcome.entry:
-            level = self.predictor.baselines[0].stepped
+            level = self._predictor.baselines[0].stepped
             yield f"Between these times, a cumulative hazard {'stays level' if level else 'is a straight line'}."
         if others and not whole:
             yield (
@@ -154,83 +119,77 @@ class Equation:
 
         Only a competing cause or an entry needs those. They are times of people's events, so outsiders do not get them.
         """
-        asked, baselines = np.array(self.edition.times), self.predictor.baselines
-        ends = np.unique(np.concatenate([asked, *(each.times for each in baselines)]))
-        ends, needed = ends[ends <= asked.max()], self._competing or self.model.study.outcome.entry
-        whole = bool(needed) and len(ends) <= _MOST_STRETCHES and not (self.edition.public and self.model.rows)
-        return ends if whole else np.unique(asked) if needed else asked, whole
+        edition, asked = self._edition, np.array(self._edition.times)
+        if not (self._predictor.competing or self._outcome.entry):
+            return asked, False
+        ends = np.unique(np.concatenate([asked, *(each.times for each in self._predictor.baselines)]))
+        ends = ends[ends <= asked.max()]
+        whole = len(ends) <= _MOST_STRETCHES and not (edition.public and edition.model.rows)
+        return ends if whole else np.unique(asked), whole
+
+    def _hazards(self, times: Floats) -> Floats:
+        return np.array([each.hazard(times) for each in self._predictor.baselines])
 
     def _example(self) -> Iterator[Block]:
-        study, outcome = self.model.study, self.model.study.outcome
+        study, outcome, predictor = self._study, self._outcome, self._predictor
         values = {name: self._made_up(name) for name in study.predictors}
         levels = {name: each.levels[int(values[name])] for name, each in study.predictors.items() if each.levels}
         cells = (f"{plain(name)} = {plain(levels.get(name, _whole(value)))}" for name, value in values.items())
-        yield Heading("Worked example")
-        yield f"A made-up patient has {', '.join(cells)}."
-        tables = [each._working(values) for each in (self, self._competing) if each]
+        tables = [self._working(hazard, values) for hazard in predictor.hazards]
+        yield from (Heading("Worked example"), f"A made-up patient has {', '.join(cells)}.")
         yield from tables
-        eta, *other = (table.rows[-1][-1] for table in tables)
-        mean = float(outcome.inverse_link(np.array(float(eta))))
-        if not self.predictor.baseline:
-            result = exp(mean) if outcome.transform else mean
-            yield f"{self._predicted(eta, '', '')} = {number(float(f'{result:.4g}'), 4)}."
-        for at in self.edition.times:
-            when, hazard = duration(at, outcome.unit), float(self.predictor.baselines[0].hazard(np.array(at)))
-            if other:
-                yield f"The sum up to {when} gives a risk of {self._incidence(np.array([[eta], other], float), at)}."
-            else:
-                yield f"{self._predicted(eta, _figure(hazard), when)} = {number(-np.expm1(-hazard * mean), 4)}."
-
-    def _working(self, values: dict[str, float]) -> Listing:
-        parts = list(self._parts(values))
-        decimals = max(0, 6 - floor(log10(max((abs(part) for *_, part in parts), default=0) or 1.0)))
-        total = ("η′" if self.prefix else "η", "the sum", sum(round(part, decimals) for *_, part in parts))
-        rows = [[label, working, f"{part:z.{decimals}f}"] for label, working, part in [*parts, total]]
-        return Listing(["Part", "Working", "Adds"], rows, 1, first=2)
-
-    def _incidence(self, etas: Floats, at: float) -> str:
-        """By the printed table, with the model's own figure if that differs."""
-        hazards, until = (
-            np.array([each.hazard(times) for each in self.predictor.baselines])
-            for times in (self._stretches[0], np.array([at]))
-        )
-        printed = number(incidence(hazards, np.exp(etas), 0 * etas, until).item(), 4)
-        exact = number(self.predictor.risks(etas, np.array([FROM_THE_START]), np.array([at])).item(), 4)
-        return printed + f", where the model gives {exact}" * (exact != printed)
-
-    def _parts(self, values: dict[str, float]) -> Iterator[tuple[str, str, float]]:
-        study, predictor, rows = self.model.study, self.predictor, patient(values)
+        eta, etas = tables[0].rows[-1][-1], np.array([table.rows[-1][-1:] for table in tables], float)
+        mean = outcome.inverse_link(etas[0]).item()
         if not predictor.baseline:
-            yield "Intercept", "", predictor.intercept
-        columns = linear_columns(study, rows, [*self._terms.values()])
-        for (name, each), (value,) in zip(self._terms.items(), columns, strict=True):
-            slope, centre = predictor.coefficients[name], predictor.centres[name]
-            if value != centre and each.name not in self.edition.hidden:
-                working = f"{_figure(slope)} × ({_whole(value)} − {_whole(centre, '({})')})"
-                yield plain(each.name), working, slope * (value - centre)
-        for name in self.edition.splines:
+            result = exp(mean) if outcome.transform else mean
+            yield f"{self._predicted(eta, '', '')} = {number(significant(result, 4), 4)}."
+        for at in self._edition.times:
+            when, until = duration(at, outcome.unit), self._hazards(np.array([at]))
+            if predictor.competing:  # by the printed table, with the model's own figure if that differs
+                printed = number(incidence(self._hazards(self._stretches[0]), np.exp(etas), 0 * etas, until).item(), 4)
+                exact = number(predictor.risks(etas, np.array([FROM_THE_START]), np.array([at])).item(), 4)
+                remark = f", where the model gives {exact}" * (exact != printed)
+                yield f"The sum up to {when} gives a risk of {printed}{remark}."
+            else:
+                risk = -np.expm1(-until.item() * mean)
+                yield f"{self._predicted(eta, _figure(until.item()), when)} = {number(risk, 4)}."
+
+    def _working(self, hazard: str, values: dict[str, float]) -> Listing:
+        study, predictor, rows = self._study, self._predictor.hazards[hazard], patient(values)
+        parts = [] if predictor.baseline else [("Intercept", "", predictor.intercept)]
+        for term in self._terms(hazard):
+            value = next(linear_columns(study, rows, [term.coefficient])).item()
+            centre = predictor.centres[term.coefficient.name]
+            if value != centre and term.fitted:
+                working = f"{_figure(term.fitted.value)} × ({_whole(value)} − {_whole(centre, '({})')})"
+                parts.append((plain(term.name), working, term.fitted.value * (value - centre)))
+        for name in self._edition.splines:
             effect = predictor.curves[name].spline(modelled(study, rows, name))[0]
-            yield f"f({plain(name)})", f"at {_whole(values[name])}", float(effect)
+            parts.append((f"f({plain(name)})", f"at {_whole(values[name])}", float(effect)))
         if exposure := study.outcome.exposure:
-            yield f"ln({plain(exposure)})", f"at {_whole(values[exposure])}", float(np.log(values[exposure]))
+            parts.append((f"ln({plain(exposure)})", f"at {_whole(values[exposure])}", float(np.log(values[exposure]))))
+        decimals = max(0, 6 - floor(log10(max((abs(part) for *_, part in parts), default=0) or 1.0)))
+        parts.append(("η′" if hazard else "η", "the sum", sum(round(part, decimals) for *_, part in parts)))
+        lines = [[label, working, f"{part:z.{decimals}f}"] for label, working, part in parts]
+        return Listing(["Part", "Working", "Adds"], lines, 1, first=2)
 
     def _made_up(self, name: str) -> float:
         """A step away from the typical patient, except in a column of which something is left out."""
-        model, levels = self.model, self.model.study.variables[name].levels
-        typical = model.record.typical.get(name, 1.0)  # an exposure has none
-        hidden = {column for each in self.edition.terms if each.name in self.edition.hidden for column, _ in each.parts}
-        if name in hidden | (self.predictor.curves.keys() - self.edition.splines) or name not in model.record.typical:
+        edition, record, levels = self._edition, self._edition.model.record, self._study.variables[name].levels
+        typical = record.typical.get(name, 1.0)  # an exposure has none
+        hidden = {column for term in edition.hidden for column, _ in term.coefficient.parts}
+        if name in hidden | (self._predictor.curves.keys() - edition.splines) or name not in record.typical:
             return typical
-        if levels or name in model.yes_no:
-            unseen = model.record.scope.unseen.get(name, ())
+        if levels or name in record.scope.yes_no:
+            unseen = record.scope.unseen.get(name, ())
             return next((float(at) for at in range(len(levels or "01")) if at != typical and at not in unseen), typical)
-        low, high = self.edition.spans.get(name) or model.record.scope.limits(model.study, name)
+        low, high = edition.spans.get(name) or record.scope.limits(self._study, name)
         step = round_step((high - low) / 8 or 1.0)
         return min(max(roughly(typical + step, step), low), high)
 
     def _predicted(self, eta: str, hazard: str, time: str) -> str:
-        outcome = self.model.study.outcome
-        if self.predictor.baseline:
+        outcome = self._outcome
+        if self._predictor.baseline:
             return f"The risk by {time} is 1 − exp(−{hazard} × exp({eta}))"
         if outcome.binary:
             return f"The probability is 1 / (1 + exp(−{f'({eta})' if eta.startswith('-') else eta}))"
@@ -238,12 +197,15 @@ class Equation:
             return f"The {'median' if outcome.transform else 'mean'} of {plain(outcome.column)} is exp({eta})"
         return f"The prediction of {self._column(outcome.column)} is η"
 
-    def _value_of(self, coefficient: Coefficient) -> str:
+    def _terms(self, hazard: str) -> list[Term]:
+        return [term for term in self._edition.terms if term.hazard == hazard]
+
+    def _value_of(self, term: Term) -> str:
         """How a reader gets the term's value from a patient's columns."""
-        study, factors = self.model.study, []
-        for column, level in coefficient.parts:
+        study, factors, bounds = self._study, [], self._predictor.hazards[term.hazard].bounds(term.coefficient)
+        for column, level in term.coefficient.parts:
             variable, value = study.variables[column], self._column(column)
-            for word, bound in zip(("max", "min"), self.predictor.bounds(coefficient), strict=False):
+            for word, bound in zip(("max", "min"), bounds, strict=False):
                 value = f"{word}({value}, {_whole(bound)})" if np.isfinite(bound) else value
             if variable.levels and level is not None:
                 value = f"1 if {value} is “{plain(study.label(column, variable.levels[level]))}”, else 0"
@@ -251,7 +213,7 @@ class Equation:
         return factors[0] if len(factors) == 1 else " × ".join(f"({factor})" for factor in factors)
 
     def _column(self, name: str) -> str:
-        return with_unit(plain(self.model.study.label(name)), self.model.study.variables[name].unit)
+        return with_unit(plain(self._study.label(name)), self._study.variables[name].unit)
 
 
 def _figure(value: float) -> str:

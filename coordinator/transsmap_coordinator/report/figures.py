@@ -10,9 +10,10 @@ from transsmap_coordinator.evidence.scores import Bin, Survival
 from transsmap_coordinator.model.fitted import FittedModel
 from transsmap_coordinator.model.predictor import Curve, Predictor
 from transsmap_coordinator.report.charts import Axis, Chart, Corners, Line, Point
+from transsmap_coordinator.report.coefficients import Term
 from transsmap_coordinator.report.edition import Edition
-from transsmap_coordinator.report.provenance import Lender
-from transsmap_coordinator.report.summary import MOST_SITES, effect
+from transsmap_coordinator.report.provenance import MOST_SITES
+from transsmap_coordinator.report.summary import effect
 from transsmap_coordinator.validation.decisions import NetBenefit
 from transsmap_shared.arrays import Floats
 from transsmap_shared.study import Study
@@ -34,13 +35,25 @@ def change_axis(low: float, high: float) -> Axis:
     return Axis(-reach, reach, shares=True)
 
 
+def strip(edition: Edition, term: Term) -> tuple[Axis, list[int]]:
+    """The axis of one coefficient, and where on it the sources fall."""
+    lenders = [each for each in edition.used if each.coefficients.get(term.name) is not None and not edition.public]
+    given = [(each.coefficients[term.name] or 0.0, term.name in each.odd) for each in lenders]
+    usual = [value for value, odd in given if not odd]  # one source in other units would squeeze the rest into a dot
+    ends = (term.fitted.low, term.fitted.high) if term.fitted else ()
+    reach = 1.08 * max(map(abs, [term.own or 0, *ends, *usual])) or 1.0
+    axis = Axis(-reach, reach)
+    return axis, sorted({round(axis.at(value)) for value, _ in given})
+
+
 def weight_axis(model: FittedModel) -> Axis:
     return Axis(0.0, max([*model.weights.values(), *(high for _, high in model.evidence.stability.values())]))
 
 
-def curves(edition: Edition, used: Sequence[Lender]) -> list[Chart]:
+def curves(edition: Edition) -> list[Chart]:
     """All on one vertical scale, so that their sizes compare. A source that strays from it is cut off."""
-    model, study, lines = edition.model, edition.model.study, {}
+    model, study, used, lines = edition.model, edition.model.study, edition.used, {}
+    hidden = [term.name for term in edition.hidden]
     knots = {term.key: term.knots for term in study.terms}
 
     def line(name: str, grid: Floats, fit: Predictor, hidden: Collection[str]) -> Corners:
@@ -55,7 +68,7 @@ def curves(edition: Edition, used: Sequence[Lender]) -> list[Chart]:
         if used and model.alone:
             small = model.evidence.small if edition.public else ()
             lines[name] += [Line(line(name, grid, model.alone, small), "alone", "target alone")]
-        lines[name] += [Line(line(name, grid, model.record.predictor, edition.hidden), "ours", "model" * bool(used))]
+        lines[name] += [Line(line(name, grid, model.record.predictor, hidden), "ours", "model" * bool(used))]
     least = _LEAST_EFFECT * ((model.evidence.verdict.alone or 0.0) ** 0.5 if study.outcome.quadratic else 1.0)
     drawn = [(line.tone, y) for each in lines.values() for line in each for _, y in line.corners if np.isfinite(y)]
     reach = 2 * max([least, *(abs(y) for tone, y in drawn if tone != "other")])
@@ -81,18 +94,11 @@ def calibration(study: Study, panels: Mapping[str, Sequence[Bin]], horizon: floa
     points = {title: [point(group) for group in bins] for title, bins in panels.items()}
     if not (values := [value for each in points.values() for p in each for value in (p.x, p.low, p.high)]):
         return []
-    if horizon is not None:
-        names = [f"risk by {duration(horizon, outcome.unit)}"] * 2
-    else:
-        names = (
-            ["probability", "share of events"]
-            if outcome.binary
-            else [with_unit(plain(study.label(outcome.column)), outcome.unit)] * 2
-        )
-    x, y = (
-        Axis.over(values, f"{kind} {name}", shares=outcome.binary or horizon is not None)
-        for kind, name in zip(["Predicted", "Observed"], names, strict=True)
-    )
+    what = f"risk by {duration(horizon, outcome.unit)}" if horizon is not None else ""
+    what = what or with_unit(plain(study.label(outcome.column)), outcome.unit)
+    predicted, observed = ("probability", "share of events") if outcome.binary else (what, what)
+    x = Axis.over(values, f"Predicted {predicted}", shares=outcome.binary or horizon is not None)
+    y = replace(x, title=f"Observed {observed}")
     return [Chart(title, x, y, [(x.low, x.low), (x.high, x.high)], points=each) for title, each in points.items()]
 
 

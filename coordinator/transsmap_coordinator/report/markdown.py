@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from transsmap_coordinator.report.edition import BLURRED, Edition
 from transsmap_coordinator.report.equation import Equation
-from transsmap_coordinator.report.provenance import lenders_of
 from transsmap_coordinator.report.summary import predicted
 from transsmap_shared.wording import Block, Heading, in_markdown
 
@@ -16,7 +15,7 @@ def as_markdown(edition: Edition) -> str:
 
 def _blocks(edition: Edition) -> Iterator[Block]:
     model = edition.model
-    sources = [(each.paper and each.paper.citation) or each.site for each in lenders_of(model) if each.used]
+    sources = [(each.paper and each.paper.citation) or each.site for each in edition.used]
     place, date = f" at {model.site}" * bool(model.site), f" on {model.date}" * bool(model.date)
     if not edition.public:
         yield model.notice.replace("`", "'")

@@ -1,8 +1,9 @@
 """What made a model, without the folders and addresses that a reader elsewhere has no need of."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from math import ceil
 
 from transsmap_coordinator.averaging.folds import LEAVE_ONE_OUT
 from transsmap_coordinator.model.fitted import FittedModel
@@ -11,6 +12,9 @@ from transsmap_coordinator.sources.trust import borrow
 from transsmap_shared.release.wire import Release
 from transsmap_shared.wording import plain
 
+MOST_SITES = 20
+
+_COLUMNS = 4  # the sources that fit across a printed page
 _ADDRESS = re.compile(r"https?://\S*[^\s.,:]")
 _FOLDER = re.compile(r"(?<!\S)(?:[A-Za-z]:|~|\.\.)?[/\\](?=\S)(?:[^:]*[/\\])?")
 
@@ -29,16 +33,6 @@ class Lender:
     release: Release | None = None
     paper: Published | None = None
 
-    @property
-    def privacy(self) -> str:
-        if self.release is None:
-            return "as printed"
-        if self.release.privacy:
-            return (
-                f"private: ε\u00a0=\u00a0{self.release.privacy.epsilon:g}, δ\u00a0=\u00a0{self.release.privacy.delta:g}"
-            )
-        return "exact" if self.release.exact or self.release.format == 1 else "blurred"
-
 
 def lenders_of(model: FittedModel) -> list[Lender]:
     """Those that were used, from the heaviest down, and then those that were screened out."""
@@ -55,10 +49,17 @@ def lenders_of(model: FittedModel) -> list[Lender]:
     return sorted(found, key=lambda each: -model.weights[each.site] if each.used else 1)
 
 
+def side_by_side(lenders: Sequence[Lender]) -> list[list[Lender]]:
+    """The sources that get a column, a table at a time: the heaviest, then those with a fault to see."""
+    faulty = [each for at, each in enumerate(lenders) if not each.used or (at >= MOST_SITES and each.odd)]
+    listed = [each for each in lenders[:MOST_SITES] if each.used] + faulty[:MOST_SITES]
+    tables = ceil(len(listed) / _COLUMNS)
+    return [listed[at * len(listed) // tables : (at + 1) * len(listed) // tables] for at in range(tables)]
+
+
 def without_places(text: str) -> str:
     """An address becomes "the agent", and a path its file's name."""
-    text = _ADDRESS.sub(lambda found: "the agent" if _mid_sentence(text[: found.start()]) else "The agent", text)
-    return _FOLDER.sub("", text)
+    return _FOLDER.sub("", _ADDRESS.sub("the agent", re.sub(rf"(^|\. ){_ADDRESS.pattern}", r"\1The agent", text)))
 
 
 def left_out_of(model: FittedModel) -> list[tuple[str, str]]:
@@ -91,7 +92,3 @@ def settings_of(model: FittedModel, count: Callable[[int, str], str]) -> dict[st
         "Fitted with": f"transsmap {model.version}",
     }
     return {name: value for name, value in settings.items() if value}
-
-
-def _mid_sentence(before: str) -> bool:
-    return bool(before) and not before.endswith(". ")

@@ -2,24 +2,25 @@
 
 from collections.abc import Iterator
 from itertools import islice
-from math import exp, floor, log10
 
 from transsmap_coordinator.averaging.screening import stands_apart
 from transsmap_coordinator.model.fitted import FittedModel
+from transsmap_coordinator.report.coefficients import LEVEL, ratio
 from transsmap_coordinator.report.edition import BLURRED, Edition
-from transsmap_coordinator.report.provenance import Lender, lenders_of
+from transsmap_coordinator.report.provenance import MOST_SITES, Lender
 from transsmap_coordinator.sources.trust import TARGET
 from transsmap_shared.study import Study
 from transsmap_shared.text import fold
 from transsmap_shared.wording import Block, Heading, Listing, Note, counted, duration, in_terminal, number, plain
 
-LEVEL = 0.95
-"""Of a coefficient's interval, as journals give it."""
-MOST_SITES = 20
 NOT_UNIQUE = "Other weights would give the same predictions, so read little into any one of them."
 
 _MOST_TERMS = 40
-_LARGEST_LOG_RATIO = 13.8  # a million
+_RANKS = {
+    "AUC": ("AUC", "the AUC only ranks people, whatever their risks"),
+    "Concordance": ("concordance", "concordance only ranks people in pairs, however near or far apart their risks are"),
+}
+"""The scores that are better when higher, each with its name within a sentence and what it misses."""
 
 
 def summarise(model: FittedModel) -> str:
@@ -32,10 +33,13 @@ def brief(model: FittedModel) -> Iterator[Block]:
         f"Fitted on {fitted_on(model)}, by the method {model.method}."
     )
     yield model.evidence.verdict.sentence
-    notes = [*_risk_scores(model), *(model.network.notes if model.network else ()), BLURRED * model.evidence.blurred]
-    yield from map(Note, notes)
+    for name, value, without in risk_scores(model):
+        others = f" with the sources and {number(without)} without" if len(model.weights) > 1 else ""
+        yield Note(f"{name}: {number(value)}{others}.")
+    yield from map(Note, [disagreement(model), proportional_hazards(model)])
+    yield from map(Note, [*(model.network.notes if model.network else ()), BLURRED * model.evidence.blurred])
     yield coefficients(model)
-    if used := [each for each in lenders_of(model) if each.used]:
+    if used := Edition(model).used:
         yield _weights(model, used)
     if left_out := {site: cause for site, cause in model.left_out.items() if site not in model.weights}:
         yield from (Heading("Left out:"), list(_causes(left_out)))
@@ -49,9 +53,7 @@ def predicted(study: Study) -> str:
     outcome = study.outcome
     if outcome.risk:
         causes = " or ".join(plain(study.label(outcome.column, code)) for code in outcome.codes[2:])
-        competing = f", with {causes} as {'competing causes' if outcome.codes[3:] else 'a competing cause'}" * bool(
-            causes
-        )
+        competing = causes and f", with {causes} as {'competing causes' if outcome.codes[3:] else 'a competing cause'}"
         return f"the risk {event_of(study)}" + " by a given time" * (not outcome.binary) + competing
     return plain(outcome.label) if outcome.label else outcome.predicted
 
@@ -89,24 +91,18 @@ def risk_scores(model: FittedModel) -> list[tuple[str, float, float]]:
 
 def disagreement(model: FittedModel) -> str:
     """Why a score may move against the verdict, where one visibly does."""
-    word = model.evidence.verdict.word
-    against = [
-        name if name == "AUC" else name[0].lower() + name[1:] if name == "Concordance" else "Brier score"
-        for name, value, without in risk_scores(model)
-        if number(value) != number(without) and ((value < without) != name.startswith("Brier")) == (word == "helped")
-    ]
-    if not against or word not in ("helped", "hurt"):
+    word, against = model.evidence.verdict.word, {}
+    brier = "forgives a confident miss more readily" if model.follow_up is None else "looks at one horizon only"
+    for name, value, without in risk_scores(model):
+        short, why = _RANKS.get(name, ("Brier score", f"the Brier score {brier}"))
+        worse = value < without if name in _RANKS else value > without
+        if number(value) != number(without) and word == ("helped" if worse else "hurt"):
+            against[short] = why
+    if not against:
         return ""
-    reasons = {
-        "AUC": "the AUC only ranks people, whatever their risks",
-        "concordance": "concordance only ranks people in pairs, however near or far apart their risks are",
-        "Brier score": "the Brier score looks at one horizon only"
-        if model.follow_up is not None
-        else "the Brier score forgives a confident miss more readily",
-    }
     return (
         f"The {' and the '.join(against)} moved the other way. The verdict goes by the deviance, which weighs how "
-        f"likely the model made each outcome, while {', and '.join(reasons[name] for name in against)}."
+        f"likely the model made each outcome, while {', and '.join(against.values())}."
     )
 
 
@@ -122,39 +118,17 @@ def proportional_hazards(model: FittedModel) -> str:
     )
 
 
-def ratio(coefficient: float) -> str:
-    """exp(coefficient), with enough figures to tell a ratio near 1 from 1."""
-    if abs(coefficient) > _LARGEST_LOG_RATIO:
-        return "> 1e6" if coefficient > 0 else "< 1e-6"
-    if 1e-7 < abs(coefficient) < 0.1:
-        return f"{exp(coefficient):.{1 - floor(log10(abs(coefficient)))}f}"
-    return number(exp(coefficient))
-
-
-def _risk_scores(model: FittedModel) -> Iterator[str]:
-    for name, value, without in risk_scores(model):
-        others = f" with the sources and {number(without)} without" if len(model.weights) > 1 else ""
-        yield f"{name}: {number(value)}{others}."
-    yield from filter(None, [disagreement(model), proportional_hazards(model)])
-
-
 def _weights(model: FittedModel, used: list[Lender]) -> Listing:
-    more = ["Competing hazard"] * bool(model.competing_weights)
-
-    def row(site: str, remarks: str) -> list[str]:
-        span = model.evidence.stability.get(site)
-        other = [f"{model.competing_weights.get(site, 0):.3f}" for _ in more]
-        return [site, f"{model.weights[site]:.3f}", "{:.2f} to {:.2f}".format(*span) if span else "", *other, remarks]
-
-    rows = [row(TARGET, ""), *(row(each.site, "; ".join(_remarks(each))) for each in used[:MOST_SITES])]
+    stability, competing, rows = model.evidence.stability, model.competing_weights, []
+    for site, remarks in [(TARGET, ""), *((each.site, "; ".join(_remarks(each))) for each in used[:MOST_SITES])]:
+        span = "{:.2f} to {:.2f}".format(*stability[site]) if site in stability else ""
+        other = [f"{competing.get(site, 0):.3f}"] if competing else []
+        rows.append([site, f"{model.weights[site]:.3f}", span, *other, remarks])
+    header = ["Site", "Weight", "Likely range" * bool(stability), *["Competing hazard"] * bool(competing), ""]
+    if rest := [model.weights[each.site] for each in used[MOST_SITES:]]:
+        rows.append([f"({len(rest):,} more)", f"{sum(rest):.3f}", *[""] * (len(header) - 2)])
     notes = [] if model.evidence.weights_unique else [f"The weights are not unique. {NOT_UNIQUE}"]
-    if rest := used[MOST_SITES:]:
-        rows.append(
-            [f"({len(rest):,} more)", f"{sum(model.weights[each.site] for each in rest):.3f}", *[""] * (2 + len(more))]
-        )
-    return Listing(
-        ["Site", "Weight", "Likely range" * bool(model.evidence.stability), *more, ""], rows, 2 + len(more), notes
-    )
+    return Listing(header, rows, len(header) - 2, notes)
 
 
 def _remarks(lender: Lender) -> Iterator[str]:
@@ -167,37 +141,34 @@ def _remarks(lender: Lender) -> Iterator[str]:
 
 
 def coefficients(model: FittedModel) -> Listing:
-    names, values = [each.name for each in Edition(model).terms], model.coefficients
-    listed, title = names[:_MOST_TERMS], model.study.outcome.ratio
-    columns = {"Coefficient": [number(values[name]) for name in listed]}
-    if len(model.weights) > 1 and (own := model.evidence.own_coefficients):
-        columns["Target alone"] = [number(own[name]) if name in own else "" for name in listed]
+    study, terms, title = model.study, Edition(model).terms, model.study.outcome.ratio
+    listed = terms[:_MOST_TERMS]
+    fits = [term.fitted for term in listed if term.fitted]
+    columns = {"Term": [plain(term.name) for term in listed], "Coefficient": [number(fit.value) for fit in fits]}
     if title:
-        columns[title] = [ratio(values[name]) for name in listed]
-    if spans := model.coefficient_intervals(LEVEL):
-        ends = (map(ratio if title else number, spans[name]) for name in listed)
-        columns[f"{LEVEL:.0%} interval"] = [" to ".join(each) for each in ends]
-        columns = dict(sorted(columns.items(), key=lambda column: column[0] == "Target alone"))
+        columns[title] = [ratio(fit.value) for fit in fits]
+    if model.errors:
+        columns[f"{LEVEL:.0%} interval"] = [fit.span(ratio if title else number) for fit in fits]
+    if len(model.weights) > 1 and model.evidence.own_coefficients:
+        columns["Target alone"] = ["" if term.own is None else number(term.own) for term in listed]
     notes = []
-    if zeros := len(values) - len(names):
-        notes.append(f"The lasso set {zeros:,} of {len(values):,} coefficients to zero.")
-    if len(names) > _MOST_TERMS:
-        notes.append(f"{len(names) - _MOST_TERMS:,} more are in model.coefficients and in the report.")
-    if logged := [name for name, each in model.study.predictors.items() if each.log and name not in model.study.smooth]:
-        notes.append(f"For one unit of the natural logarithm: {', '.join(map(plain, logged))}.")
-    if local := [name for name in model.study.local if name in model.study.variables]:
-        notes.append(f"Local, so not shared: {', '.join(map(plain, local))}.")
-    if curves := model.record.predictor.curves:
-        notes.append(f"Curves: {', '.join(map(plain, curves))}.")
-    if wild := model.record.wild:
-        notes.append(f"A row's influence was bounded, for a wild value in: {', '.join(map(plain, wild))}.")
+    if zeros := len(model.coefficients) - len(terms):
+        notes.append(f"The lasso set {zeros:,} of {len(model.coefficients):,} coefficients to zero.")
+    if len(terms) > _MOST_TERMS:
+        notes.append(f"{len(terms) - _MOST_TERMS:,} more are in model.coefficients and in the report.")
+    logged = [name for name, each in study.predictors.items() if each.log and name not in study.smooth]
+    named = {
+        "For one unit of the natural logarithm": logged,
+        "Local, so not shared": [name for name in study.local if name in study.variables],
+        "Curves": list(model.record.predictor.curves),
+        "A row's influence was bounded, for a wild value in": list(model.record.wild),
+        "The target has too few people or events to judge": [term.name for term in listed if term.small],
+    }
+    notes += [f"{what}: {', '.join(map(plain, names))}." for what, names in named.items() if names]
     notes += map(stands_apart, model.record.apart)
-    if small := [name for name in listed if name in model.evidence.small]:
-        notes.append(f"The target has too few people or events to judge: {', '.join(map(plain, small))}.")
     if filled := model.evidence.counts.filled:
         notes.append(f"{counted(filled, 'row')} lacked a predictor, which was filled in.")
-    rows = [[plain(name), *cells] for name, *cells in zip(listed, *columns.values(), strict=True)]
-    return Listing(["Term", *columns], rows, len(columns), notes)
+    return Listing(list(columns), list(zip(*columns.values(), strict=True)), len(columns) - 1, notes)
 
 
 def _causes(sites: dict[str, str]) -> Iterator[str]:

@@ -30,7 +30,7 @@ from transsmap_coordinator.evidence.findings import Evidence
 from transsmap_coordinator.report import figures, render_edition, render_report
 from transsmap_coordinator.report.charts import Axis
 from transsmap_coordinator.report.edition import Edition
-from transsmap_coordinator.report.provenance import lenders_of, without_places
+from transsmap_coordinator.report.provenance import without_places
 from transsmap_coordinator.report.summary import summarise
 from transsmap_shared.release.wire import Guarantee
 
@@ -264,7 +264,7 @@ def test_a_shared_curve_is_drawn_for_the_model_the_target_and_each_source():
     slopes = {"age[below 40]": -0.06, "age[40 to 60]": 0.0, "age[above 60]": 0.06}
     sources = [new_release(study, "whole", slopes), new_release(study, "part", slopes | {"age[above 60]": None})]
     model = saved_fit(study, rows_of(n=600), sources)
-    [chart] = figures.curves(Edition(model), lenders_of(model))
+    [chart] = figures.curves(Edition(model))
     assert list(chart.key) == ["model", "target alone", "sources"]
     age, effect = np.array(min((line.corners for line in chart.lines[:2]), key=len)).T
     assert np.ptp(effect + 0.06 * np.minimum(age, 40) - 0.06 * np.maximum(age, 60)) < 1e-12
@@ -307,7 +307,7 @@ def test_no_axis_reaches_an_extreme_row():
     rows.loc[0, ["age", "y"]] = 777.0, 55.0
     model = saved_fit(study_of(), rows)
     [points] = figures.calibration(model.study, {"": model.evidence.alone.calibration}, None)
-    assert figures.curves(Edition(model), [])[0].x.high < 200 and points.y.high < 25
+    assert figures.curves(Edition(model))[0].x.high < 200 and points.y.high < 25
 
 
 @pytest.mark.parametrize("kind", [kind for kind in OUTCOMES if kind != "cox"])

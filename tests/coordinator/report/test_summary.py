@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from support.small_network import altered, crowded_model, hostile_model, model_of, wide_model
 from transsmap_coordinator.report import render_report
-from transsmap_coordinator.report.summary import ratio, summarise
+from transsmap_coordinator.report.coefficients import ratio
+from transsmap_coordinator.report.summary import summarise
 from transsmap_shared.wording import WIDTH, number
 
 
