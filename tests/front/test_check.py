@@ -1,8 +1,11 @@
 import re
+import tomllib
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
+import tomli_w
 
 from support.commands import invoke
 from support.tables import KEYS, STUDY, clean, grid, write_csv, write_study
@@ -107,3 +110,14 @@ def test_the_plot_is_written_but_never_over_an_input(folder):
 def test_a_wrong_call_names_its_fix(arguments, message):
     done = invoke("check", *arguments)
     assert done.code == 1 and message in done.err
+
+
+@pytest.mark.parametrize("command", [["check"], ["join", "--site", "A"]])
+def test_start_stop_rows_without_their_entry_stop_it_as_they_stop_a_release(command, folder):
+    inputs = Path(__file__).parents[1] / "inputs/survival"
+    keys = tomllib.loads((inputs / "study.toml").read_text())
+    (folder / "study.toml").write_text(
+        tomli_w.dumps(keys | {"id": "id", "outcome": keys["outcome"] | {"time": "tstop"}})
+    )
+    done = invoke(*command, "study.toml", inputs / "start-stop-rows-fitted/rows.csv")
+    assert done.code == 1 and "tstart" in done.err

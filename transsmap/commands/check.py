@@ -66,20 +66,22 @@ def check(
 
 
 def _check(job: "Job", plot: Path | None) -> None:
-    from transsmap import checking
+    from transsmap_shared.data.figures import beside, compare
 
     with working(f"Reading {job.table.name}"):
-        data, account = checking.read(job)
-        doubt = checking.undeclared_person(job)
-        figures, far = checking.against_figures(job, data)
-    show("\n".join([*account, *filter(None, [figures])]))
-    for warning in filter(None, [doubt, *far]):
-        tell(f"Warning: {warning}")
+        data = job.read()
+        found = compare(data.study, data.map)
+        account, doubts = job.account(data), list(job.doubts(found))
+    show("\n".join(account))
+    if any(each.in_study for each in found):
+        show(f"\n{beside(found)}")
+    for doubt in doubts:
+        tell(f"Warning: {doubt}")
     if plot:
         from transsmap.plots import plot_columns
 
         plot_columns(data, plot)
         tell(f"Wrote {plot}. It shows this site's rows, so keep it here.")
     with working("Fitting"):
-        lines = checking.outlook(job, data)
-    show("\n".join(lines))
+        lines = job.outlook(data)
+    show("\n".join(["", *lines]))

@@ -79,16 +79,14 @@ def join(
 
 def _read(config: Path) -> None:
     """As a release will, so that any other fault in the table shows now."""
-    from transsmap import checking
+    from transsmap.checking import jobs_from
     from transsmap_shared.errors import TableError
 
-    with working("Reading the table"):
-        try:
-            data, _ = checking.read(checking.jobs_from(config, None)[0])
-        except TableError as error:
-            raise TableError(
-                f"{error}\nMend that in the table or in {config}, and run `transsmap check` on it."
-            ) from None
+    try:
+        with working("Reading the table"):
+            data = jobs_from(config, None)[0].read()
+    except TableError as error:
+        raise TableError(f"{error}\nMend that in the table or in {config}, and run `transsmap check` on it.") from None
     tell(f"{data.n:,} of {data.n + data.incomplete:,} rows are usable.{data.remedy}")
 
 

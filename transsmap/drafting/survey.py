@@ -53,17 +53,18 @@ class Level:
 class Column:
     """One column: its first chunk, to judge it by, and after `Survey.tally` its counts over all the rows."""
 
-    def __init__(self, name: str, cells: Cells, reader: ColumnReader, label: str = "") -> None:
+    def __init__(self, name: str, cells: Cells, reader: ColumnReader, label: str) -> None:
         self.name, self.place, self._cells, self._reader = name.strip(), reader.place, cells, reader
+        label = " ".join(label.split()) * (fold(label) != fold(name))
+        self.label, self._help = (label, "") if len(label) <= MAX_LABEL else ("", label[:1000])
         self.levels: dict[str, Level] = {}
-        self.filled = 0
+        self.filled = False
         self.low, self.high = np.inf, -np.inf
         self.fault: str | None = None  # the first cell that is not a number
         self.codes: list[str] = []  # those that are surely codes for a missing value
         self.doubts: list[str] = []  # those that may be codes, or may be real
         self.doubtful_levels: dict[str, Level] = {}
         self.mixed_units: str | None = None  # what to say if some rows seem to be in another unit
-        self._label = " ".join(label.split())
         self._finder = CodeFinder(reader.value_labels)
 
     @cached_property
@@ -121,39 +122,32 @@ class Column:
         return listed and not halves and len(alone) <= _MAX_NUMBERED_LEVELS
 
     @property
-    def wide_range(self) -> list[float]:
-        """Round limits with room for other sites' values, which tell no more than the size of this site's."""
-        sizes = (max(-self.low, 0), max(self.high, 0))
-        low, high = (size and 2 * 10 ** math.ceil(math.log10(min(size, 1e300))) for size in sizes)
-        return [-low, high]
-
-    @property
     def readings(self) -> dict[str, dict[str, Any]]:
         """The keys that settle its codes: one set, or where the values cannot tell, one for each answer in words."""
         sure: dict[str, Any] = {"missing": self.codes} if self.codes else {}
-        doubts = " and ".join(self.doubts)
-        if doubts:
-            unknown = {"missing": [*self.codes, *self.doubts]}
-            return {f"{doubts} is a real value": {"range": self.wide_range} | sure, f"{doubts} means unknown": unknown}
-        return {"its values are all in one unit": {"range": self.wide_range} | sure} if self.mixed_units else {"": sure}
+        if not (self.doubts or self.mixed_units):
+            return {"": sure}
+        # Round limits with room for other sites' values, which tell no more than the size of this site's.
+        sizes = (max(-self.low, 0), max(self.high, 0))
+        low, high = (size and 2 * 10 ** math.ceil(math.log10(min(size, 1e300))) for size in sizes)
+        real, unknown = {"range": [-low, high]} | sure, {"missing": [*self.codes, *self.doubts]}
+        if doubts := " and ".join(self.doubts):
+            return {f"{doubts} is a real value": real, f"{doubts} means unknown": unknown}
+        return {"its values are all in one unit": real}
 
     def labels(self, levels: Collection[str]) -> dict[str, Any]:
         """What the file itself says of the column and its values, as the keys of a column with these levels."""
-        keys: dict[str, Any] = {}
-        if self._label and fold(self._label) != fold(self.name):
-            keys["label" if len(self._label) <= MAX_LABEL else "help"] = self._label[:1000]
         named = {as_text(code): label.strip()[:200] for code, label in (self._reader.value_labels or {}).items()}
         named = {code: label for code, label in named.items() if label and label != code}
-        if own := {level: named[level] for level in levels if level in named}:
-            keys["level_labels"] = own
-        if scale := [f"{code} is {label}" for code, label in named.items() if not levels and not says_missing(label)]:
-            keys["help"] = " ".join(filter(None, [keys.get("help"), "; ".join(scale)[:900]]))
-        return keys
+        scale = [f"{code} is {label}" for code, label in named.items() if not levels and not says_missing(label)]
+        keys = {"label": self.label, "help": f"{self._help} {'; '.join(scale)[:900]}".strip()}
+        own = {level: named[level] for level in levels if level in named}
+        return {key: value for key, value in (keys | {"level_labels": own}).items() if value}
 
     def count_numbers(self, chunk: Chunk, people: pl.Series) -> Typed:
         values, faults = self._reader.read(chunk.cells[self.place])
         self._finder.add(values, people_of(chunk.lines, people), chunk.lines)
-        self.filled += int((~np.isnan(values)).sum()) + len(faults)
+        self.filled |= bool(faults) or not np.isnan(values).all()
         self.low, self.high = np.fmin.reduce(values, initial=self.low), np.fmax.reduce(values, initial=self.high)
         if self.fault is None and faults:
             self.fault = faults[min(faults)].describe(f"in row {chunk.lines[min(faults)]} it")
@@ -162,12 +156,12 @@ class Column:
     def count_levels(self, chunk: Chunk, people: pl.Series) -> None:
         if len(self.levels) > MAX_LEVELS:
             return
-        cells = pl.DataFrame({"text": self._reader.text(chunk.cells[self.place]), "who": people})
+        cells = pl.DataFrame({"text": self.text_in(chunk), "who": people})
         groups = cells.drop_nulls("text").group_by("text", maintain_order=True)
         for text, rows, who in groups.agg(pl.len(), pl.col("who").drop_nulls().unique().head(FEW_PEOPLE)).iter_rows():
             level = self.levels.setdefault(fold(text), Level(unicodedata.normalize("NFC", text)))
             level.rows += rows
-            self.filled += rows
+            self.filled = True
             if level.rare:
                 level.people.update(who)
             if len(self.levels) > MAX_LEVELS:
@@ -201,7 +195,7 @@ class Column:
         finder.add(before_the_end(self.numbers, status), np.arange(len(status)))
         self.codes, self.doubts, self.mixed_units = [], list(map(spelt, finder.found())), None
 
-    def people(self, chunk: Chunk) -> pl.Series:
+    def text_in(self, chunk: Chunk) -> pl.Series:
         return self._reader.text(chunk.cells[self.place])
 
 
@@ -238,7 +232,7 @@ class Survey:
         shape = Shape(problems := Problems(self._name), self._sheet)
         for chunk in self._sheet.chunks(sorted({0, *(c.place for c in (*columns, person) if c)})):
             progress(f"Looking at {self._name}, row {chunk.lines[0]:,}")
-            people = person.people(chunk) if person else pl.Series(chunk.lines)
+            people = person.text_in(chunk) if person else pl.Series(chunk.lines)
             typed = {column.name: column.count_numbers(chunk, people) for column in columns if column.numeric}
             for column in levelled:
                 column.count_levels(chunk, people)

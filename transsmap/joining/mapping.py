@@ -22,6 +22,7 @@ from transsmap_shared.table.numbers import readings
 from transsmap_shared.table.people import likeness_to_person, repeating_identifier
 from transsmap_shared.table.reading import Reading
 from transsmap_shared.text import fold
+from transsmap_shared.wording import with_unit
 
 Ask = Callable[[str, Sequence[str]], str | None]
 """Puts a question with its answers to the owner. None leaves it for later."""
@@ -42,11 +43,11 @@ class Mapping:
     study, table
         The table's layout holds what the owner has said already, such as the sheet.
     ask
-        Without it, each question is left in the config, as a line that stops a release.
+        A question that it does not answer is left in the config, as a line that stops a release.
 
     Examples
     --------
-    >>> mapping = Mapping(Study.load("study.toml"), Table("export.xlsx"))  # doctest: +SKIP
+    >>> mapping = Mapping(Study.load("study.toml"), Table("export.xlsx"), lambda *_: None)  # doctest: +SKIP
     >>> comparisons = mapping.settle()  # doctest: +SKIP
     >>> print(*mapping.applied(), sep="\\n")  # doctest: +SKIP
     columns.age = "Age (years)"  # by its name
@@ -54,7 +55,7 @@ class Mapping:
 
     study: Study
     table: Table
-    ask: Ask = lambda question, answers: None
+    ask: Ask
     keys: dict[Key, Any] = field(default_factory=dict)
     open: dict[Key, Choice] = field(default_factory=dict)
     """The questions that are left, by the key that holds each one's place."""
@@ -77,8 +78,8 @@ class Mapping:
             self._find(name, free)
             found |= [(name, column) for column in free if column.name == self.keys.get(("columns", name))]
         for name in (name for name, column in [*found.items()] if name in study.fillable and not len(column.glance)):
-            empty = Choice(f"{found.pop(name).name!r} is empty. Does this site never record it?", self._absent(name))
-            self._choose(("absent", name), empty)
+            question = f"{found.pop(name).name!r} is empty. Does this site never record it?"
+            self._choose(("absent", name), question, self._absent(name))
         survey.tally([*found.values()], found.get(study.id or ""))
         doubts = defaultdict(list)
         for name, column in found.items():
@@ -118,17 +119,21 @@ class Mapping:
                 content[str(key)] = value
         return Layout(**content)
 
-    def _choose(self, key: Key, choice: Choice) -> None:
-        if answer := self.ask(choice.question, [*choice.answers]):
-            self.keys |= choice.answers[answer]
-        else:
-            self.open[key] = choice
+    def _answered(self, question: str, answers: Answers) -> bool:
+        """Ask, and apply the keys of the answer if there is one."""
+        if answer := self.ask(question, [*answers]):
+            self.keys |= answers[answer]
+        return bool(answer)
+
+    def _choose(self, key: Key, question: str, answers: Answers) -> None:
+        if not self._answered(question, answers):
+            self.open[key] = Choice(question, answers)
 
     def _about(self, name: str) -> str:
         """The study's column with its label and unit."""
         variable, label = self.study.variables.get(name), self.study.label(name)
         more = ", ".join(filter(None, [label * (fold(label) != fold(name)), variable.unit if variable else ""]))
-        return f"{name!r} ({more})" if more else repr(name)
+        return with_unit(repr(name), more)
 
     def _absent(self, name: str) -> Answers:
         optional = name in self.study.fillable or name == self.study.outcome.entry
@@ -138,12 +143,12 @@ class Mapping:
         if self._absent(name) and all(likeness_to_person(column.name, column.glance) > 1 for column in free):
             self.keys["absent", name] = True  # nothing is left that it could be, or be derived from
             return
-        columns = {_described(column): column for column in matching.candidates(self.study, name, free)}
+        likely = matching.candidates(self.study, name, free)
+        columns = {with_unit(f"The column {column.name!r}", column.label): column for column in likely}
         picks = [(said, {("columns", name): column.name}) for said, column in columns.items()]
         answers = self._spans(name, free) | dict(picks[:LISTED_COLUMNS]) | self._absent(name)
         question = f"Which column is {self._about(name)}?"
-        if answer := self.ask(question, [*(everything := answers | dict(picks))]):
-            self.keys |= everything[answer]
+        if self._answered(question, answers | dict(picks)):
             return
         for said in answers.keys() & columns.keys() if matching.levels_of(self.study, name) else ():
             values = Values.of(self.study, name, columns[said], self.layout, own_numbering=True)
@@ -196,7 +201,7 @@ class Mapping:
             halved = {text: bound / 2 if text[0] in "<≤" else bound for text, bound in limits.items()}
             ways = {"The limit itself": limits} | ({"Half of the limit, below it": halved} if halved != limits else {})
             question = f"{column.name!r} has limits such as {min(limits)!r}. Which number did the sites agree on?"
-            self._choose(("numbers", name), Choice(question, {way: {("numbers", name): ways[way]} for way in ways}))
+            self._choose(("numbers", name), question, {way: {("numbers", name): ways[way]} for way in ways})
         elif texts and np.isnan(column.numbers).all() and all(map(matching.as_digit, texts)):
             self.keys["numbers", name] = {text: int(matching.as_digit(text)) for text in texts}
         few = name in self.study.fillable and len(texts) <= MOST_CODES and not np.isnan(column.numbers).all()
@@ -209,7 +214,7 @@ class Mapping:
         answers: Answers = {UNKNOWN: {key: [*sure[key], *codes] for key in sure}, f"It is real: {fix}": {**sure}}
         where = ", ".join(repr(self.layout.columns.get(name, name)) for name in names)
         question = f"In {where}, what does {' and '.join(map(repr, codes))} mean?"
-        self._choose(("missing_in", names[0]), Choice(question, answers))
+        self._choose(("missing_in", names[0]), question, answers)
         if ("missing_in", names[0]) in self.open and any(map(readings, codes)):
             self._unsettled.update(names)
 
@@ -219,7 +224,7 @@ class Mapping:
                 f"{column!r} looks like an identifier, and its values repeat. Is each row a different person? "
                 "If not, the study needs an 'id': tell its lead."
             )
-            self._choose("one_row_per_person", Choice(question, {"Yes, each is": {"one_row_per_person": True}}))
+            self._choose("one_row_per_person", question, {"Yes, each is": {"one_row_per_person": True}})
 
     def _compared(self, found: dict[str, Column]) -> list[Comparison]:
         """Read without the study's ranges, outside which a column in another unit may well lie."""
@@ -235,16 +240,9 @@ class Mapping:
         if sql := far.sql(self.layout):
             answers[f"It is in another unit: use {sql}"] = {("derive", name): sql}
         answers["It is right: this site's patients differ"] = {("confirmed", name): True}
-        if answer := self.ask(f"{self._about(name)} {far.doubt}. Why is that?", [*answers]):
-            self.keys |= answers[answer]
-        else:
+        if not self._answered(f"{self._about(name)} {far.doubt}. Why is that?", answers):
             self._advice += ["", comment(f"{name!r} lies far from the study's figures.")]
             self._advice += Choice("", answers).lines(name)[:-1]
-
-
-def _described(column: Column) -> str:
-    label = column.labels(()).get("label")
-    return f"The column {column.name!r}" + (f" ({label})" if label else "")
 
 
 def _limit(text: str) -> float | None:

@@ -65,7 +65,9 @@ def certain_columns(study: Study, columns: Sequence[Column]) -> dict[str, tuple[
         "": lambda name, column: folded[name] == folded[column.name],
         BY_NAME: lambda name, column: _bare(name) == _named(study, name, column.name),
         "by its label": lambda name, column: (
-            not {_bare(name), _bare(study.label(name))}.isdisjoint(_named(study, name, text) for text in _texts(column))
+            not {_bare(name), _bare(study.label(name))}.isdisjoint(
+                _named(study, name, text) for text in (column.name, column.label)
+            )
         ),
         "by its values": lambda name, column: _has_its_levels(study, name, column),
     }
@@ -88,7 +90,7 @@ def candidates(study: Study, name: str, free: Sequence[Column]) -> list[Column]:
     levels, declared = levels_of(study, name), study.declared.get(name)
 
     def likeness(column: Column) -> float:
-        ours, theirs = (_bare(name), _bare(study.label(name))), map(_bare, _texts(column))
+        ours, theirs = (_bare(name), _bare(study.label(name))), (_bare(column.name), _bare(column.label))
         score = max(SequenceMatcher(None, one, other).ratio() for other in theirs for one in ours)
         if name == study.id:
             return score + likeness_to_person(column.name, column.glance)
@@ -136,10 +138,6 @@ def _has_its_levels(study: Study, name: str, column: Column) -> bool:
     meant: Mapping[str, str | None] = {v: level_meant(study, name, v) for v in values_of(column) if not says_missing(v)}
     telling = [each for each in map(fold, meant) if not _COMMONPLACE.fullmatch(each) and not as_digit(each)]
     return all(meant.values()) and len({*meant.values()}) >= 2 and (len(telling) >= 2 or {*map(fold, meant)} == {*"mf"})
-
-
-def _texts(column: Column) -> list[str]:
-    return [column.name, *filter(None, [column.labels(()).get("label")])]
 
 
 def _named(study: Study, name: str, text: str) -> str | None:
