@@ -145,10 +145,10 @@ class Mapping:
             return
         likely = matching.candidates(self.study, name, free)
         columns = {with_unit(f"The column {column.name!r}", column.label): column for column in likely}
-        picks = [(said, {("columns", name): column.name}) for said, column in columns.items()]
-        answers = self._spans(name, free) | dict(picks[:LISTED_COLUMNS]) | self._absent(name)
+        picks: Answers = {said: {("columns", name): column.name} for said, column in columns.items()}
+        answers = self._spans(name, free) | dict([*picks.items()][:LISTED_COLUMNS]) | self._absent(name)
         question = f"Which column is {self._about(name)}?"
-        if self._answered(question, answers | dict(picks)):
+        if self._answered(question, answers | picks):
             return
         for said in answers.keys() & columns.keys() if matching.levels_of(self.study, name) else ():
             values = Values.of(self.study, name, columns[said], self.layout, own_numbering=True)
