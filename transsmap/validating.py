@@ -3,14 +3,14 @@
 import secrets
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from math import sqrt
+from itertools import islice
 from typing import Self
 
 import numpy as np
 
 from transsmap_agent.privacy import Budget, Curator, Noise
 from transsmap_coordinator.consortium.members import sources_of
-from transsmap_coordinator.consortium.tallies import describe, plan_for, tally
+from transsmap_coordinator.consortium.tallies import describe, lines_of, plan_for, tally
 from transsmap_coordinator.fitting import network_model
 from transsmap_coordinator.model.fitted import FittedModel
 from transsmap_coordinator.sources.gathering import gather
@@ -74,7 +74,6 @@ class Trial:
     def ask(self, curator: Curator, budget: Budget, site: str) -> ValidationRelease:
         people = curator.ask(lambda rows: np.ones((1, len(rows))), SHARES[0])
         table = curator.ask(self._tally, SHARES[1], summed=self._in_spells)
-        nobody = Rows(dict.fromkeys(self.study.variables, np.zeros(0)), np.zeros(0, np.intp))
         sums = iter(curator.ask(self._description, SHARES[2]).tolist())
         return ValidationRelease(
             format=3,
@@ -89,7 +88,7 @@ class Trial:
             plan=self.plan,
             people=people.item(),
             table=tuple(map(tuple, table.tolist())),
-            patients={name: tuple(next(sums) for _ in lines) for name, lines in self._described(nobody).items()},
+            patients={name: tuple(islice(sums, lines)) for name, lines in lines_of(self.model.study).items()},
             noise=tuple(map(curator.sd, SHARES)),
         )
 
@@ -107,11 +106,7 @@ class Trial:
         return groups, classes / (1 + self._in_spells)
 
     def _description(self, rows: Rows) -> Floats:
-        columns = self._described(rows)
-        return np.vstack(list(columns.values())) / sqrt(len(columns))
-
-    def _described(self, rows: Rows) -> dict[str, Floats]:
-        return dict(describe(self.plan, self.model.study, replace(rows, values=self._translated(rows))))
+        return describe(self.plan, self.model.study, replace(rows, values=self._translated(rows)))
 
     def _translated(self, rows: Rows) -> dict[str, Floats]:
         """Two files of one study may list a column's levels in different orders."""

@@ -25,14 +25,14 @@ def network(
     """Build the network model from a folder of releases, and pool the validation releases among them."""
     from transsmap.model import Model
     from transsmap_coordinator.consortium.building import build_network
-    from transsmap_coordinator.consortium.report import NetworkSummary
+    from transsmap_coordinator.consortium.report import network_json
     from transsmap_shared.study import Study
 
     outputs = list(filter(None, [out, report]))
     check_outputs(outputs, [study])
     with working("Building the network model"):
         model = Model.holding(build_network(Study.load(study), folder, previous, new_key or (), outputs))
-        result = NetworkSummary.of(model).model_dump_json(indent=2) if as_json else str(model)
+        result = network_json(model) if as_json else str(model)
         if out:
             model.save(out)
         if report:

@@ -62,10 +62,10 @@ def performance(study: Study, found: NetworkValidation) -> Iterator[Block]:
         yield "The noise leaves too little of these few people to measure the model by. More sites must validate it."
         return
     header = ["Measure", "Pooled", "90% interval", *["SD between sites", "A new site, 90%"] * bool(found.spreads)]
-    rows = [[MEASURES[name], _figure(each.value), _between(each)] for name, each in found.measures.items()]
+    rows = [[MEASURES[name], _figure(each.value), each.span(_figure)] for name, each in found.measures.items()]
     for row, name in zip(rows, found.measures if found.spreads else (), strict=False):
         spread = found.spreads.get(name)
-        row += [_figure(spread.between), _between(spread.new_site)] if spread else ["", ""]
+        row += [_figure(spread.between), spread.new_site.span(_figure)] if spread else ["", ""]
     yield Listing(header, rows, len(header) - 1, ["The intervals include the noise that protects the patients."])
     yield " ".join(_calibration(found))
     if not found.spreads:
@@ -79,7 +79,7 @@ def _calibration(found: NetworkValidation) -> Iterator[str]:
     faults = [
         _MISCALIBRATED[name][found.measures[name].low > right]
         for name, right in CALIBRATION.items()
-        if not found.measures[name].low <= right <= found.measures[name].high
+        if not found.measures[name].holds(right)
     ]
     if faults:
         yield f"The model is miscalibrated: its predictions are {' and '.join(faults)}."
@@ -99,8 +99,8 @@ def patients(study: Study, found: NetworkValidation) -> Listing:
 
     def line(title: str, estimate: Estimate | None, gaps: Estimate | None, *, share: bool) -> list[str]:
         write = "{:.0%}".format if share else number
-        figures = [write(estimate.value), f"{write(estimate.low)} to {write(estimate.high)}"] if estimate else ["", ""]
-        return [title, *figures, f"{gaps.value:.0%} ({gaps.low:.0%} to {gaps.high:.0%})" if gaps else ""]
+        figures = [write(estimate.value), estimate.span(write)] if estimate else ["", ""]
+        return [title, *figures, f"{gaps.value:.0%} ({gaps.span('{:.0%}'.format)})" if gaps else ""]
 
     for each in found.patients:
         declared, label = study.linear[each.column], plain(study.label(each.column))
@@ -120,7 +120,3 @@ def patients(study: Study, found: NetworkValidation) -> Listing:
 
 def _figure(value: float) -> str:
     return f"{value:z.3f}" if 0.02 < abs(value) < 10 or not value else number(value, 2 if abs(value) < 1 else 3)
-
-
-def _between(estimate: Estimate) -> str:
-    return f"{_figure(estimate.low)} to {_figure(estimate.high)}"

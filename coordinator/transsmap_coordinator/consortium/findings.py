@@ -1,8 +1,7 @@
 """What the validation releases in a network's file say of its model."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Self
 
 from transsmap_coordinator.consortium.measures import THRESHOLDS
@@ -74,7 +73,7 @@ class NetworkValidation(Settings):
         if not (model.network and (releases := _most_alike(model.study, offered, model.network.id))):
             return None
         pool, sites = Pool(model.study, releases), sorted(each.site for each in releases)
-        names = [name for name in MEASURES if name in pool]
+        names = [name for name in MEASURES if name in pool.values]
         return cls(
             validates=releases[0].validates,
             current=releases[0].validates == model.network.id,
@@ -87,7 +86,7 @@ class NetworkValidation(Settings):
             decision_curve=list(_decision_curve(pool)),
             differ=[name for name in CALIBRATION if pool.differ(name)],
             spreads=pool.spreads([names[0], *CALIBRATION]),
-            outcome=replace(pool, by_size=False).estimate("observed"),
+            outcome=Pool(model.study, releases, by_size=False).estimate("observed"),
             patients=list(described(model.study, releases)),
             **{name: pool.estimate(name) for name in names},
         )
@@ -102,20 +101,19 @@ def _most_alike(study: Study, offered: Iterable[ValidationRelease], current: str
     for each in offered:
         if describes(each, study):
             alike[each.validates, each.plan.model_dump_json()].append(each)
-    sites = Counter({key: 2 * len(releases) + (key[0] == current) for key, releases in sorted(alike.items())})
-    return alike[sites.most_common(1)[0][0]] if alike else []
+    return alike[max(sorted(alike), key=lambda key: (len(alike[key]), key[0] == current))] if alike else []
 
 
 def _calibration(pool: Pool) -> Iterable[Bin]:
     """Without the groups that hardly anyone is in."""
-    for at, share in enumerate(shares := pool.values("group_share")):
+    for at, share in enumerate(shares := pool.values["group_share"]):
         if share > 0.1 / len(shares) and (observed := pool.estimate("group_observed", at)):
-            yield Bin(predicted=pool.values("group_predicted")[at], observed=observed, share=share)
+            yield Bin(predicted=pool.values["group_predicted"][at], observed=observed, share=share)
 
 
 def _decision_curve(pool: Pool) -> Iterable[Benefit]:
     """Up to the risk above which the model would have hardly anyone treated."""
-    for at, threshold in enumerate(THRESHOLDS if "net_benefit" in pool else ()):
-        if pool.values("treated")[at] > 0.01 and (benefit := pool.estimate("net_benefit", at)):
-            keys = {"threshold": threshold, "alone": None, "treat_all": pool.values("treat_all")[at]}
-            yield Benefit(model=benefit.value, low=benefit.low, high=benefit.high, **keys)
+    for at, threshold in enumerate(THRESHOLDS if "net_benefit" in pool.values else ()):
+        if pool.values["treated"][at] > 0.01 and (benefit := pool.estimate("net_benefit", at)):
+            ends = {"low": benefit.low, "high": benefit.high}
+            yield Benefit(threshold=threshold, model=benefit.value, treat_all=pool.values["treat_all"][at], **ends)

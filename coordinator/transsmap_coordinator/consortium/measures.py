@@ -6,8 +6,6 @@ towards what each group shows. Every function takes a stack of tables, each with
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -29,36 +27,22 @@ _GROUP_SD = 0.25  # of a group's true departure from that line
 _TURNS, _TOLERANCE = 200, 1e-10
 
 
-@dataclass(frozen=True)
 class Grid:
-    plan: Plan
-    link: Link
+    """Fine steps of the prediction, each within one of a plan's groups."""
 
-    @cached_property
-    def bounds(self) -> Floats:
-        edges = edges_of(self.plan)
-        inner = [np.linspace(*pair, _INNER_POINTS // self.plan.groups, endpoint=False) for pair in pairwise(edges)]
-        return np.concatenate([edges[0] - _TAIL[:0:-1], *inner, edges[-1] + _TAIL])
-
-    @cached_property
-    def z(self) -> Floats:
-        """Its points, in spreads from the centre."""
-        return (self.bounds[1:] + self.bounds[:-1]) / 2
-
-    @cached_property
-    def within(self) -> Floats:
-        """A line for each point, with a flag for its group."""
-        return np.eye(self.plan.groups)[np.searchsorted(edges_of(self.plan), self.z)]
-
-    @cached_property
-    def score(self) -> Floats:
-        return self.plan.centre + self.plan.spread * self.z
-
-    @cached_property
-    def predicted(self) -> Floats:
-        return self.link.inverse(self.score)
+    def __init__(self, plan: Plan, link: Link) -> None:
+        edges = edges_of(plan)
+        inner = [np.linspace(*pair, _INNER_POINTS // plan.groups, endpoint=False) for pair in pairwise(edges)]
+        self.plan, self.link = plan, link
+        self.bounds = np.concatenate([edges[0] - _TAIL[:0:-1], *inner, edges[-1] + _TAIL])
+        self.z = (self.bounds[1:] + self.bounds[:-1]) / 2  # its points, in spreads from the centre
+        self.within = np.eye(plan.groups)[np.searchsorted(edges, self.z)]  # for each point, a flag for its group
+        self.above = (np.sign(self.z[:, None] - self.z) + 1) / 2  # whether one ranks above another; a tie is half
+        self.score = plan.centre + plan.spread * self.z
+        self.predicted = link.inverse(self.score)
 
 
+@np.errstate(all="ignore")
 def measure(grid: Grid, tables: Floats, noise: Floats, people: Floats) -> dict[str, Floats]:
     """Each measure, with a first axis for the tables. `noise` is the variance that the noise gives a cell of each.
 
@@ -146,11 +130,11 @@ def _solve(step: Callable[[Floats], tuple[Floats, Floats]], ridge: Floats) -> Fl
 
 def _of_risks(grid: Grid, mass: Floats, risks: Floats) -> dict[str, Floats]:
     events, others = mass * risks, mass * (1 - risks)
-    order = _order(grid)
-    acted = np.clip((grid.bounds[1:, None] - _standard(grid, THRESHOLDS)) / np.diff(grid.bounds)[:, None], 0, 1)
+    cuts = (grid.link(THRESHOLDS) - grid.plan.centre) / grid.plan.spread
+    acted = np.clip((grid.bounds[1:, None] - cuts) / np.diff(grid.bounds)[:, None], 0, 1)
     odds, rate = THRESHOLDS / (1 - THRESHOLDS), events.sum(axis=1, keepdims=True)
     found = {
-        "auc": np.vecdot(events @ order, others) / (rate * (1 - rate))[:, 0],
+        "auc": np.vecdot(events @ grid.above, others) / (rate * (1 - rate))[:, 0],
         "brier": events @ (1 - grid.predicted) ** 2 + others @ grid.predicted**2,
         "net_benefit": events @ acted - others @ acted * odds,
         "treated": mass @ acted,
@@ -158,7 +142,7 @@ def _of_risks(grid: Grid, mass: Floats, risks: Floats) -> dict[str, Floats]:
     }
     if grid.plan.horizon:  # of two people with proportional hazards, the chance that the first has the first event
         ours = -np.log1p(-np.minimum(risks, 1 - 1e-12))[:, :, None] + 1e-12
-        found["concordance"] = _concordance(mass, ours / (ours + ours.mT) * -np.expm1(-ours - ours.mT), order)
+        found["concordance"] = _concordance(grid, mass, ours / (ours + ours.mT) * -np.expm1(-ours - ours.mT))
     return found
 
 
@@ -174,21 +158,12 @@ def _of_amounts(grid: Grid, mass: Floats, means: Floats, squared_error: Floats) 
         below = betainc(shape, values, shape / (shape + means[..., None]))
         larger = np.diff(below, append=1) @ below.mT
     return {
-        "concordance": _concordance(mass, larger, _order(grid)),
+        "concordance": _concordance(grid, mass, larger),
         "r_squared": 1 - squared_error / (between + around),
         "squared_error": squared_error,
     }
 
 
-def _order(grid: Grid) -> Floats:
-    """Whether the model ranks one point above another, with a half for a tie."""
-    return np.asarray((np.sign(grid.z[:, None] - grid.z) + 1) / 2)
-
-
-def _concordance(mass: Floats, worse: Floats, order: Floats) -> Floats:
+def _concordance(grid: Grid, mass: Floats, worse: Floats) -> Floats:
     pairs = mass[:, :, None] * worse * mass[:, None, :]
-    return np.asarray((pairs * order).sum(axis=(1, 2)) / pairs.sum(axis=(1, 2)))
-
-
-def _standard(grid: Grid, mean: Floats) -> Floats:
-    return (grid.link(mean) - grid.plan.centre) / grid.plan.spread
+    return np.asarray((pairs * grid.above).sum(axis=(1, 2)) / pairs.sum(axis=(1, 2)))

@@ -3,11 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy.special import ndtri
 
-from transsmap_coordinator.consortium.pooling import LEVEL, around
-from transsmap_coordinator.consortium.tallies import horizon_of
-from transsmap_coordinator.evidence.uncertainty import Estimate
+from transsmap_coordinator.consortium.tallies import horizon_of, lines_of
+from transsmap_coordinator.evidence.uncertainty import NORMAL_WIDTH, Estimate
 from transsmap_shared.release.validation import ValidationRelease
 from transsmap_shared.settings import Settings
 from transsmap_shared.study import Study
@@ -27,9 +25,8 @@ class Described(Settings):
 
 def describes(release: ValidationRelease, study: Study) -> bool:
     """Whether its sums have the shape that the study gives them. A site's software may be at fault, or hostile."""
-    columns = {name: len(each.levels or "01") for name, each in study.linear.items() if ":" not in name}
-    lines = {name: 2 if levels == 2 else levels + 1 for name, levels in columns.items()}
-    numbers = {name for name in columns if not study.linear[name].levels}
+    lines = lines_of(study)
+    numbers = {name for name in lines if not study.linear[name].levels}
     kind = (release.plan.horizon is not None, release.plan.clips is None)
     return (
         {name: len(sums) for name, sums in release.patients.items()} == lines
@@ -47,21 +44,21 @@ def described(study: Study, releases: Sequence[ValidationRelease]) -> Iterator[D
     def ratio(part: float, whole: float, of_whole: float) -> tuple[float, float]:
         """With its half-width. It has none where the noise could hide all the whole."""
         error = np.sqrt(unit**2 * of_sums + min(abs(part / whole), 1) ** 2 * of_whole) / whole
-        return part / whole, ndtri((1 + LEVEL) / 2) * error if whole**2 > of_whole else np.nan
+        return part / whole, NORMAL_WIDTH * error if whole**2 > of_whole else np.nan
 
     for name in releases[0].patients:
         declared, (gaps, *sums) = study.linear[name], unit * np.sum([each.patients[name] for each in releases], axis=0)
         lines = [ratio(part, max(people - gaps, 1), of_people + unit**2 * of_sums) for part in sums]
-        value, width, missing = *lines[0], around(*ratio(gaps, people, of_people), (0, 1))
+        value, width, missing = *lines[0], Estimate.around(*ratio(gaps, people, of_people), (0, 1))
         if declared.levels:
             lines = [((1 + side * value) / 2, width / 2) for side in (-1, 1)] if len(lines) == 1 else lines
             excess = (sum(share for share, _ in lines) - 1) / len(lines)  # which only the noise can have put there
-            lines = [(share - excess, width) for share, width in lines]
-            shares = dict(zip(sorted(declared.levels), (around(*each, (0, 1)) for each in lines), strict=True))
+            found = [Estimate.around(share - excess, width, (0, 1)) for share, width in lines]
+            shares = dict(zip(sorted(declared.levels), found, strict=True))
             yield Described(column=name, gaps=missing, shares={level: shares[level] for level in declared.levels})
             continue
         centre, reach = releases[0].plan.scales[name]
-        mean = around(centre + reach * value, reach * width, (centre - reach, centre + reach))
+        mean = Estimate.around(centre + reach * value, reach * width, (centre - reach, centre + reach))
         if mean and declared.transform:
-            mean = Estimate(**{key: np.exp(min(figure, 700)) for key, figure in mean})
+            mean = mean.map(lambda log: np.exp(min(log, 700)))
         yield Described(column=name, gaps=missing, mean=mean)

@@ -6,35 +6,26 @@ sampling add, and each site's part in it, from which the spread between the site
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+from scipy.special import stdtrit
 
 from transsmap_coordinator.consortium.measures import Grid, measure
 from transsmap_coordinator.consortium.tallies import Link
-from transsmap_coordinator.evidence.uncertainty import Estimate
+from transsmap_coordinator.evidence.uncertainty import LEVEL, NORMAL_WIDTH, Estimate
 from transsmap_shared.arrays import Floats
 from transsmap_shared.release.validation import ValidationRelease
 from transsmap_shared.settings import Settings
 from transsmap_shared.study import Study
 from transsmap_shared.thresholds import FEW_PEOPLE
 
-LEVEL = 0.9
 FEWEST_SITES = 3
 """Of those large enough to be shown alone, for a spread and a prediction interval."""
 _LARGEST_ERROR = 0.075  # of a site's own discrimination, for it to be shown alone
 _DIFFER = 3.84  # twice the log likelihood ratio that sites without differences exceed one time in 40
 _MAY_DIFFER = 1.0  # below this the spread is taken as none, since an estimate that cannot be negative is too high
 _NUDGE = 1e-5
-
-
-def around(value: float, width: float, limits: tuple[float, float] = (-np.inf, np.inf)) -> Estimate | None:
-    if not np.isfinite(value + width):
-        return None
-    value, low, high = np.clip([value, value - width, value + width], *limits).tolist()
-    return Estimate(value=value, low=low, high=high)
 
 
 class Spread(Settings):
@@ -67,69 +58,37 @@ class RandomEffects:
         return cls(means[best], 1 / total[best], grid[best], misfit[0] - misfit[best])
 
 
-@dataclass(frozen=True)
 class Pool:
-    """Validation releases of one model, with one plan."""
+    """Validation releases of one model, with one plan. `values` holds each measure that applies, as a line of values.
 
-    study: Study
-    releases: Sequence[ValidationRelease]
-    by_size: bool = True
-    """Whether a site's people count less where its noise outweighs them. Otherwise each person counts once."""
+    With `by_size`, a site's people count less where its noise outweighs them. Otherwise each person counts once.
+    """
 
-    @cached_property
-    def grid(self) -> Grid:
-        plan = self.releases[0].plan
-        return Grid(plan, Link(self.study.outcome, plan.horizon is not None))
+    def __init__(self, study: Study, releases: Sequence[ValidationRelease], *, by_size: bool = True) -> None:
+        self._sites = [each.site for each in releases]
+        self._grid = Grid(releases[0].plan, Link(study.outcome))
+        self._tables = np.array([each.table for each in releases])
+        self._noise = np.array([each.noise[1] ** 2 for each in releases])
+        people, cells = np.array([max(each.people, FEW_PEOPLE) for each in releases]), self._tables[0].size
 
-    @cached_property
-    def _tables(self) -> Floats:
-        return np.array([each.table for each in self.releases])
+        # From the counts, whose noise is independent of the tables'. They leave one person in the pooled table.
+        weights = 1 / (1 + by_size * cells * self._noise / people)
+        self._weights = weights = weights / max(weights @ self._tables.sum(axis=(1, 2)), 0.05 * weights @ people)
+        self._sizes = people / (weights @ people)  # under censoring, a table has fewer people than its site
+        self._table = np.tensordot(weights, self._tables, 1)
 
-    @cached_property
-    def _noise(self) -> Floats:
-        return np.array([each.noise[1] ** 2 for each in self.releases])
-
-    @cached_property
-    def _people(self) -> Floats:
-        return np.array([max(each.people, FEW_PEOPLE) for each in self.releases])
-
-    @cached_property
-    def _weights(self) -> Floats:
-        """From the counts, whose noise is independent of the tables'. They leave one person in the pooled table."""
-        weights = 1 / (1 + self.by_size * self._tables[0].size * self._noise / self._people)
-        return np.asarray(weights / max(weights @ self._tables.sum(axis=(1, 2)), 0.05 * weights @ self._people))
-
-    @cached_property
-    def _sizes(self) -> Floats:
-        """The people in each table. Under censoring they are fewer than those at the site."""
-        return np.asarray(self._people / (self._weights @ self._people))
-
-    @cached_property
-    def _table(self) -> Floats:
-        return np.asarray(np.tensordot(self._weights, self._tables, 1))
-
-    @cached_property
-    def _linearised(self) -> dict[str, tuple[Floats, Floats]]:
-        """Each measure's values, and a line of their slopes for each cell."""
-        cells = self._table.size
+        # The pooled table, and then a copy for each cell, nudged there.
         nudged = self._table + _NUDGE * np.eye(cells + 1, cells, -1).reshape(-1, *self._table.shape)
-        noise = np.full(cells + 1, self._weights**2 @ self._noise)
-        people = np.full(cells + 1, 1 / (self._weights**2 @ self._sizes))
-        with np.errstate(all="ignore"):
-            found = {k: v.reshape(cells + 1, -1) for k, v in measure(self.grid, nudged, noise, people).items()}
-        return {name: (values[0], (values[1:] - values[0]) / _NUDGE) for name, values in found.items()}
+        noise, size = np.full(cells + 1, weights**2 @ self._noise), np.full(cells + 1, 1 / (weights**2 @ self._sizes))
+        found = {name: each.reshape(cells + 1, -1) for name, each in measure(self._grid, nudged, noise, size).items()}
+        self.values = {name: each[0] for name, each in found.items()}
+        self._slopes = {name: (each[1:] - each[0]) / _NUDGE for name, each in found.items()}
 
     def _at_the_sites(self, name: str, at: int = 0) -> tuple[Floats, Floats]:
         """How far each site lies from the pooled value, to first order, and the variance of that."""
-        slopes, shares = self._linearised[name][1][:, at], np.maximum(self._table.ravel(), 0)
+        slopes, shares = self._slopes[name][:, at], np.maximum(self._table.ravel(), 0)
         variances = self._noise * (slopes @ slopes) / self._sizes**2 + shares @ slopes**2 / self._sizes
         return self._tables.reshape(len(self._sizes), -1) @ slopes / self._sizes, variances + 1e-30
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._linearised
-
-    def values(self, name: str) -> Floats:
-        return self._linearised[name][0]
 
     def estimate(self, name: str, at: int = 0) -> Estimate | None:
         """None where the noise leaves the measure without a value. With several values, `at` says which."""
@@ -140,7 +99,7 @@ class Pool:
         within, between = squares @ variances, squares.sum() * sites.between * (sites.evidence > _MAY_DIFFER)
         freedom = max(1 / squares.sum() - 1, 1) * (1 + within / max(between, 1e-6 * within)) ** 2  # Satterthwaite's
         width = stdtrit(freedom, (1 + LEVEL) / 2) * np.sqrt(within + between)
-        return around(self.values(name)[at], width, self._limits(name))
+        return Estimate.around(self.values[name][at], width, self._limits(name))
 
     def differ(self, name: str) -> bool:
         """Whether the sites differ in a measure by more than noise and sampling explain."""
@@ -153,19 +112,19 @@ class Pool:
         if len(large) < FEWEST_SITES:
             return {}
         sizes, found = self._sizes[large], {}
-        with np.errstate(all="ignore"):
-            own = measure(self.grid, self._tables[large] / sizes[:, None, None], self._noise[large] / sizes**2, sizes)
+        own = measure(self._grid, self._tables[large] / sizes[:, None, None], self._noise[large] / sizes**2, sizes)
         for name in names:
             variances, limits = self._at_the_sites(name)[1][large], self._limits(name)
-            widths = ndtri((1 + LEVEL) / 2) * np.sqrt(variances)
-            each = [around(value, width, limits) for value, width in zip(own[name], widths, strict=True)]
+            widths = NORMAL_WIDTH * np.sqrt(variances)
+            each = [Estimate.around(value, width, limits) for value, width in zip(own[name], widths, strict=True)]
             if (known := np.isfinite(own[name] + widths)).sum() >= FEWEST_SITES:
                 fit = RandomEffects.of(own[name][known], variances[known])
                 width = stdtrit(known.sum() - 2, (1 + LEVEL) / 2) * np.sqrt(fit.variance + fit.between)
-                sites = {self.releases[at].site: one for at, one in zip(large.tolist(), each, strict=True) if one}
-                found[name] = Spread(sites=sites, between=fit.between**0.5, new_site=around(fit.mean, width, limits))
+                sites = {self._sites[at]: one for at, one in zip(large.tolist(), each, strict=True) if one}
+                new_site = Estimate.around(fit.mean, width, limits)
+                found[name] = Spread(sites=sites, between=fit.between**0.5, new_site=new_site)
         return found
 
     def _limits(self, name: str) -> tuple[float, float]:
-        share = name in ("auc", "concordance", "brier") or (name.endswith("observed") and not self.grid.plan.clips)
+        share = name in ("auc", "concordance", "brier") or (name.endswith("observed") and not self._grid.plan.clips)
         return (0, 1) if share else (0 if name == "squared_error" else -np.inf, 1 if name == "r_squared" else np.inf)

@@ -1,19 +1,18 @@
 """A network as its members see it: in the terminal, as JSON and as a page. All three show each site's own figures."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Self
+from math import hypot
 
 import numpy as np
-from pydantic import BaseModel
-from scipy.special import ndtri
+from pydantic_core import to_json
 
 from transsmap_coordinator.consortium import account
 from transsmap_coordinator.consortium.findings import CALIBRATION, MEASURES, NetworkValidation
-from transsmap_coordinator.consortium.pooling import LEVEL
-from transsmap_coordinator.evidence.uncertainty import Estimate
+from transsmap_coordinator.consortium.pooling import Spread
+from transsmap_coordinator.evidence.uncertainty import NORMAL_WIDTH, Estimate
 from transsmap_coordinator.model.fitted import FittedModel
-from transsmap_coordinator.model.network import BASELINE, Effect, Network
+from transsmap_coordinator.model.network import BASELINE, Network
 from transsmap_coordinator.report import figures, render, render_edition, summary
 from transsmap_coordinator.report.charts import Axis, Chart, Line
 from transsmap_coordinator.report.edition import Edition
@@ -29,56 +28,63 @@ _MOST_FORESTS = 60
 _MOST_LINES = 15  # in one forest plot
 
 
-class NetworkSummary(BaseModel):
+def network_json(model: FittedModel) -> str:
     """What `transsmap network --json` prints."""
-
-    study: str
-    id: str
-    coefficients: dict[str, float]
-    weights: dict[str, float]
-    keys: dict[str, str]
-    left_out: dict[str, str]
-    notes: list[str]
-    validation: NetworkValidation | None
-
-    @classmethod
-    def of(cls, model: FittedModel) -> Self:
-        network = _network(model)
-        return cls(
-            study=model.study.name,
-            id=network.id,
-            coefficients=model.coefficients,
-            weights={each.site: each.share for each in network.members},
-            keys={site: key for site, *_, key in account.members(model).rows},
-            left_out=model.left_out,
-            notes=list(network.notes),
-            validation=NetworkValidation.of(model),
-        )
+    assert model.network is not None
+    fields = {
+        "study": model.study.name,
+        "id": model.network.id,
+        "coefficients": model.coefficients,
+        "weights": {each.site: each.share for each in model.network.members},
+        "keys": {site: key for site, *_, key in account.members(model).rows},
+        "left_out": model.left_out,
+        "notes": list(model.network.notes),
+        "validation": NetworkValidation.of(model),
+    }
+    return to_json(fields, indent=2).decode()
 
 
 def summarise(model: FittedModel) -> str:
     """What the terminal shows of any model."""
-    return summary.summarise(model) if model.rows else _summarise_network(model)
-
-
-def render_report(model: FittedModel) -> str:
-    """The report of any model: a site's own, or the network's."""
-    return render_edition(Edition(model)) if model.rows else _render_network(model)
-
-
-def _summarise_network(model: FittedModel) -> str:
-    network, found = _network(model), NetworkValidation.of(model)
-    blocks: list[Block] = [
-        f"{model.study.name}: network model {network.id}, from {account.size_of(model)}. "
+    if model.rows or not model.network:
+        return summary.summarise(model)
+    found = NetworkValidation.of(model)
+    blocks = [
+        f"{model.study.name}: network model {model.network.id}, from {account.size_of(model)}. "
         f"It predicts {summary.predicted(model.study)}.",
-        *network.notes,
+        *model.network.notes,
         summary.coefficients(model),
         account.members(model),
         *(f"Left out: {name}. {cause}" for name, cause in model.left_out.items()),
-        *([*_validated(model, found), account.patients(model.study, found)] if found else [_NOT_VALIDATED]),
+        *_validated(model, found),
+        account.patients(model.study, found) if found else "",
         FOR_MEMBERS,
     ]
     return in_terminal(blocks)
+
+
+def render_report(model: FittedModel) -> str:
+    """The report of any model, a site's own or the network's: one page with no script or outside resource."""
+    edition = Edition(model)
+    if model.rows or not model.network:
+        return render_edition(edition)
+    found = NetworkValidation.of(model)
+    return render(
+        "network.html",
+        edition,
+        "transsmap_coordinator.consortium",
+        notice=FOR_MEMBERS,
+        validation=None,
+        network=model.network,
+        size=account.size_of(model),
+        performance=list(_validated(model, found)),
+        plots=list(_plots(model, found)) if found else [],
+        performance_forests=list(_performance_forests(found)) if found else [],
+        patients=found and account.patients(model.study, found),
+        equation=Equation(edition, intervals=True).blocks(),
+        forests=list(_effect_forests(model.network))[:_MOST_FORESTS],
+        members=account.members(model),
+    )
 
 
 @dataclass(frozen=True)
@@ -86,46 +92,35 @@ class Forest:
     """Each site's estimate, the pooled one, and the range for a new site."""
 
     title: str
-    sites: Mapping[str, Estimate]
+    spread: Spread
     pooled: Estimate
-    new_site: Estimate
     reference: float
-    note: str
+    among: int
+    """How many sites there are, of which only the most precise are shown."""
+
+    @property
+    def sites(self) -> dict[str, Estimate]:
+        given = self.spread.sites
+        kept = sorted(given, key=lambda site: given[site].high - given[site].low)[:_MOST_LINES]
+        return {site: given[site] for site in sorted(kept)}
+
+    @property
+    def note(self) -> str:
+        shown = f"The {len(self.sites)} most precise of {self.among} sites are shown." * (len(self.sites) < self.among)
+        return f"SD between sites {number(self.spread.between, 2)}. {shown}"
 
     @property
     def axis(self) -> Axis:
         """A small site's interval may run off it."""
         ends = [end for each in self.sites.values() for end in (each.low, each.high)]
         usual = np.quantile(ends or [self.reference], [0.05, 0.95])
-        pooled = [end for each in (self.pooled, self.new_site) for end in (each.low, each.high)]
+        pooled = [end for each in (self.pooled, self.spread.new_site) for end in (each.low, each.high)]
         return Axis.over([*usual, *(each.value for each in self.sites.values()), *pooled, self.reference])
 
 
-def _render_network(model: FittedModel) -> str:
-    """One page with no script, which makes no request to the network."""
-    network, found, edition = _network(model), NetworkValidation.of(model), Edition(model)
-    return render(
-        "network.html",
-        edition,
-        "transsmap_coordinator.consortium",
-        notice=FOR_MEMBERS,
-        validation=None,
-        network=network,
-        size=account.size_of(model),
-        found=found,
-        performance=list(_validated(model, found)) if found else [_NOT_VALIDATED],
-        plots=list(_plots(model, found)) if found else [],
-        performance_forests=list(_performance_forests(found)) if found else [],
-        patients=found and account.patients(model.study, found),
-        equation=Equation(edition, intervals=True).blocks(),
-        forests=list(_effect_forests(network))[:_MOST_FORESTS],
-        members=account.members(model),
-    )
-
-
-def _validated(model: FittedModel, found: NetworkValidation) -> Iterator[Block]:
-    yield from account.performance(model.study, found)
-    if found.unused:
+def _validated(model: FittedModel, found: NetworkValidation | None) -> Iterator[Block]:
+    yield from account.performance(model.study, found) if found else [_NOT_VALIDATED]
+    if found and found.unused:
         yield f"The validation releases of {', '.join(found.unused)} are of another model, and are not pooled here."
 
 
@@ -140,38 +135,18 @@ def _plots(model: FittedModel, found: NetworkValidation) -> Iterator[Chart]:
 def _performance_forests(found: NetworkValidation) -> Iterator[Forest]:
     for name, spread in found.spreads.items():
         if pooled := found.measures.get(name):
-            sites = _most_precise(spread.sites)
-            note = f"SD between sites {spread.between:.2g}. {_shown(sites, found.sites)}"
-            yield Forest(MEASURES[name], sites, pooled, spread.new_site, CALIBRATION.get(name, 0.5), note)
+            yield Forest(MEASURES[name], spread, pooled, CALIBRATION.get(name, 0.5), len(found.sites))
 
 
 def _effect_forests(network: Network) -> Iterator[Forest]:
+    def interval(value: float, error: float) -> Estimate:
+        return Estimate(value=value, low=value - NORMAL_WIDTH * error, high=value + NORMAL_WIDTH * error)
+
     for name, pooled in network.effects.items():
-        given = {each.site: _interval(each.effects[name]) for each in network.members if name in each.effects}
-        sites, new = (
-            _most_precise(given),
-            Effect(value=pooled.value, error=float(np.hypot(pooled.error, pooled.spread))),
-        )
-        note = f"SD between sites {number(pooled.spread, 2)}. {_shown(sites, given)}"
-        reference = pooled.value if name.endswith(BASELINE) else 0.0
-        yield Forest(name.replace(BASELINE, "Baseline"), sites, _interval(pooled), _interval(new), reference, note)
-
-
-def _interval(effect: Effect) -> Estimate:
-    width = float(ndtri((1 + LEVEL) / 2)) * effect.error
-    return Estimate(value=effect.value, low=effect.value - width, high=effect.value + width)
-
-
-def _most_precise(sites: Mapping[str, Estimate]) -> dict[str, Estimate]:
-    kept = sorted(sites, key=lambda site: sites[site].high - sites[site].low)[:_MOST_LINES]
-    return {site: sites[site] for site in sorted(kept)}
-
-
-def _shown(sites: Mapping[str, Estimate], among: Iterable[str]) -> str:
-    count = len(list(among))
-    return f"The {len(sites)} most precise of {count} sites are shown." * (len(sites) < count)
-
-
-def _network(model: FittedModel) -> Network:
-    assert model.network is not None
-    return model.network
+        sites = {
+            each.site: interval(own.value, own.error) for each in network.members if (own := each.effects.get(name))
+        }
+        new_site = interval(pooled.value, hypot(pooled.error, pooled.spread))
+        spread = Spread(sites=sites, between=pooled.spread, new_site=new_site)
+        title, reference = name.replace(BASELINE, "Baseline"), pooled.value if name.endswith(BASELINE) else 0.0
+        yield Forest(title, spread, interval(pooled.value, pooled.error), reference, len(sites))

@@ -3,7 +3,7 @@
 The curator bounds the vectors again, so a fault here could cost precision, and never privacy.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import sqrt
 
@@ -13,6 +13,7 @@ from scipy.special import ndtri
 from transsmap_coordinator.model.predictor import Predictor, patient
 from transsmap_shared.arrays import Floats
 from transsmap_shared.release.validation import FEWEST_GROUPS, MOST_GROUPS, Plan
+from transsmap_shared.rounding import significant
 from transsmap_shared.study import Outcome, Study
 from transsmap_shared.study.columns import Linear
 from transsmap_shared.study.outcomes import RiskSets
@@ -28,14 +29,13 @@ class Link:
     """The scale on which predictions are grouped and recalibrated. A risk by a time takes log(−log(1 − risk))."""
 
     outcome: Outcome
-    timed: bool
 
     def __call__(self, mean: Floats) -> Floats:
-        return self.outcome.link(-np.log1p(-mean) if self.timed else mean)
+        return self.outcome.link(-np.log1p(-mean) if self.outcome.time else mean)
 
     def inverse(self, score: Floats) -> Floats:
         mean = self.outcome.inverse_link(score)
-        return -np.expm1(-mean) if self.timed else mean
+        return -np.expm1(-mean) if self.outcome.time else mean
 
     def slope(self, score: Floats) -> Floats:
         """Of the inverse."""
@@ -52,16 +52,16 @@ def plan_for(study: Study, predictor: Predictor, sizes: Sequence[float]) -> Plan
     """From the model, the study's figures and the members' noisy sizes.
 
     The noise in a pooled sum grows with the root of the number of sites. Where the people outweigh it, finer groups
-    and wider bounds lose less to grouping and clipping.
+    and wider bounds lose less to grouping and clipping. Each figure is rounded, so that two machines agree on it.
     """
     outcome, horizon = study.outcome, horizon_of(study)
-    link, size = Link(outcome, horizon is not None), sum(sizes) / sqrt(len(sizes))
+    link, size = Link(outcome), sum(sizes) / sqrt(len(sizes))
     with np.errstate(all="ignore"):
         scores = link(predictor.expected(study, _imagined(study), [horizon] if horizon else [])[0])
     scores = np.nan_to_num(scores).clip(-1e50, 1e50)
     if outcome.exposure:  # the figures give the counts, and not the exposures
         scores += link(np.array(outcome.moments[0])) - link(link.inverse(scores).mean())
-    centre, spread = _short(scores.mean()), _short(max(scores.std(), _LEAST_SPREAD * link.unit))
+    centre, spread = significant(scores.mean()), significant(max(scores.std(), _LEAST_SPREAD * link.unit))
     groups, width = int(np.clip(sqrt(size) / 3.3, FEWEST_GROUPS, MOST_GROUPS)), np.clip(0.5 * size**0.25, 2.5, 10)
     clips = None
     if not (horizon or outcome.binary):
@@ -69,9 +69,9 @@ def plan_for(study: Study, predictor: Predictor, sizes: Sequence[float]) -> Plan
         deviation = sqrt(max(deviation**2 - link.inverse(scores).var(), deviation**2 / 3))  # what the model leaves
         upper = centre + spread * ndtri(np.linspace(1, groups - 0.2, groups) / groups)
         deviations = deviation * np.sqrt(link.slope(upper) / link.slope(link(np.array(mean))))  # the variance function
-        clips = tuple(map(_short, (width * (1 if outcome.quadratic else 1.5) * deviations).clip(1e-50, 1e50)))
+        clips = tuple(map(significant, (width * (1 if outcome.quadratic else 1.5) * deviations).clip(1e-50, 1e50)))
     scales = {
-        name: (0.5, 0.5) if each.zero_or_one else (each.moments[0], _short(width * each.moments[1]))
+        name: (0.5, 0.5) if each.zero_or_one else (each.moments[0], significant(width * each.moments[1]))
         for name, each in _described(study).items()
         if not each.levels
     }
@@ -92,7 +92,7 @@ def tally(plan: Plan, study: Study, predictor: Predictor, rows: Rows) -> tuple[F
     """A flag for each group of predictions, and the row's part in each class of outcome. The last axis is the rows'."""
     outcome, times = study.outcome, [plan.horizon] if plan.horizon else []
     predicted = predictor.expected(study, rows, times)[0]
-    standard = (Link(outcome, bool(times))(predicted) - plan.centre) / plan.spread
+    standard = (Link(outcome)(predicted) - plan.centre) / plan.spread
     group = np.searchsorted(edges_of(plan), standard)
     y = outcome.response(rows.values)
     if plan.clips:  # the sums of these three give the count, the sum of the errors and the sum of their squares
@@ -115,11 +115,12 @@ def _by_the_horizon(study: Study, predictor: Predictor, rows: Rows, risk: Floats
     return np.array([np.maximum(-gain, 0) / (risk + _TINY), np.maximum(gain, 0) / (1 - risk + _TINY)])
 
 
-def describe(plan: Plan, study: Study, rows: Rows) -> Iterator[tuple[str, Floats]]:
+def describe(plan: Plan, study: Study, rows: Rows) -> Floats:
     """For each shared column, a flag for a gap and then the value: a number within ±1, or a flag for each level.
 
     A category of two levels is −1 or 1, which halves its noise. The levels go in the order of their names.
     """
+    columns = []
     for name, declared in _described(study).items():
         values = rows.values.get(name, np.full(len(rows), np.nan))
         if levels := declared.levels:
@@ -128,7 +129,14 @@ def describe(plan: Plan, study: Study, rows: Rows) -> Iterator[tuple[str, Floats
         else:
             centre, reach = plan.scales[name]
             lines = np.clip(((np.log(values) if declared.transform else values) - centre) / reach, -1, 1)[None]
-        yield name, np.vstack([np.isnan(values), np.nan_to_num(lines)])
+        columns.append(np.vstack([np.isnan(values), np.nan_to_num(lines)]))
+    return np.asarray(np.vstack(columns) / sqrt(len(columns)))
+
+
+def lines_of(study: Study) -> dict[str, int]:
+    """How many lines `describe` gives each column."""
+    levels = {name: len(each.levels or ()) for name, each in _described(study).items()}
+    return {name: 1 + (count if count > 2 else 1) for name, count in levels.items()}
 
 
 def _described(study: Study) -> dict[str, Linear]:
@@ -149,8 +157,3 @@ def _imagined(study: Study) -> Rows:
             normal = each.moments[0] + each.moments[1] * ndtri(quantiles)
             values[name] = np.exp(normal) if each.transform else normal
     return patient({study.outcome.exposure or "": 1.0, **values}, _IMAGINED_PATIENTS)
-
-
-def _short(value: float) -> float:
-    """To three digits, so that two machines agree on it."""
-    return float(f"{value:.3g}")

@@ -6,7 +6,7 @@ from math import exp, inf, isfinite
 from typing import Self
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 from transsmap_shared.arrays import Floats, Ints
 from transsmap_shared.settings import Settings
@@ -16,6 +16,8 @@ People = Ints | None
 """Each row's person, or None where every row is another person."""
 
 LEVEL = 0.9
+NORMAL_WIDTH = float(ndtri((1 + LEVEL) / 2))
+"""How many standard errors an interval at that level reaches, where the error is known."""
 _LARGEST_LOG_FACTOR = 50.0
 
 
