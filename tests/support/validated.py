@@ -64,9 +64,13 @@ def network_of(the_study, tables):
 
 
 def validations(the_study, network, tables, budget=BUDGET):
-    everyone = the_study.with_keys(impute=True)
-    trials = {site: Trial.of(the_study, network, site) for site in tables}
-    return [trials[site].draw(load(everyone, table, DEFAULT_BUDGET), budget, site) for site, table in tables.items()]
+    """The noise is keyed without the network's id, which differs from run to run."""
+    everyone, found = the_study.with_keys(impute=True), []
+    for site, table in tables.items():
+        trial = replace(Trial.of(the_study, network, site), validates="any")
+        drawn = trial.draw(load(everyone, table, DEFAULT_BUDGET), budget, site)
+        found.append(drawn.model_copy(update={"validates": network.network.id}))
+    return found
 
 
 def pooled(network, releases):

@@ -25,6 +25,7 @@ FEWEST_SITES = 3
 _LARGEST_ERROR = 0.075  # of a site's own discrimination, for it to be shown alone
 _DIFFER = 3.84  # twice the log likelihood ratio that sites without differences exceed one time in 40
 _MAY_DIFFER = 1.0  # below this the spread is taken as none, since an estimate that cannot be negative is too high
+_LOOSEST_SLOPE = 10.0  # a standard error of the calibration slope
 _NUDGE = 1e-5
 
 
@@ -90,6 +91,14 @@ class Pool:
         variances = self._noise * (slopes @ slopes) / self._sizes**2 + shares @ slopes**2 / self._sizes
         return self._tables.reshape(len(self._sizes), -1) @ slopes / self._sizes, variances + 1e-30
 
+    @property
+    def _adrift(self) -> bool:
+        """Whether the noise has left the calibration line free to be a step.
+
+        Discrimination is then near 0 or 1, where it has no slope in any cell, and so would look precise.
+        """
+        return bool((self._weights * self._sizes) ** 2 @ self._at_the_sites("calibration_slope")[1] > _LOOSEST_SLOPE**2)
+
     def estimate(self, name: str, at: int = 0) -> Estimate | None:
         """None where the noise leaves the measure without a value. With several values, `at` says which."""
         away, variances = self._at_the_sites(name, at)
@@ -99,6 +108,8 @@ class Pool:
         within, between = squares @ variances, squares.sum() * sites.between * (sites.evidence > _MAY_DIFFER)
         freedom = max(1 / squares.sum() - 1, 1) * (1 + within / max(between, 1e-6 * within)) ** 2  # Satterthwaite's
         width = stdtrit(freedom, (1 + LEVEL) / 2) * np.sqrt(within + between)
+        if name in ("auc", "concordance") and self._adrift:
+            width = 1.0
         return Estimate.around(self.values[name][at], width, self._limits(name))
 
     def differ(self, name: str) -> bool:
@@ -109,7 +120,7 @@ class Pool:
     def spreads(self, names: Sequence[str]) -> dict[str, Spread]:
         """Of the sites at which the first measure is precise enough. Empty if those are too few."""
         large = np.flatnonzero(self._at_the_sites(names[0])[1] <= _LARGEST_ERROR**2)
-        if len(large) < FEWEST_SITES:
+        if len(large) < FEWEST_SITES or self._adrift:
             return {}
         sizes, found = self._sizes[large], {}
         own = measure(self._grid, self._tables[large] / sizes[:, None, None], self._noise[large] / sizes**2, sizes)

@@ -105,6 +105,15 @@ def test_small_sites_get_wide_intervals_and_no_forest_plot():
     assert "no prediction interval for a new site" in " ".join(map(str, account.performance(study, found)))
 
 
+def test_noise_that_happens_to_part_the_outcomes_is_not_taken_for_a_sure_auc():
+    study, model = network("binomial")
+    found = validations(study, model, {f"new {at}": rows("binomial", 15, at) for at in range(3)})
+    half = found[0].plan.groups // 2
+    table = ((1.1, -0.1),) * half + ((-0.1, 1.1),) * (found[0].plan.groups - half)
+    found = pooled(model, [each.model_copy(update={"table": table, "people": 15.0}) for each in found])
+    assert found.auc.value > 0.99 and (found.auc.low, found.auc.high) == (0, 1) and not found.spreads
+
+
 def test_a_site_scores_the_model_without_its_own_release():
     study, model = network("binomial")
     trial = Trial.of(study, model, "S1")
