@@ -231,9 +231,8 @@ def test_an_analyst_fits_compares_approves_validates_and_goes_back_behind_nginx(
         up.source.behaviour = hangs
         press(page, "Start a fit")
         expect(page.get_by_role("status")).to_contain_text("Pulling")
-        page.get_by_role("button", name="Cancel the fit").click()  # the page reloads itself, so wait for the result
+        press(page, "Cancel the fit")
         expect(page.locator("h1")).to_have_text("The fit was cancelled")
-        assert page.evaluate(OVERFLOW) == 0 and page.evaluate(UNLABELLED) == 0
         up.source.behaviour = sends(signed("MN"))
         press(page, "Models", "link")
         press(page, "Start a fit")
@@ -271,6 +270,26 @@ def test_an_analyst_fits_compares_approves_validates_and_goes_back_behind_nginx(
         press(page, "Sign out")
         assert cookie["name"] not in [each["name"] for each in page.context.cookies()]
     assert all("/studies/trial/" in line.split('"')[1] for line in (tmp_path / "access.log").read_text().splitlines())
+
+
+def test_a_running_fits_page_outlasts_a_failed_poll_and_never_reloads_over_its_cancel_button(page, up, monkeypatch):
+    def answer_polls(how):
+        """With `how`, until the page has taken two such answers and asks again."""
+        page.route(here, lambda route: how(route) if route.request.resource_type == "fetch" else route.fallback())
+        for _ in range(3):
+            page.wait_for_event("request", lambda request: request.resource_type == "fetch")
+
+    monkeypatch.setattr(up.source, "behaviour", hangs)
+    sign_in(page, up.url, up.tokens["analyst"])
+    press(page, "Start a fit")
+    here, loads = page.url, []
+    page.on("request", lambda request: request.is_navigation_request() and loads.append(request.url))
+    answer_polls(lambda route: route.abort())
+    page.route(f"{here}/cancel", lambda route: route.fulfill(status=204))  # the page stays, as for a slow answer
+    page.get_by_role("button", name="Cancel the fit").click(no_wait_after=True)
+    answer_polls(lambda route: route.fulfill(body="<h1>The fit was cancelled</h1>"))
+    assert loads == [f"{here}/cancel"]
+    assert up.analyst.delete(f"/v1/fits/{here.rpartition('/')[2]}").json()["state"] == "cancelled"
 
 
 def test_the_api_page_fills_in_bodies_that_work_behind_nginx(page, up, certs, tmp_path):
