@@ -11,7 +11,7 @@ from transsmap_agent.publishing.state import State
 from transsmap_coordinator.config import CoordinatorConfig
 from transsmap_coordinator.consortium.members import sources_in, sources_of
 from transsmap_coordinator.model.fitted import FittedModel
-from transsmap_coordinator.sources.gathering import Source, SourceLike
+from transsmap_coordinator.sources.gathering import SourceLike
 from transsmap_coordinator.sources.trust import same_site
 from transsmap_shared.errors import ConfigError, ReleaseError, SourceError, TranssmapError, warn
 from transsmap_shared.release.signing import verify
@@ -45,7 +45,7 @@ class Member:
     Examples
     --------
     >>> member = Member.load(Path("site.toml"))  # doctest: +SKIP
-    >>> run_fit(member.config, FitOptions(), more=member.network(Path("network.json")))  # doctest: +SKIP
+    >>> run_fit(member.config, FitOptions(), network=member.network(Path("network.json")))  # doctest: +SKIP
     """
 
     config: CoordinatorConfig
@@ -101,9 +101,8 @@ class Member:
         else:
             return []
         key = self._check_own([each for each in found if isinstance(each, Release)], origin) if self.agent else None
-        # Without a name, a release is not mixed up with what is remembered of a source that the config lists.
         return [
-            Source(given=each) if isinstance(each, Release) else each
+            each
             for each in found
             if not (key and isinstance(each, Release) and each.public_key == key and not self._is_named(each))
         ]

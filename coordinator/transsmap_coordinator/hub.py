@@ -41,9 +41,9 @@ def roll_of(config: CoordinatorConfig, study: Study, store: SourceStore) -> Roll
     }
     standing = [
         each
-        for each in store.validations(study.name)
-        if (signer := signers.get(fold(each.site)))
-        and (each.public_key, each.fingerprint) == (signer.key, study.fingerprint)
+        for site in sorted(signers)
+        for each in sorted(memories[site].validations, key=lambda each: each.validates)
+        if (each.public_key, each.fingerprint) == (signers[site].key, study.fingerprint)
     ]
     return Roll(signers=signers, validations=standing)
 

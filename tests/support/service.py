@@ -9,7 +9,7 @@ import numpy as np
 from support.processes import serving
 from support.site import bearer
 from support.small_network import rows_of, saved_fit, study_of
-from transsmap_coordinator.server.bodies import Stored
+from transsmap_coordinator.server.models import Stored
 from transsmap_coordinator.store import Store, now
 
 

@@ -26,9 +26,9 @@ Config = Annotated[Path, typer.Argument(metavar="CONFIG", help="The target's coo
 @app.command()
 def serve(config: Config) -> None:
     """Fit, keep models and predict for those with a token: in a browser, or by the routes at /docs."""
-    from transsmap_coordinator import server
+    from transsmap_coordinator.server import app as service
 
-    server.serve(_load(config))
+    service.serve(_load(config))
 
 
 class Role(StrEnum):

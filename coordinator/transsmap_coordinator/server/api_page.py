@@ -7,15 +7,14 @@ from functools import cache
 from importlib.resources import files
 from typing import Literal
 
-from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 from starlette.types import Receive, Scope, Send
 
 from transsmap_coordinator.server.inputs import inputs_of
-from transsmap_coordinator.server.roles import PREDICTORS
-from transsmap_coordinator.server.routes import PREDICTIONS
-from transsmap_coordinator.server.service import service_of
-from transsmap_coordinator.store import CURRENT
+from transsmap_coordinator.server.models import current_id, in_memory
+from transsmap_coordinator.server.predictions import PREDICTIONS
+from transsmap_coordinator.server.service import PREDICTORS, Call, CallRoute
 from transsmap_shared.service.guard import bearer_of
 
 PATHS = r"/openapi\.json|/docs(/.*)?"
@@ -44,7 +43,7 @@ SwaggerUIBundle({
 
 _PIECE_BYTES = 8192
 
-router = APIRouter(include_in_schema=False)
+router = APIRouter(include_in_schema=False, route_class=CallRoute)
 
 
 class _InPieces(Response):
@@ -76,14 +75,11 @@ async def asset(name: Literal["swagger-ui-bundle.js", "swagger-ui.css"]) -> Resp
 
 
 @router.get("/openapi.json")
-async def schema(request: Request) -> Response:
+async def schema(call: Call) -> Response:
     """For a token that may predict, the example of a question is one that the current model can answer."""
-    service, described = service_of(request), request.app.openapi()
-    token = await service.store.tokens.identify(bearer_of(request.scope))
-    if token and token.status == "valid" and token.role in PREDICTORS:
-        with suppress(HTTPException):  # no model is current
-            current = await service.models.find(CURRENT, token)
-            example = inputs_of(current.id, await service.models.load(current.id)).example
-            described = deepcopy(described)
+    described, token = call.app.openapi(), await call.store.tokens.identify(bearer_of(call.scope))
+    if token and token.status == "valid" and token.role in PREDICTORS.roles and (id := await current_id(call)):
+        with suppress(HTTPException):  # the model is damaged
+            example, described = inputs_of(id, await in_memory(id, call)).example, deepcopy(described)
             described["paths"][PREDICTIONS]["post"]["requestBody"]["content"]["application/json"]["example"] = example
     return JSONResponse(described)

@@ -4,10 +4,8 @@ import gc
 import warnings
 from importlib.metadata import version
 
-from starlette.types import ASGIApp
-
 from transsmap_coordinator.config import CoordinatorConfig
-from transsmap_coordinator.server import api_page, pages, routes
+from transsmap_coordinator.server import api_page, fits, inputs, members, models, pages, predictions, validations
 from transsmap_coordinator.server.service import Service
 from transsmap_shared.errors import TranssmapWarning
 from transsmap_shared.service.app import new_app
@@ -21,16 +19,11 @@ _OPEN_PATHS = f"/healthz|{api_page.PATHS}|{pages.PATHS}"
 def serve(config: CoordinatorConfig) -> None:
     with listening(config) as listener, warnings.catch_warnings():
         warnings.simplefilter("ignore", TranssmapWarning)  # they may quote a cell
-        app = create_app(Service(config))
+        # The schema's one server is relative, so that it holds under a proxy's prefix.
+        app = new_app("transsmap coordinator", version=version("transsmap"), openapi_url=None, servers=[{"url": "."}])
+        app.state.service = service = Service(config)
+        for part in (predictions, inputs, fits, models, validations, members, api_page, pages):
+            app.include_router(part.router)
+        tokens, count = service.store.tokens, service.monitor.count_reply
         gc.freeze()  # else the collector keeps walking the libraries' objects, which never die
-        listener.serve(app)
-
-
-def create_app(service: Service) -> ASGIApp:
-    # The schema's one server is relative, so that it holds under a proxy's prefix.
-    app = new_app("transsmap coordinator", version=version("transsmap"), openapi_url=None, servers=[{"url": "."}])
-    app.state.service = service
-    for part in (routes, api_page, pages):
-        app.include_router(part.router)
-    guard = Guard(app, service.store.tokens, max_body=service.config.limits.body_bytes, open_paths=_OPEN_PATHS)
-    return service.monitor.watching(guard)
+        listener.serve(Guard(app, tokens, max_body=config.limits.body_bytes, open_paths=_OPEN_PATHS, on_reply=count))

@@ -3,23 +3,22 @@
 import asyncio
 import re
 import secrets
-from dataclasses import dataclass
 from functools import partial
 
 from anyio import to_thread
-from fastapi import HTTPException
+from fastapi import HTTPException, Response
+from pydantic import BaseModel
 
 from transsmap_coordinator.config import CoordinatorConfig, FitOptions
 from transsmap_coordinator.run import run_fit
-from transsmap_coordinator.server.bodies import FitState, Stored, invalid
-from transsmap_coordinator.server.monitor import Monitor
-from transsmap_coordinator.server.worker import Worker
-from transsmap_coordinator.store import Store
+from transsmap_coordinator.server.bodies import SMALL_BODY_BYTES, FitState, invalid, json_reply, may_give, parse, takes
+from transsmap_coordinator.server.models import Stored
+from transsmap_coordinator.server.service import ANALYSTS, Call, Fit, api_router
+from transsmap_coordinator.server.worker import as_refusal
 from transsmap_shared.clock import now
 from transsmap_shared.errors import SourceError, StorageError, TableError, TranssmapError
-from transsmap_shared.service.app import failure, refusal
-from transsmap_shared.service.logs import log, log_failure
-from transsmap_shared.service.tokens import Token
+from transsmap_shared.service.app import refusal
+from transsmap_shared.service.logs import log
 from transsmap_shared.text import fold
 
 MAX_FITS = 16  # running or waiting
@@ -28,75 +27,99 @@ REMEMBERED_FITS = 50
 _PLAIN_CAUSES = ("there are no rows", "every value is missing", "no row meets where", "a code for a missing value")
 _DOCTOR = "The service's operator can run `transsmap doctor`, which gives the details."
 
-
-@dataclass
-class Fit:
-    state: FitState
-    fitting: asyncio.Task[tuple[str, str]]
-    """Can be cancelled, unlike the storing that follows it."""
-    end: asyncio.Task[str | HTTPException]
-    """The stored model's summary, or why there is none."""
+router = api_router(ANALYSTS)
 
 
-class Fitter:
-    def __init__(self, config: CoordinatorConfig, store: Store, monitor: Monitor) -> None:
-        self._config, self._store, self._monitor = config, store, monitor
-        self._worker = Worker(config.limits.fit_seconds)
-        self._fits: dict[str, Fit] = {}
-        self._count = 0
-        monitor.fitting.set_function(lambda: self._count)
+class FitList(BaseModel):
+    fits: list[FitState]
 
-    def start(self, options: FitOptions, by: Token) -> Fit:
-        if isinstance(options.folds, str) and options.folds not in ("loo", self._config.folds):
-            raise invalid('Give a count or "loo". A column of folds can be named in the config only.', "folds")
-        if self._count >= MAX_FITS:
-            raise refusal(429, f"{MAX_FITS} fits are already running or waiting. Try again later, or cancel one.")
-        state = FitState(id=secrets.token_hex(8), holder=by.holder, asked=now())
-        job = partial(_fitted, self._config, options, state.id)
-        fitting = asyncio.create_task(self._worker.run(job, state.advance))
-        self._count += 1
-        for ended in [id for id, fit in self._fits.items() if fit.end.done()][:-REMEMBERED_FITS]:
-            del self._fits[ended]
-        self._fits[state.id] = Fit(state, fitting, asyncio.create_task(self._finish(state, fitting, by)))
-        return self._fits[state.id]
 
-    def recent(self) -> list[FitState]:
-        """Those since the service started, the newest first."""
-        return [fit.state for fit in reversed(self._fits.values())]
+@router.post(
+    "/v1/fits",
+    tags=["fits"],
+    response_model=Stored,
+    responses={202: {"model": FitState}} | may_give(409, 413, 422, 424, 504),
+    openapi_extra=takes(FitOptions, {}, required=False),
+)
+async def fit(call: Call, wait: bool = True) -> Response:
+    """Pull every source, fit, and store the model, unapproved. The config fills in what the body leaves out.
 
-    def find(self, id: str) -> Fit:
-        if id not in self._fits:
-            raise HTTPException(404, "No recent fit has that id. If it gave a model, that has the same id.")
-        return self._fits[id]
+    The fit is cancelled if its caller leaves. With `wait=false` the reply comes at once, and the fit goes on.
+    """
+    body = await call.body() or b"{}"
+    if len(body) > SMALL_BODY_BYTES:
+        raise HTTPException(413, f"A fit's body is larger than the limit of {SMALL_BODY_BYTES:,} bytes.")
+    started = start(parse(FitOptions, body), call)
+    if not wait:
+        return json_reply(started.state.model_dump_json(), 202)
+    leaving = asyncio.ensure_future(call.receive())
+    try:
+        await asyncio.wait([started.end, leaving], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        leaving.cancel()
+        started.fitting.cancel()
+    if isinstance(end := await started.end, Exception):
+        raise end
+    return json_reply(end)
 
-    async def cancel(self, id: str, by: Token) -> FitState:
-        """A fit that has ended stays as it is."""
-        fit = self.find(id)
-        if fit.fitting.cancel():
-            await to_thread.run_sync(self._store.note, by, "cancelled a fit", id)
-        await asyncio.wait([fit.end])
-        return fit.state
 
-    async def _finish(self, state: FitState, fitting: asyncio.Task[tuple[str, str]], by: Token) -> str | HTTPException:
-        try:
+@router.get("/v1/fits", tags=["fits"])
+async def list_fits(call: Call) -> FitList:
+    """The latest since the service started, the newest first."""
+    return FitList(fits=[each.state for each in reversed(call.service.fits.values())])
+
+
+@router.get("/v1/fits/{id}", tags=["fits"], responses=may_give(404))
+async def get_fit(id: str, call: Call) -> FitState:
+    if id not in call.service.fits:
+        raise HTTPException(404, "No recent fit has that id. If it gave a model, that has the same id.")
+    return call.service.fits[id].state
+
+
+@router.delete("/v1/fits/{id}", tags=["fits"], responses=may_give(404))
+async def cancel_fit(id: str, call: Call) -> FitState:
+    """A fit that has ended stays as it is."""
+    state, found = await get_fit(id, call), call.service.fits[id]
+    if found.fitting.cancel():
+        await call.note("cancelled a fit", id)
+    await asyncio.wait([found.end])
+    return state
+
+
+def start(options: FitOptions, call: Call) -> Fit:
+    if isinstance(options.folds, str) and options.folds not in ("loo", call.config.folds):
+        raise invalid('Give a count or "loo". A column of folds can be named in the config only.', "folds")
+    fits = call.service.fits
+    ended = [id for id, each in fits.items() if each.end.done()]
+    if len(fits) - len(ended) >= MAX_FITS:
+        raise refusal(429, f"{MAX_FITS} fits are already running or waiting. Try again later, or cancel one.")
+    for id in ended[:-REMEMBERED_FITS]:
+        del fits[id]
+    state = FitState(id=secrets.token_hex(8), holder=call.token.holder, asked=now())
+    job = partial(_fitted, call.config, options, state.id)
+    fitting = asyncio.create_task(call.service.fitter.run(job, state.advance))
+    fits[state.id] = Fit(state, fitting, asyncio.create_task(_finish(state, fitting, call)))
+    return fits[state.id]
+
+
+async def _finish(state: FitState, fitting: asyncio.Task[tuple[str, str]], call: Call) -> str | Exception:
+    try:
+        with call.service.monitor.fitting.track_inprogress():
             summary, document = await fitting
-            await to_thread.run_sync(self._store.add_model, state.id, summary, document, by)
-            state.state = "stored"
-            return summary
-        except asyncio.CancelledError:
-            state.state = "cancelled"
-            return HTTPException(409, "The fit was cancelled.")
-        except Exception as error:
-            if not isinstance(error, HTTPException):
-                log_failure(error)
-            refused = error if isinstance(error, HTTPException) else failure(error)
-            state.state, state.problem = "failed", refused.detail
-            return refused
-        finally:
-            self._count -= 1
-            state.step = None
-            self._monitor.fits.labels(state.state).inc()
-            log("fit", model=state.id, holder=by.holder, outcome=state.state)
+            await to_thread.run_sync(call.store.add_model, state.id, summary, document, call.token)
+        state.state = "stored"
+        return summary
+    except asyncio.CancelledError:
+        state.state = "cancelled"
+        return HTTPException(409, "The fit was cancelled.")
+    except Exception as error:
+        refused = as_refusal(error)
+        state.state, state.problem = "failed", refused.detail
+        return refused
+    finally:
+        state.step = None
+        call.service.monitor.fits.labels(state.state).inc()
+        log("fit", model=state.id, holder=state.holder, outcome=state.state)
 
 
 def _fitted(config: CoordinatorConfig, options: FitOptions, id: str) -> tuple[str, str]:

@@ -6,6 +6,9 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field
 
 from transsmap_coordinator.model.fitted import FittedModel
+from transsmap_coordinator.server.bodies import may_give
+from transsmap_coordinator.server.models import Id, load
+from transsmap_coordinator.server.service import PREDICTORS, Call, api_router
 from transsmap_shared.rounding import round_step, rounded
 from transsmap_shared.study import Study
 from transsmap_shared.table import Layout
@@ -15,6 +18,8 @@ from transsmap_shared.text import fold
 Span = tuple[float, float]
 
 _STEPS_IN_A_RANGE = 50
+
+router = api_router(PREDICTORS)
 
 
 class Input(BaseModel):
@@ -41,6 +46,12 @@ class Inputs(BaseModel):
     notes: Annotated[list[str], Field(description="How the site derives a column, and which rows the model is for.")]
     follow_up: Annotated[float | None, Field(description="For a time to an event, the largest `at`.")]
     example: Annotated[dict[str, Any], Field(description="A body for `predictions`, with a made-up patient.")]
+
+
+@router.get("/v1/models/{id}/inputs", tags=["predict"], responses=may_give(404))
+async def get_inputs(id: Id, call: Call) -> Inputs:
+    """The columns that a prediction reads, and a body to try."""
+    return inputs_of(*await load(id, call))
 
 
 def inputs_of(id: str, model: FittedModel) -> Inputs:

@@ -1,9 +1,7 @@
 """Prometheus metrics. Every label comes from the service or its config, never from a request."""
 
-import time
-
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import Scope
 
 _SECONDS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300)
 
@@ -26,18 +24,5 @@ class Monitor:
         self._rows.labels("predicted").inc(asked - failed)
         self._rows.labels("failed").inc(failed)
 
-    def watching(self, app: ASGIApp) -> ASGIApp:
-        """`app`, with every request counted and timed, refused ones too."""
-
-        async def watched(scope: Scope, receive: Receive, send: Send) -> None:
-            began = time.perf_counter()
-
-            async def send_and_count(message: Message) -> None:
-                if message["type"] == "http.response.start":
-                    route = getattr(scope.get("route"), "path", "other")
-                    self._requests.labels(route, message["status"]).observe(time.perf_counter() - began)
-                await send(message)
-
-            await app(scope, receive, send_and_count)
-
-        return watched
+    def count_reply(self, scope: Scope, status: int, seconds: float) -> None:
+        self._requests.labels(getattr(scope.get("route"), "path", "other"), status).observe(seconds)

@@ -3,16 +3,21 @@
 import math
 from collections.abc import Collection
 from dataclasses import replace
-from functools import partial
 from textwrap import shorten
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from anyio import to_thread
+from fastapi import Response
+from pydantic import BaseModel, Field, FiniteFloat
 
-from transsmap_coordinator.model.fitted import FittedModel
+from transsmap_coordinator.model.fitted import FittedModel, Kind
 from transsmap_coordinator.model.prediction import Prediction, suffixes
-from transsmap_coordinator.server.bodies import Answer, Question, Row, invalid
+from transsmap_coordinator.server import bodies
+from transsmap_coordinator.server.bodies import SMALL_BODY_BYTES, Row, invalid, json_reply, may_give, takes
 from transsmap_coordinator.server.inputs import spellings_of
+from transsmap_coordinator.server.models import Id, load
+from transsmap_coordinator.server.service import PREDICTORS, Call, api_router
 from transsmap_shared.arrays import Floats
 from transsmap_shared.errors import ConfigError
 from transsmap_shared.study import Study
@@ -20,15 +25,63 @@ from transsmap_shared.table import Layout, as_table, read_to_predict
 from transsmap_shared.table.rows import Rows
 from transsmap_shared.text import fold
 
+PREDICTIONS = "/v1/models/{id}/predictions"
+
+Times = FiniteFloat | Annotated[list[FiniteFloat], Field(min_length=1, max_length=50, fail_fast=True)]
+Numbers = list[float | None] | list[list[float | None]]
+
 _OUTSIDE = "the model is only for"
+
+router = api_router(PREDICTORS)
+
+
+class Question(bodies.Rows):
+    """Rows to predict. The model's `inputs` give an example."""
+
+    kind: Annotated[Kind, Field(description="For a log outcome.")] = "median"
+    interval: Annotated[float | None, Field(gt=0, lt=1, description="A level, such as 0.9.")] = None
+    impute: Annotated[bool, Field(description="Fill a missing predictor from the training rows.")] = False
+    at: Annotated[Times | None, Field(description="For a time to an event: the time of the risk, or several.")] = None
+    explain: Annotated[bool, Field(description="Give each column's part in each prediction.")] = False
+
+
+class Answer(BaseModel):
+    predictions: Annotated[Numbers, Field(description="One a row, or a list for a list of times; null for none.")]
+    lower: Numbers | None = None
+    upper: Numbers | None = None
+    baseline: Numbers | None = None
+    effects: Annotated[
+        dict[str, Numbers] | None, Field(description="By column. With `baseline` they sum to the link-scale value.")
+    ] = None
+    warnings: Annotated[dict[int, str], Field(description="Why a prediction should not be trusted, by position.")]
+    reasons: Annotated[dict[int, str], Field(description="Why a row has null, by its position from 0.")]
+    imputed: Annotated[list[int], Field(description="The positions of rows with a filled predictor.")]
+    outside: Annotated[list[int], Field(description="The positions of rows beyond the training range.")]
+    model: Annotated[str, Field(description="The id of the model that answered.")]
+
+
+@router.post(
+    PREDICTIONS,
+    tags=["predict"],
+    response_model=Answer,
+    responses=may_give(404, 413, 422),
+    openapi_extra=takes(Question, {"rows": []}),
+)
+async def predict(id: Id, call: Call) -> Response:
+    """A row that cannot be predicted gets null and a reason, and the others are still predicted."""
+    body = await call.body()
+    id, model = await load(id, call)
+
+    def reply() -> Response:
+        found = answer(id, model, Question.read(body, call.config.limits.rows), model.layout)
+        call.service.monitor.count_rows(len(found.predictions), failed=len(found.reasons))
+        return json_reply(found.model_dump_json(exclude_unset=True))
+
+    return reply() if len(body) <= SMALL_BODY_BYTES else await to_thread.run_sync(reply, limiter=call.service.parsing)
 
 
 def answer(id: str, model: FittedModel, question: Question, layout: Layout) -> Answer:
-    """`layout` says how the rows spell the study."""
-    try:
-        found = _predict(model, question, layout)
-    except ConfigError as error:  # a time or an interval that this model cannot give, or rows of two kinds
-        raise invalid(str(error)) from None
+    found = prediction_for(model, question, layout)
     arrays = {"predictions": found.values, "lower": found.lower, "upper": found.upper}
     numbers = {key: _numbers(values) for key, values in arrays.items() if values is not None}
     if question.explain:
@@ -53,25 +106,22 @@ def _part(found: Prediction, key: str) -> Any:
     return _numbers(found.effects[key]) if key in found.effects else None
 
 
-def _predict(model: FittedModel, question: Question, layout: Layout) -> Prediction:
-    predict = partial(
-        model.predict_batch,
-        kind=question.kind,
-        level=question.interval,
-        impute=question.impute,
-        at=question.at,
-        explain=question.explain,
-    )
+def prediction_for(model: FittedModel, question: Question, layout: Layout) -> Prediction:
+    """`layout` says how the rows spell the study."""
+    options = dict(question.model_dump(include={"kind", "impute", "at", "explain"}), level=question.interval)
     study, parts, start = model.study, [], 0
-    columns = columns_of(question.rows, study.inputs, layout)
-    for batch in read_to_predict(as_table(columns, layout), study, yes_no=model.yes_no):
-        faults = {
-            at: why if why.startswith(_OUTSIDE) else _fault(study, layout, batch.rows, at, columns, start + at)
-            for at, why in batch.faults.items()
-        }
-        parts.append(predict(replace(batch, faults=faults)))
-        start += len(batch.rows)
-    return Prediction.join(parts or [predict(model.no_rows)])
+    try:
+        columns = columns_of(question.rows, study.inputs, layout)
+        for batch in read_to_predict(as_table(columns, layout), study, yes_no=model.yes_no):
+            faults = {
+                at: why if why.startswith(_OUTSIDE) else _fault(study, layout, batch.rows, at, columns, start + at)
+                for at, why in batch.faults.items()
+            }
+            parts.append(model.predict_batch(replace(batch, faults=faults), **options))
+            start += len(batch.rows)
+        return Prediction.join(parts or [model.predict_batch(model.no_rows, **options)])
+    except ConfigError as error:  # a time or an interval that this model cannot give, or rows of two kinds
+        raise invalid(str(error)) from None
 
 
 def columns_of(rows: list[Row], wanted: Collection[str], layout: Layout) -> dict[str, list[object]]:

@@ -1,129 +1,108 @@
-"""The parts of a running service, which the routes and the pages share."""
+"""What a running service holds, and how a request reaches that."""
 
-from collections import defaultdict
-from contextlib import suppress
+import asyncio
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
-from anyio import CapacityLimiter
-from fastapi import HTTPException, Request, Response
+from anyio import CapacityLimiter, to_thread
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
+from fastapi.requests import HTTPConnection
+from fastapi.routing import APIRoute
+from fastapi.security import HTTPBearer
 
 from transsmap_coordinator.config import CoordinatorConfig
-from transsmap_coordinator.hub import invite, with_members
-from transsmap_coordinator.run import Receipt, receive_push, source_states
-from transsmap_coordinator.server.bodies import Member
-from transsmap_coordinator.server.fits import Fitter
-from transsmap_coordinator.server.models import Models
+from transsmap_coordinator.model.fitted import FittedModel
+from transsmap_coordinator.server.bodies import FitState, may_give
 from transsmap_coordinator.server.monitor import Monitor
-from transsmap_coordinator.server.sessions import Sessions
-from transsmap_coordinator.server.validations import Validator
-from transsmap_coordinator.sources.trust import NotPushingError, ReplayError, same_site
-from transsmap_coordinator.store import CURRENT, Store
-from transsmap_shared.errors import ConfigError, ReleaseError, StudyError
-from transsmap_shared.release.validation import read_message
-from transsmap_shared.release.wire import Release, Withdrawal
-from transsmap_shared.service.hub import Invitation, Membership
-from transsmap_shared.service.logs import log
+from transsmap_coordinator.server.worker import Worker
+from transsmap_coordinator.store import Store
+from transsmap_shared.service.guard import token_of
 from transsmap_shared.service.refusals import Refusals
 from transsmap_shared.service.tokens import Token
-from transsmap_shared.study import Study
-from transsmap_shared.text import fold
 
-PUSHED, WITHDREW, REFUSED = "pushed a release", "withdrew a release", "had a push refused"
+Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 
-_BAD_STUDY = "The coordinator cannot read its own study file. Its operator should run `transsmap doctor`."
+
+@dataclass
+class Fit:
+    state: FitState
+    fitting: asyncio.Task[tuple[str, str]]
+    """Can be cancelled, unlike the storing that follows it."""
+    end: asyncio.Task[str | Exception]
+    """The stored model's summary, or why there is none."""
+
+
+@dataclass(frozen=True)
+class Session:
+    token: Token
+    ends: float  # in Unix time
+    origin: str | None
+    """Where the browser was when it signed in, which a proxy may keep from this service."""
+    csrf: str
+    """Each form carries it. Another site can make a browser send the cookie, but cannot read this."""
 
 
 class Service:
     def __init__(self, config: CoordinatorConfig) -> None:
         self.config, self.study = config, config.load_study().name
         self.store, self.monitor = Store(config.state), Monitor()
-        self.models = Models(config, self.store)
-        self.fitter = Fitter(config, self.store, self.monitor)
-        self.validator = Validator(config, self.store, self.models)
-        self.sessions, self.failed_sign_ins = Sessions(), Refusals(None)
+        self.fitter, self.validator = Worker(config.limits.fit_seconds), Worker(config.limits.fit_seconds)
+        self.fits: dict[str, Fit] = {}  # the newest is last
+        self.loaded: dict[str, FittedModel] = {}  # the most recently used is last
+        self.sessions: dict[str, Session] = {}  # by cookie
+        self.failed_sign_ins = Refusals(None)
         self.parsing = CapacityLimiter(2)  # parsed rows take many times their size in memory
 
-    def sources(self) -> list[Member]:
-        """Each source as it stands, with what the record says of its pushes."""
-        joined: dict[str, str] = {}
-        pushed, validated = {}, defaultdict(list)
-        for entry in self.store.contacts():
-            joined.setdefault(fold(entry["holder"]), entry["time"])
-            if entry["action"] in (PUSHED, WITHDREW, REFUSED):
-                pushed[fold(entry["holder"])] = entry if entry["action"] == REFUSED else None
-        for each in self.store.sources.validations(self.study):
-            validated[fold(each.site)].append(each.validates)
-        return [
-            Member(
-                **dict(source),
-                joined=joined.get(name := fold(source.name)) or (source.release_id and source.tried),
-                validated=validated[name],
-                refused=(refusal := pushed.get(name)) and refusal["detail"],
-                refused_at=refusal and refusal["time"],
+
+class Call(Request):
+    """A request, with the service that it is for."""
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request.scope, request.receive)
+        self.service: Service = request.app.state.service
+        self.config, self.store = self.service.config, self.service.store
+
+    @property
+    def token(self) -> Token:
+        """The one that it was let in with, as a bearer or through a session."""
+        return token_of(self.scope)
+
+    async def note(self, action: str, model: str | None = None, detail: str | None = None) -> None:
+        """Enter in the record what the token's holder did."""
+        await to_thread.run_sync(self.store.note, self.token, action, model, detail)
+
+
+class CallRoute(APIRoute):
+    """A route whose handler is given its request as a `Call`."""
+
+    def get_route_handler(self) -> Handler:
+        return partial(self.answer, super().get_route_handler())
+
+    async def answer(self, usual: Handler, request: Request) -> Response:
+        return await usual(Call(request))
+
+
+class Roles(HTTPBearer):
+    """Refuses a token that has none of these roles. It also tells the schema that a token is needed."""
+
+    def __init__(self, *roles: str) -> None:
+        super().__init__(scheme_name="token")
+        self.roles = roles
+
+    async def __call__(self, request: HTTPConnection) -> None:
+        if (role := token_of(request.scope).role) not in self.roles:
+            raise HTTPException(
+                403,
+                f"This needs a token with the role {' or '.join(self.roles)}, and this one has the role {role}. "
+                "The service's operator gives a role with `transsmap coordinator token --role`.",
             )
-            for source in source_states(self.config, self.store.sources, self.study)
-        ]
-
-    def invite(self, site: str, url: str, by: Token) -> Invitation:
-        made: list[Invitation] = []
-        try:
-            invite(self.config.model_copy(update={"url": url or self.config.url}), site, made.append, by=by)
-        except (ConfigError, StudyError) as error:
-            raise HTTPException(422, str(error)) from None
-        return made[0]
-
-    def remove(self, site: str, by: Token) -> None:
-        """Revoke the site's tokens. The next fit leaves out what it has pushed."""
-        for token in self.store.tokens.all():
-            if token.role == "source" and same_site(token.holder, site):
-                self.store.tokens_by(by).revoke(token.id)
-
-    def greet(self, token: Token) -> Membership:
-        study = self._study()
-        if not any(same_site(entry["holder"], token.holder) for entry in self.store.contacts()):
-            self.store.note(token, "joined")
-        may_push = with_members(self.config, study.name, self.store.sources).pusher(token.holder) is not None
-        return Membership(site=token.holder, study=study.name, fingerprint=study.fingerprint, may_push=may_push)
-
-    def receive(self, token: Token, document: bytes) -> Receipt:
-        """Keep what the token's holder pushes, or say why not. The record tells of both."""
-        try:
-            receipt = receive_push(self.config, self.store.sources, token.holder, document)
-        except StudyError:
-            raise HTTPException(503, _BAD_STUDY) from None
-        except (NotPushingError, ReleaseError) as error:
-            log("push refused", site=token.holder, kind=type(error).__name__)
-            self.store.note(token, REFUSED, None, f"{_named(document)}{error}")
-            status = 403 if isinstance(error, NotPushingError) else 409 if isinstance(error, ReplayError) else 422
-            raise HTTPException(status, str(error)) from None
-        action = WITHDREW if receipt.withdrawn else "pushed a validation release" if receipt.validates else PUSHED
-        self.store.note(token, action, None, receipt.release)
-        return receipt
-
-    async def network(self, token: Token) -> Response:
-        """The current model's file, if it rests on releases alone: any other is as confidential as the rows."""
-        if not self.config.is_hub:
-            raise HTTPException(404, "This coordinator has rows of its own, so it is no hub and has no network model.")
-        model = await self.models.load(id := (await self.models.find(CURRENT, token)).id)
-        if model.rows or token.study not in (None, model.study.name):
-            raise HTTPException(404, "The current model is not this study's network model. An analyst has to fit one.")
-        return await self.models.file(id, token)
-
-    def _study(self) -> Study:
-        try:
-            return self.config.load_study()
-        except StudyError:
-            raise HTTPException(503, _BAD_STUDY) from None
 
 
-def _named(document: bytes) -> str:
-    """Which release was refused, if it can be read that far."""
-    with suppress(ReleaseError):
-        if isinstance(message := read_message(document), Withdrawal):
-            return f"The withdrawal of {message.withdrawn}: "
-        return f"{'Release' if isinstance(message, Release) else 'Validation release'} {message.id} of {message.date}: "
-    return ""
+PREDICTORS, ANALYSTS = Roles("predict", "analyst"), Roles("analyst")
 
 
-def service_of(request: Request) -> Service:
-    service: Service = request.app.state.service
-    return service
+def api_router(*needs: Roles) -> APIRouter:
+    """For routes that programs call. Without the roles that they all need, each must name its own."""
+    return APIRouter(route_class=CallRoute, dependencies=[*map(Depends, needs)], responses=may_give(401, 403, 429))

@@ -8,11 +8,13 @@ import signal
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from logging.handlers import QueueHandler
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
-from typing import Any, TypeVar, cast
+from types import SimpleNamespace
+from typing import TypeVar, cast
 
-from fastapi import HTTPException
+from starlette.exceptions import HTTPException
 
 from transsmap_shared.background import in_background
 from transsmap_shared.progress import LOGGER
@@ -40,7 +42,7 @@ class Worker:
             pipe = self._started()
             try:
                 async with asyncio.timeout(self._seconds):
-                    kind, content = await asyncio.wrap_future(in_background(lambda: _converse(pipe, job, on_step)))
+                    outcome = await asyncio.wrap_future(in_background(lambda: _converse(pipe, job, on_step)))
             except TimeoutError:
                 self._stop()
                 late = f"It was ended after {self._seconds:g} s. The operator can raise limits.fit_seconds."
@@ -49,9 +51,9 @@ class Worker:
                 self._stop()
                 raise
             self._lingering = asyncio.get_running_loop().call_later(LINGER_SECONDS, self._stop)
-        if kind == "refusal":
-            raise HTTPException(*content)
-        return cast(T, content)
+        if isinstance(outcome, HTTPException):
+            raise outcome
+        return cast(T, outcome)
 
     def _started(self) -> Connection:
         if self._lingering:
@@ -72,24 +74,23 @@ class Worker:
             self._child = None
 
 
-def _converse(pipe: Connection, job: Callable[[], object], on_step: OnStep) -> tuple[str, Any]:
+def as_refusal(error: Exception) -> HTTPException:
+    """What the client is told. An error that was not meant for it goes to the log."""
+    if isinstance(error, HTTPException):
+        return error
+    log_failure(error)
+    return failure(error)
+
+
+def _converse(pipe: Connection, job: Callable[[], object], on_step: OnStep) -> object:
     try:
         pipe.send(job)
-        while (message := pipe.recv())[0] == "step":
-            on_step(message[1])
+        while isinstance(message := pipe.recv(), logging.LogRecord):
+            on_step(message.getMessage())
     except (EOFError, OSError):
         log("worker ended")
-        return "refusal", (500, "The process that did the work ended early. It may have run out of memory.")
-    return message[0], message[1]
-
-
-class _Steps(logging.Handler):
-    def __init__(self, pipe: Connection) -> None:
-        super().__init__()
-        self._pipe = pipe
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self._pipe.send(("step", record.getMessage()))
+        return HTTPException(500, "The process that did the work ended early. It may have run out of memory.")
+    return message
 
 
 def _work(pipe: Connection) -> None:
@@ -98,21 +99,17 @@ def _work(pipe: Connection) -> None:
     take_over_logging()
     warnings.simplefilter("ignore")  # they may quote a cell
     LOGGER.setLevel(logging.DEBUG)
-    LOGGER.addHandler(_Steps(pipe))
+    LOGGER.addHandler(QueueHandler(SimpleNamespace(put_nowait=pipe.send)))  # its records are the steps
     with suppress(EOFError, OSError):
         while True:
             pipe.send(_attempt(pipe.recv()))
 
 
-def _attempt(job: Callable[[], object]) -> tuple[str, object]:
+def _attempt(job: Callable[[], object]) -> object:
     try:
-        return "result", job()
-    except HTTPException as error:
-        refused = error
+        return job()
     except Exception as error:
-        log_failure(error)
-        refused = failure(error)
-    return "refusal", (refused.status_code, refused.detail)
+        return as_refusal(error)
 
 
 def _end_with_the_service() -> None:

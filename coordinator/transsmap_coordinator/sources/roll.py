@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pydantic import Field
 
 from transsmap_coordinator.sources.address import Source
-from transsmap_coordinator.sources.trust import Memory, after_push, check_validation
+from transsmap_coordinator.sources.trust import Memory, take
 from transsmap_shared.errors import ReleaseError
 from transsmap_shared.release.validation import AnyMessage, ValidationRelease
 from transsmap_shared.release.wire import Release, Withdrawal
@@ -48,7 +48,7 @@ class RollCall:
 
     def admit(self, messages: Mapping[str, AnyMessage]) -> None:
         by_site: dict[str, dict[str, AnyMessage]] = defaultdict(dict)
-        for name, message in sorted(messages.items(), key=lambda each: _order(each[1])):
+        for name, message in sorted(messages.items(), key=lambda each: each[1].order):
             if self._after(name, message, Memory()):
                 by_site[fold(message.site)][name] = message
         for site in sorted(by_site):
@@ -76,14 +76,14 @@ class RollCall:
                 continue
             if isinstance(message, Withdrawal):
                 self.left_out |= dict.fromkeys(standing.values(), f"{name} has withdrawn it, in {file}.")
-                memory, standing, withdrew = after, {}, message.sequence
+                memory, standing, withdrew = after, {}, message.order
                 continue
             if message.order < withdrew:
                 self.left_out[file] = f"{name} has withdrawn since."
                 continue
             role = message.validates if isinstance(message, ValidationRelease) else ""
             if earlier := standing.get(role):
-                same = _order(messages[earlier]) == _order(message)
+                same = messages[earlier].order == message.order
                 self.left_out[earlier] = f"It is repeated in {file}." if same else f"It is older than {file}."
             memory, standing[role] = after, file
         for file in standing.values():
@@ -96,20 +96,12 @@ class RollCall:
 
     def _after(self, file: str, message: AnyMessage, memory: Memory) -> Memory | None:
         """What is remembered of the site once the message is taken, as if it had been pushed; None if it is refused."""
-        source = Source(push=True, name=message.site, public_key=memory.public_key)
         try:
-            if not isinstance(message, ValidationRelease):
-                return after_push(self.study, source, message, memory)
-            check_validation(self.study, source, message, memory)
+            return take(self.study, Source(push=True, name=message.site, public_key=memory.public_key), message, memory)
         except ReleaseError as error:
             other = memory.public_key and message.public_key not in (None, memory.public_key)
             self.left_out[file] = f"It is not signed with the key of {message.site!r}." if other else str(error)
             return None
-        return memory
-
-
-def _order(message: AnyMessage) -> int:
-    return message.sequence if isinstance(message, Withdrawal) else message.order
 
 
 def _keys(messages: Iterable[AnyMessage], kind: type[AnyMessage]) -> set[str]:

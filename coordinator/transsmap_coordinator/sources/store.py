@@ -3,13 +3,13 @@
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 from transsmap_coordinator.sources.trust import Memory
 from transsmap_shared.errors import ReleaseError
 from transsmap_shared.release.validation import ValidationRelease
 from transsmap_shared.release.wire import Release
 from transsmap_shared.service.database import Database, Since
-from transsmap_shared.text import fold
 
 VALIDATIONS_A_SITE = 10
 
@@ -49,9 +49,7 @@ class SourceStore:
             yield after
             for site, each in after.items():
                 if each != before.get(site):
-                    release = each.release and each.release.to_json()
-                    row = (study, site, each.public_key, release, each.tried, each.problem, each.floor)
-                    db.execute("INSERT OR REPLACE INTO sources VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+                    _keep(db, study, site, each)
 
     def invited(self, study: str) -> list[str]:
         """An invitation is a source's token that names the study. It ends when it is revoked, not when it expires."""
@@ -59,32 +57,25 @@ class SourceStore:
         with self._database.read() as db:
             return [holder for (holder,) in db.execute(query, (study,))]
 
-    def keep_validation(self, validation: ValidationRelease) -> None:
-        """It takes the place of the site's earlier one for the same model. Only a site's latest few are kept."""
-        site = (validation.study, fold(validation.site))
-        latest = "SELECT rowid FROM validations WHERE study = ? AND site = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?"
-        with self._database.write() as db:
-            row = (*site, validation.validates, validation.to_json())
-            db.execute("INSERT OR REPLACE INTO validations VALUES (?, ?, ?, ?)", row)
-            db.execute(f"DELETE FROM validations WHERE rowid IN ({latest})", (*site, VALIDATIONS_A_SITE))
 
-    def forget_validations(self, study: str, site: str) -> None:
-        with self._database.write() as db:
-            db.execute("DELETE FROM validations WHERE study = ? AND site = ?", (study, fold(site)))
-
-    def validations(self, study: str) -> list[ValidationRelease]:
-        """As they were signed. One that is damaged is passed over: its site can push it again at no cost."""
-        found = []
-        with self._database.read() as db:
-            for (document,) in db.execute("SELECT document FROM validations WHERE study = ? ORDER BY site", (study,)):
-                with suppress(ReleaseError):
-                    found.append(ValidationRelease.from_json(document))
-        return found
+def _keep(db: sqlite3.Connection, study: str, site: str, memory: Memory) -> None:
+    release = memory.release and memory.release.to_json()
+    row = (study, site, memory.public_key, release, memory.tried, memory.problem, memory.floor)
+    db.execute("INSERT OR REPLACE INTO sources VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+    db.execute("DELETE FROM validations WHERE study = ? AND site = ?", (study, site))
+    for each in memory.validations[-VALIDATIONS_A_SITE:]:
+        db.execute("INSERT INTO validations VALUES (?, ?, ?, ?)", (study, site, each.validates, each.to_json()))
 
 
 def _memories(db: sqlite3.Connection, study: str) -> dict[str, Memory]:
     query = "SELECT site, public_key, CAST(release AS BLOB), tried, problem, floor FROM sources WHERE study = ?"
-    return {site: _memory(*columns) for site, *columns in db.execute(query, (study,))}
+    memories = {site: _memory(*columns) for site, *columns in db.execute(query, (study,))}
+    query = "SELECT site, CAST(document AS BLOB) FROM validations WHERE study = ? ORDER BY rowid"
+    for site, document in db.execute(query, (study,)):
+        with suppress(ReleaseError):  # its site can push a damaged one again, at no cost
+            memory = memories.get(site, Memory())
+            memories[site] = replace(memory, validations=(*memory.validations, ValidationRelease.from_json(document)))
+    return memories
 
 
 def _memory(key: str | None, kept: bytes | None, tried: str | None, problem: str | None, floor: int) -> Memory:

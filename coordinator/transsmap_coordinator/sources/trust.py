@@ -1,10 +1,10 @@
 """Every rule on what a target accepts from its sources, and on what it remembers of them. No I/O."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from itertools import count
+from dataclasses import dataclass, replace
 from math import isfinite
+from typing import NamedTuple
 
 from transsmap_coordinator.sources.address import Source
 from transsmap_coordinator.sources.borrowed import Borrowed
@@ -29,10 +29,6 @@ _NOT_PUSHED = "It has pushed no release yet. Its owner must run `transsmap agent
 _WITHDRAWN = "It has withdrawn its release. Ask its owner, or remove the source."
 
 
-class NotPushingError(SourceError):
-    """No source of that name may push here."""
-
-
 class ReplayError(ReleaseError):
     """The source has since sent something later."""
 
@@ -46,121 +42,91 @@ class Memory:
     tried: str | None = None  # when it last gave something, or failed to
     problem: str | None = None  # why that was no good
     floor: int = 0  # the order of the latest that it signed with that key: nothing earlier is taken
+    validations: tuple[ValidationRelease, ...] = ()  # the last one of each model, the oldest first
 
 
-@dataclass(frozen=True)
-class Ruling:
+class Ruling(NamedTuple):
     """With both `borrowed` and a `problem`, a kept release stands in for a source that is down."""
 
-    memory: Memory
-    borrowed: Borrowed | None = None
-    problem: str | None = None
-
-
-@dataclass(frozen=True)
-class Gathered:
-    sources: list[Borrowed] = field(default_factory=list)  # with distinct names, in the order given
-    left_out: dict[str, str] = field(default_factory=dict)  # site -> cause
-    stale: dict[str, str] = field(default_factory=dict)  # site -> why its kept release stands in
+    label: str
+    borrowed: Borrowed | None
+    problem: str = ""
 
 
 def same_site(name: str | None, other: str | None) -> bool:
     return name is not None and other is not None and fold(name) == fold(other)
 
 
-def admit(
-    study: Study, arrivals: Iterable[tuple[Source, Delivery]], site: str | None, memories: dict[str, Memory] | None
-) -> Gathered:
-    """Rule on each source of the target `site`, and revise the `memories` of those with a name."""
-    gathered, failures = Gathered(), []
-    seen: dict[str, Borrowed] = {}
-    for source, delivery in arrivals:
-        label = source.name or (delivery.site if isinstance(delivery, Release) else source.place)
-        if same_site(label, site):
-            ruling = Ruling(Memory(), problem=OWN_RELEASE)
-        elif memories is None or source.name is None:
-            ruling = rule_on(study, source, delivery, None)
-        else:
-            ruling = rule_on(study, source, delivery, memories.get(fold(label), Memory()))
-            memories[fold(label)] = ruling.memory
-        if not (borrowed := ruling.borrowed):
-            failures.append((label, str(ruling.problem)))
-        elif (first := seen.setdefault(fold(borrowed.site), borrowed)) is not borrowed:
-            what = "This release is" if first == borrowed else f"The site {first.site!r} is"
-            failures.append((label, f"{what} listed twice, and the first is used. Remove one of them."))
-        else:
-            gathered.sources.append(borrowed)
-            gathered.stale.update({borrowed.site: ruling.problem} if ruling.problem else {})
-    taken = {each.site for each in gathered.sources}
-    for label, cause in failures:
-        spellings = (label if number == 1 else f"{label} ({number})" for number in count(1))
-        gathered.left_out[next(s for s in spellings if s not in taken and s not in gathered.left_out)] = cause
-    return gathered
+def rule_on(
+    study: Study, site: str | None, source: Source, delivery: Delivery, memories: dict[str, Memory] | None
+) -> Ruling:
+    """What the target `site` may borrow: what the source gave or pushed or, if it is down, the release that was kept.
 
-
-def rule_on(study: Study, source: Source, delivery: Delivery, memory: Memory | None) -> Ruling:
-    """What may be borrowed from one source: what it gave or pushed or, if it is down, the release that was kept."""
-    before = memory or Memory()
-    tried = before.tried if delivery is None else now()
+    If the source has a name, its entry in `memories` is revised.
+    """
+    label = source.name or (delivery.site if isinstance(delivery, Release) else source.place)
+    if same_site(label, site):
+        return Ruling(label, None, OWN_RELEASE)
+    if memories is None or source.name is None:  # with nothing remembered, a wrong clock can lock nothing out
+        try:
+            return Ruling(label, _accept(delivery or SourceError(_NOT_PUSHED), study, source, Memory()))
+        except TranssmapError as error:
+            return Ruling(label, None, str(error))
+    before = memories.get(key := fold(label), Memory())
+    memory = replace(before, tried=before.tried if delivery is None else now(), problem=None)
+    given = delivery or before.release or SourceError(before.problem or _NOT_PUSHED)
     try:
-        given = delivery or before.release or SourceError(before.problem or _NOT_PUSHED)
-        if isinstance(given, TranssmapError):
-            raise given
-        if isinstance(given, Published):
-            return Ruling(replace(before, tried=tried, problem=None), _accept_paper(given, study, source))
         borrowed = _accept(given, study, source, before)
-        if memory:  # with nothing remembered, a wrong clock can lock nothing out
-            _check_order(given.order, given.public_key, memory)
-        return Ruling(Memory(given.public_key, given, tried, floor=given.order), borrowed)
+        memories[key] = _holding(given, memory) if isinstance(given, Release) else memory
+        return Ruling(label, borrowed)
     except TranssmapError as error:
         kept = None if isinstance(error, RefusedError) else before.release
-        after = replace(before, release=kept, tried=tried, problem=str(error))
+        memories[key] = replace(memory, release=kept, problem=str(error))
         if kept and isinstance(error, PeerDownError):
             with suppress(ReleaseError):  # the study or the key has changed since
                 stand_in = _accept(kept, study, source, before)
-                return Ruling(after, stand_in, f"Its kept release of {kept.date} is used. {error}")
-        return Ruling(after, problem=str(error))
+                return Ruling(label, stand_in, f"Its kept release of {kept.date} is used. {error}")
+        return Ruling(label, None, str(error))
 
 
-def after_push(study: Study, source: Source, message: Release | Withdrawal, memory: Memory) -> Memory:
-    """What is remembered once `message` is taken, or a ReleaseError. A message that is sent twice is taken twice."""
-    _check_study(message, study)
+def take(study: Study, source: Source, message: AnyMessage, memory: Memory) -> Memory:
+    """What is remembered once a pushed or filed `message` is taken, or a ReleaseError. A repeat is taken again."""
+    if message.study != study.name:  # a pull names the study in its address
+        raise ReleaseError(f"It is for the study {message.study!r}. Check 'name' in both study files.")
     if isinstance(message, Release):
         _accept(message, study, source, memory)
-        _check_order(message.order, message.public_key, memory)
-        return Memory(message.public_key, message, now(), floor=message.order)
-    if not message.signature:
-        raise ReleaseError("The withdrawal has no signature. Send it with `transsmap agent push`.")
-    _check_sender(message, source, memory)
-    # It must come after the release that it ends. Where none is kept it can undo nothing, whatever its number.
-    _check_order(message.sequence - 1, message.public_key, memory if memory.release else Memory())
-    floor = max(message.sequence, _floor(message.public_key, memory))
-    return Memory(message.public_key, None, now(), _WITHDRAWN, floor)
-
-
-def check_validation(study: Study, source: Source, message: ValidationRelease, memory: Memory) -> None:
-    """A ReleaseError unless the validation release is the source's, and of this study."""
-    _check_study(message, study)
+        return _holding(message, replace(memory, tried=now(), problem=None))
+    if isinstance(message, Withdrawal):
+        if not message.signature:
+            raise ReleaseError("The withdrawal has no signature. Send it with `transsmap agent push`.")
+        _check_sender(message, source, memory)
+        # It must come after the release that it ends. Where none is kept it can undo nothing, whatever its number.
+        floor = _floor(message.public_key, memory)
+        _check_order(message.order - 1, floor if memory.release else 0)
+        return Memory(message.public_key, None, now(), _WITHDRAWN, max(message.order, floor))
     if not message.signature:
         raise ReleaseError("The validation release has no signature. Make it with `transsmap agent validate`.")
     _check_sender(message, source, memory)
     if message.fingerprint != study.fingerprint:
         raise ReleaseError("It validates a model with other terms. The site must validate the current network.json.")
-    _check_order(message.order, message.public_key, Memory())
+    _check_order(message.order, 0)
+    others = [each for each in memory.validations if each.validates != message.validates]
+    return replace(memory, public_key=memory.public_key or message.public_key, validations=(*others, message))
 
 
-def _check_study(message: AnyMessage, study: Study) -> None:
-    if message.study != study.name:  # a pull names the study in its address
-        raise ReleaseError(f"It is for the study {message.study!r}. Check 'name' in both study files.")
+def _holding(release: Release, memory: Memory) -> Memory:
+    """The memory with an accepted release and its key, unless that release is out of order."""
+    _check_order(release.order, _floor(release.public_key, memory))
+    return replace(memory, public_key=release.public_key, release=release, floor=release.order)
 
 
-def _check_order(order: int, public_key: str | None, memory: Memory) -> None:
+def _check_order(order: int, floor: int) -> None:
     if is_ahead(order):  # it would outrank all that the source sends until then
         raise ReleaseError(
             "It was made by a clock that is more than a day ahead of the coordinator's. Correct whichever is wrong; "
             "if that is the source's, run `transsmap agent release` there again."
         )
-    if order < _floor(public_key, memory):
+    if order < floor:
         raise ReplayError(
             "It is older than a release or withdrawal that the source sent before, so it may be a replay. "
             "If the source was restored from a backup, run `transsmap agent release` there."
@@ -172,16 +138,26 @@ def _floor(public_key: str | None, memory: Memory) -> int:
     return memory.floor if public_key == memory.public_key else 0
 
 
-def _accept(release: Release, study: Study, source: Source, memory: Memory) -> Borrowed:
-    _check_sender(release, source, memory)
-    if release.fingerprint != study.fingerprint:
-        raise ReleaseError(
-            f"Its study {release.study!r} has another fingerprint: {_differences(release, study)}. The study files "
-            "must agree in [outcome] and [linear], on names, units, transforms, knots, the levels and which level "
-            "comes first. Agree on one file, and have the source release again."
-        )
-    _check_finite(release.coefficients, release.errors or {})
-    return borrow(release, study)
+def _accept(given: Release | Published | TranssmapError, study: Study, source: Source, memory: Memory) -> Borrowed:
+    if isinstance(given, TranssmapError):
+        raise given
+    if isinstance(given, Published):  # the target's own analyst typed it, so it goes by the name that they list
+        paper = given.model_copy(update={"name": source.name or given.name})
+        _check_name(paper.name)
+        borrowed = Borrowed(paper.name, *paper.on_scale_of(study), paper)
+    else:
+        _check_sender(given, source, memory)
+        if given.fingerprint != study.fingerprint:
+            raise ReleaseError(
+                f"Its study {given.study!r} has another fingerprint: {_differences(given, study)}. The study files "
+                "must agree in [outcome] and [linear], on names, units, transforms, knots, the levels and which level "
+                "comes first. Agree on one file, and have the source release again."
+            )
+        borrowed = borrow(given, study)
+    figures = [*borrowed.coefficients.values(), *(borrowed.errors or {}).values()]
+    if not all(value is None or isfinite(value) for value in figures):
+        raise ReleaseError("A coefficient or its error is not a finite number. The source must correct it.")
+    return borrowed
 
 
 def borrow(release: Release, study: Study) -> Borrowed:
@@ -190,23 +166,9 @@ def borrow(release: Release, study: Study) -> Borrowed:
     return Borrowed(release.site, _in_the_studys_names(release.coefficients, study), errors, release)
 
 
-def _accept_paper(paper: Published, study: Study, source: Source) -> Borrowed:
-    """The target's own analyst typed it, so it goes by the name that they list it under."""
-    paper = paper.model_copy(update={"name": source.name or paper.name})
-    _check_name(paper.name)
-    coefficients, errors = paper.on_scale_of(study)
-    _check_finite(coefficients, errors)
-    return Borrowed(paper.name, coefficients, errors, paper)
-
-
 def _check_name(name: str) -> None:
     if same_site(name, TARGET):
         raise ReleaseError(f"The name {TARGET!r} is kept for this site's own fit. The source must change it.")
-
-
-def _check_finite(*figures: Mapping[str, float | None]) -> None:
-    if not all(value is None or isfinite(value) for each in figures for value in each.values()):
-        raise ReleaseError("A coefficient or its error is not a finite number. The source must correct it.")
 
 
 def _check_sender(message: AnyMessage, source: Source, memory: Memory) -> None:

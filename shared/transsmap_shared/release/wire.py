@@ -137,6 +137,10 @@ class Withdrawal(Message):
     public_key: Name | None = None
     signature: Name | None = None
 
+    @property
+    def order(self) -> int:
+        return self.sequence
+
     @classmethod
     def of(cls, release: Release) -> Self:
         later = next_sequence(release.order)

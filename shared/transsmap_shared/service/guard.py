@@ -64,10 +64,11 @@ class Guard:
         open_paths: str = "/healthz",
         reaches: Callable[[Token, str], bool] = lambda token, path: True,
         on_refusal: Callable[[Refusal], None] | None = None,  # runs in a worker thread
+        on_reply: Callable[[Scope, int, float], None] = lambda scope, status, seconds: None,  # a refusal too
     ) -> None:
         self._app, self._tokens, self._max_body = app, tokens, max_body
         self._open_paths, self._reaches = re.compile(open_paths), reaches
-        self._refusals = Refusals(on_refusal)
+        self._refusals, self._on_reply = Refusals(on_refusal), on_reply
         self._large_bodies = asyncio.Semaphore(MAX_LARGE_BODIES)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -77,7 +78,9 @@ class Guard:
 
         async def send_noting_status(message: Message) -> None:
             nonlocal status
-            status = message.get("status", status)
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                self._on_reply(scope, status, time.perf_counter() - began)
             await send(message)
 
         try:

@@ -17,7 +17,7 @@ from support.processes import COMMAND, run
 from support.service import served
 from transsmap.model import Model, load_model
 from transsmap_coordinator.config import CoordinatorConfig
-from transsmap_coordinator.run import source_states
+from transsmap_coordinator.server.members import members_of
 from transsmap_coordinator.store import FILE, Store
 
 
@@ -106,7 +106,7 @@ def test_commands_at_once_share_a_new_state(target):
         list(pool.map(lambda command: run(*command), commands))
     store = Store(target.folder / "state")
     assert len(store.tokens.all()) == 1
-    assert all(each.release_id for each in source_states(CoordinatorConfig.load(target.config), store.sources))
+    assert all(each.release_id for each in members_of(CoordinatorConfig.load(target.config), store, "trial"))
     assert set(load_model(out).weights) == {"target", "KY", "MS"}
 
 

@@ -10,10 +10,9 @@ import pytest
 
 import transsmap
 from support.small_network import rows_of, saved_fit, study_of
-from transsmap_coordinator.server.bodies import Question
 from transsmap_coordinator.server.inputs import inputs_of
 from transsmap_coordinator.server.pages.fields import fields_of
-from transsmap_coordinator.server.predictions import answer
+from transsmap_coordinator.server.predictions import Question, answer
 
 
 @cache

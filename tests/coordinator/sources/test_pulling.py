@@ -142,10 +142,11 @@ def test_no_usable_source_is_an_error_that_names_each_cause(tmp_path):
 
 def test_the_targets_own_release_is_expected_in_a_network_and_warned_of_in_a_list(recwarn):
     releases = [release_of("NY"), release_of("MN")]
-    found = gather(STUDY, [Source(given=each) for each in releases], site="NY")
+    found = gather(STUDY, [], network=releases, site="NY")
     assert list(found.left_out) == ["NY"] and not [each for each in recwarn if each.category is TranssmapWarning]
-    with pytest.warns(TranssmapWarning, match="NY is left out.*own release"):
-        gather(STUDY, releases, site="NY")
+    for listed in (releases, [Source(given=each) for each in releases]):
+        with pytest.warns(TranssmapWarning, match="NY is left out.*own release"):
+            gather(STUDY, listed, site="NY")
 
 
 def test_the_targets_own_site_is_not_asked_and_alone_is_no_error():

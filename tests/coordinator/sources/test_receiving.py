@@ -4,12 +4,14 @@ import pytest
 
 from support.network import STUDY, Target, gathered, key_of, release_of, signed
 from transsmap_coordinator.config import CoordinatorConfig
-from transsmap_coordinator.run import receive_push, source_states, try_sources
-from transsmap_coordinator.sources.trust import NotPushingError, ReplayError
+from transsmap_coordinator.run import try_sources
+from transsmap_coordinator.server.members import NotPushingError, members_of, receive_push
+from transsmap_coordinator.sources.trust import ReplayError
 from transsmap_coordinator.store import Store
 from transsmap_shared.errors import ReleaseError
 from transsmap_shared.release.signing import sign
-from transsmap_shared.release.wire import Withdrawal
+from transsmap_shared.release.validation import Plan, ValidationRelease
+from transsmap_shared.release.wire import Guarantee, Withdrawal
 
 
 class Inbox:
@@ -41,7 +43,7 @@ def test_a_fit_uses_what_was_pushed_last(inbox):
         assert inbox.push(release) == inbox.push(release)
         found = inbox.fit()
         assert (found.releases, found.stale) == ([release], {})
-    state = source_states(inbox.config, inbox.store)[0]
+    state = members_of(inbox.config, Store(inbox.config.state), STUDY.name)[0]
     assert (state.kind, state.release_id, state.problem) == ("push", release.id, None)
     assert "pinned" in dict(try_sources(inbox.config, STUDY))["MN"]
 
@@ -102,3 +104,19 @@ def test_a_refused_push_changes_nothing(inbox, make, cause):
 def test_only_another_site_that_is_listed_as_pushing_may_push(inbox, site):
     with pytest.raises(NotPushingError):
         inbox.push(signed(site), site)
+
+
+def test_a_sites_latest_validations_outlast_its_next_release_and_end_with_its_withdrawal(inbox):
+    def kept():
+        return [each.validates for each in inbox.store.memories(STUDY.name)["mn"].validations]
+
+    release = signed("MN")
+    fields = release.model_dump(include={"format", "id", "site", "study", "fingerprint", "date", "sequence"})
+    fields |= {"privacy": Guarantee(epsilon=1, delta=1e-6, rho=0.02), "people": 90.0, "noise": (1.0, 1.0, 1.0)}
+    fields |= {"plan": Plan(centre=0, spread=1, groups=4, scales={}), "table": [[1.0, 2.0]] * 4, "patients": {}}
+    for model in "abcdefghijkc":
+        inbox.push(sign(ValidationRelease(validates=model, **fields), key_of("MN")))
+    inbox.push(release)
+    assert inbox.fit().releases == [release] and kept() == list("bdefghijkc")
+    inbox.push(withdrawal_of(release))
+    assert kept() == []

@@ -1,6 +1,7 @@
 """The fields of the ward's form, and how what a clinician types into one is read."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from math import exp, inf, isfinite
 from typing import Self
 
@@ -19,17 +20,9 @@ _YES_NO = {"0": "no (0)", "1": "yes (1)"}
 
 
 @dataclass(frozen=True)
-class Entry:
-    """What was typed into one field. With a `problem` there is no prediction, and with a `doubt` no headline figure."""
-
-    text: str = ""
-    value: float | str | None = None
-    problem: str | None = None
-    doubt: str | None = None
-
-
-@dataclass(frozen=True)
 class Field:
+    """With a `problem` in what was typed there is no prediction, and with a `doubt` no headline figure."""
+
     name: str
     label: str
     unit: str | None = None
@@ -43,6 +36,10 @@ class Field:
     """The values that the model has met, at the target or, to judge by the study's figures, at a source."""
     missing: frozenset[float] = frozenset()
     required: bool = True
+    text: str = ""
+    value: float | str | None = None
+    problem: str | None = None
+    doubt: str | None = None
 
     @classmethod
     def of(cls, model: FittedModel, name: str) -> Self:
@@ -78,32 +75,35 @@ class Field:
         """A phone's keypad for numbers may have no minus sign."""
         return not self.positive and (self.range or self.known or (0,))[0] < 0
 
-    def shown(self, entry: Entry) -> str:
+    @property
+    def shown(self) -> str:
         """The value as it was read."""
-        if isinstance(entry.value, float):
-            return f"{entry.value:.10g} {self.unit or ''}".strip()
-        return (self.choices or {}).get(str(entry.value), "not known")
+        if isinstance(self.value, float):
+            return f"{self.value:.10g} {self.unit or ''}".strip()
+        return (self.choices or {}).get(str(self.value), "not known")
 
-    def read(self, text: str) -> Entry:
+    def read(self, text: str) -> Self:
+        """The field with this typed into it."""
+        typed = partial(replace, self, text=text)
         if not text:
-            return Entry(problem="The model needs this value." if self.required else None)
+            return typed(problem="The model needs this value." if self.required else None)
         if self.choices:
             level = next((level for level in self.choices if level.strip() == text), None)
-            return Entry(text, level, None if level else "Choose one from the list.")
+            return typed(value=level, problem=None if level else "Choose one from the list.")
         try:
             value = typed_number(text, self.known or self.range)
         except ValueError as why:
-            return Entry(text, problem=str(why))
+            return typed(problem=str(why))
         unit = f"Is it in {self.unit}?" if self.unit else "Is it in the study's unit?"
         if value in self.missing:
-            return Entry(text, problem=f"In this study {value:.10g} is a code for a missing value, not a measurement.")
+            return typed(problem=f"In this study {value:.10g} is a code for a missing value, not a measurement.")
         if self.range and not self.range[0] <= value <= self.range[1]:
-            return Entry(text, problem=f"It must be from {_spelt(self.range)}. {unit}")
+            return typed(problem=f"It must be from {_spelt(self.range)}. {unit}")
         if self.positive and value <= 0:
-            return Entry(text, problem="It must be above zero.")
+            return typed(problem="It must be above zero.")
         if self.known and _is_far(value, self.known):
-            return Entry(text, value, doubt=f"This is far outside what the model knows. {unit}")
-        return Entry(text, value)
+            return typed(value=value, doubt=f"This is far outside what the model knows. {unit}")
+        return typed(value=value)
 
 
 def fields_of(model: FittedModel) -> list[Field]:

@@ -2,13 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
-from math import exp
-from typing import Literal
+from math import exp, isfinite
+from typing import NamedTuple
 
-from transsmap_coordinator.model.fitted import FittedModel
+from transsmap_coordinator.model.prediction import Prediction
 from transsmap_coordinator.report.summary import event_of, predicted
-from transsmap_coordinator.server.bodies import Answer
 from transsmap_coordinator.server.pages.fields import TIME
 from transsmap_shared.study import Study
 from transsmap_shared.wording import number, plain
@@ -18,68 +16,50 @@ MOST_DRIVERS = 5
 _NEGLIGIBLE = 0.02  # of the largest effect
 
 
-@dataclass(frozen=True)
-class Driver:
+class Driver(NamedTuple):
     label: str
     value: str
-    direction: Literal["raises", "lowers"]
+    direction: str
     size: str
     share: float
     """Its effect over the largest one's size."""
 
 
-@dataclass(frozen=True)
 class Result:
-    what: str
-    figure: str
-    unit: str | None
-    sentences: list[str]
-    warnings: list[str]
-    drivers: list[Driver]
-    scale: str
+    def __init__(self, study: Study, found: Prediction, entered: Mapping[str, str]) -> None:
+        """`found` has one row. `entered` has the fields that were filled in, as they are to be shown."""
+        outcome, risk, value = study.outcome, study.outcome.risk, float(found.values[0])
+        times = {" by": entered.get(TIME), ", counting from": entered.get(outcome.entry or "")}
+        span = "".join(f"{word} {time}" for word, time in times.items() if time)
+        self.what = f"Risk {event_of(study)}{span}" if risk else f"Predicted: {predicted(study)}"
+
+        written = _percent if risk else number
+        self.figure, self.unit = written(value), None if risk else outcome.unit
+        self.sentences = [_in_a_hundred(value)] if risk else []
+        if found.lower is not None and found.upper is not None:
+            between = f"{written(found.lower[0])} to {written(found.upper[0])}"
+            self.sentences.append(
+                f"The risk itself is uncertain: its {LEVEL:.0%} interval is {between}."
+                if risk
+                else f"About 9 in 10 such patients have a value from {between}: the {LEVEL:.0%} interval."
+            )
+        if causes := [plain(study.label(outcome.column, cause)) for cause in outcome.codes[2:]]:
+            self.sentences.append(f"This allows for the patients in whom {' or '.join(causes)} comes first.")
+
+        self.warnings = [_sentence(in_labels(study, each)) for each in found.warnings.values()]
+        if found.imputed[0]:
+            unknown = [plain(study.label(name)) for name in study.predictors if name not in entered]
+            self.warnings.append(f"It was predicted without {', '.join(unknown)}.")
+
+        measure = "ratio of −log(1 − risk)" if causes else (outcome.ratio or "difference").lower()
+        self.drivers = _drivers(study, found, entered)
+        self.scale = f"Each figure is the {measure} against a typical patient."
 
 
 def in_labels(study: Study, message: str) -> str:
     """A message that quotes the names of columns, with their labels in their place."""
     labels = {repr(name): plain(each.label) for name, each in study.declared.items() if each.label}
     return re.sub("|".join(map(re.escape, labels)), lambda name: labels[name[0]], message) if labels else message
-
-
-def result_of(model: FittedModel, found: Answer, entered: Mapping[str, str]) -> Result:
-    """`entered` has the fields that were filled in, as they are to be shown."""
-    study, outcome, risk = model.study, model.study.outcome, model.study.outcome.risk
-    value, low, high = (_only(each) for each in (found.predictions, found.lower, found.upper))
-    assert value is not None
-    written, sentences = _percent if risk else number, [_in_a_hundred(value)] if risk else []
-    if low is not None and high is not None:
-        between = f"{written(low)} to {written(high)}"
-        sentences.append(
-            f"The risk itself is uncertain: its {LEVEL:.0%} interval is {between}."
-            if risk
-            else f"About 9 in 10 such patients have a value from {between}: the {LEVEL:.0%} interval."
-        )
-    if causes := [plain(study.label(outcome.column, cause)) for cause in outcome.codes[2:]]:
-        sentences.append(f"This allows for the patients in whom {' or '.join(causes)} comes first.")
-    warnings = [_sentence(in_labels(study, each)) for each in found.warnings.values()]
-    if found.imputed:
-        unknown = [plain(study.label(name)) for name in study.predictors if name not in entered]
-        warnings.append(f"It was predicted without {', '.join(unknown)}.")
-    measure = "ratio of −log(1 − risk)" if causes else (outcome.ratio or "difference").lower()
-    times = {" by": entered.get(TIME), ", counting from": entered.get(outcome.entry or "")}
-    span = "".join(f"{word} {time}" for word, time in times.items() if time)
-    return Result(
-        what=f"Risk {event_of(study)}{span}" if risk else f"Predicted: {predicted(study)}",
-        figure=written(value),
-        unit=None if risk else outcome.unit,
-        sentences=sentences,
-        warnings=warnings,
-        drivers=_drivers(study, found, entered),
-        scale=f"Each figure is the {measure} against a typical patient.",
-    )
-
-
-def _only(numbers: list[float | None] | list[list[float | None]] | None) -> float | None:
-    return numbers[0] if numbers and isinstance(numbers[0], float) else None
 
 
 def _percent(risk: float) -> str:
@@ -100,8 +80,9 @@ def _sentence(text: str) -> str:
     return f"{text[0].upper()}{text[1:].rstrip('.')}."
 
 
-def _drivers(study: Study, found: Answer, entered: Mapping[str, str]) -> list[Driver]:
-    effects = {column: effect for column, each in (found.effects or {}).items() if (effect := _only(each))}
+def _drivers(study: Study, found: Prediction, entered: Mapping[str, str]) -> list[Driver]:
+    parts = {column: float(found.effects.get(f"effect_{column}", [0])[0]) for column in study.predictors}
+    effects = {column: effect for column, effect in parts.items() if isfinite(effect)}
     largest = max(map(abs, effects.values()), default=0.0)
     return [
         Driver(

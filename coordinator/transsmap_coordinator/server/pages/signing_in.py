@@ -1,23 +1,18 @@
-"""Trading a token for a session. Nothing here says anything of the study."""
+"""Trading a token for a session, which is kept in memory. Nothing here says anything of the study."""
 
-from fastapi import APIRouter, HTTPException, Request, Response
+import secrets
+import time
 
-from transsmap_coordinator.server.pages.visits import (
-    AnyVisit,
-    PageRoute,
-    cookie_name,
-    go_to,
-    page_to_return_to,
-    refuse_other_sites,
-    session_of,
-    sign_in_page,
-)
-from transsmap_coordinator.server.roles import ANALYSTS, PREDICTORS, require
-from transsmap_coordinator.server.service import service_of
+from fastapi import APIRouter, HTTPException, Response
+
+from transsmap_coordinator.server.pages.visits import PageRoute, Visit, letting_in
+from transsmap_coordinator.server.service import ANALYSTS, PREDICTORS, Session
 from transsmap_shared.service.app import refusal
 from transsmap_shared.service.guard import admit, client_of
 from transsmap_shared.service.refusals import Refusal
-from transsmap_shared.service.tokens import Token
+
+LONGEST_SECONDS = 12 * 3600
+MOST_FOR_A_TOKEN = 200  # a ward's devices may share one
 
 _UNKNOWN = "That is not a token of this service. Paste the whole of it, from tsm_ on."
 
@@ -26,49 +21,61 @@ router = APIRouter(route_class=PageRoute)
 
 @router.get("/")
 @router.get("/sign-in")
-async def first_page(request: Request) -> Response:
+async def first_page(visit: Visit) -> Response:
     try:
-        return _home(request, (await session_of(request)).token)
+        await visit.resume()
     except HTTPException:
-        return sign_in_page(request)
+        return visit.sign_in_page()
+    return _home(visit)
 
 
 @router.post("/sign-in")
-async def sign_in(request: Request) -> Response:
-    service, form, proof = service_of(request), await request.form(max_files=0), f"{cookie_name(request)}_form"
-    request.state.next = page_to_return_to(str(form.get("next", "")))
-    refuse_other_sites(request, trusted=proof in request.cookies and form.get("_csrf") == request.cookies[proof])
-    token = await service.store.tokens.identify(str(form.get("token", "")).strip())
+async def sign_in(visit: Visit) -> Response:
+    visit.sent, proof = await visit.form(max_files=0), f"{visit.cookie}_form"
+    visit.refuse_other_sites(trusted=proof in visit.cookies and visit.field("_csrf") == visit.cookies[proof])
+    token = await visit.store.tokens.identify(visit.field("token"))
     if token is None or token.status != "valid":
         reason = f"{token.status if token else 'unknown'} token"
-        status = await service.failed_sign_ins.refuse(Refusal(reason, client_of(request.scope), token))
+        status = await visit.service.failed_sign_ins.refuse(Refusal(reason, client_of(visit.scope), token))
         raise refusal(status, token.why_ended if token else _UNKNOWN if status == 401 else None)
-    admit(request.scope, token)
-    session = service.sessions.open(require(token, PREDICTORS), request.headers.get("origin"))
-    reply = _home(request, token, request.state.next)
+    admit(visit.scope, token)
+    await PREDICTORS(visit)
+    cookie, seconds = _open_session(visit)
+    reply, encrypted = _home(visit), bool(visit.config.tls) or visit.config.behind_tls_proxy
     reply.delete_cookie(proof)
-    encrypted = bool(service.config.tls) or service.config.behind_tls_proxy
     reply.set_cookie(
-        cookie_name(request),
-        session.cookie,
-        max_age=session.seconds_left,
+        visit.cookie,
+        cookie,
+        max_age=seconds,
         path=None,  # the browser then takes this page's folder, which is a proxy's prefix
-        secure=encrypted or request.headers.get("origin", "").startswith("https://"),
+        secure=encrypted or visit.headers.get("origin", "").startswith("https://"),
         httponly=True,
         samesite="lax",
     )
     return reply
 
 
-@router.post("/sign-out")
-async def sign_out(visit: AnyVisit) -> Response:
-    name, reply = cookie_name(visit.request), visit.go_to("")
-    visit.service.sessions.close(visit.request.cookies[name])
-    reply.set_cookie(name, max_age=0, path=None)
+@router.post("/sign-out", dependencies=[letting_in(PREDICTORS)])
+async def sign_out(visit: Visit) -> Response:
+    visit.service.sessions.pop(visit.cookies[visit.cookie], None)
+    reply = visit.go_to("")
+    reply.set_cookie(visit.cookie, max_age=0, path=None)
     return reply
 
 
-def _home(request: Request, token: Token, asked: str = "") -> Response:
-    if token.role in ANALYSTS:
-        return go_to(request, asked or "analyst")
-    return go_to(request, asked if asked.startswith("ward") else "ward")
+def _open_session(visit: Visit) -> tuple[str, int]:
+    """Its cookie, and the seconds that it lasts. Sessions that have ended make way, and so do the token's oldest."""
+    sessions, token, now = visit.service.sessions, visit.token, time.time()
+    same = [cookie for cookie, each in sessions.items() if each.token.id == token.id]
+    for cookie in {*same[:-MOST_FOR_A_TOKEN], *(cookie for cookie, each in sessions.items() if each.ends <= now)}:
+        del sessions[cookie]
+    seconds = min(LONGEST_SECONDS, token.expires.timestamp() - now) if token.expires else LONGEST_SECONDS
+    cookie = secrets.token_urlsafe()
+    sessions[cookie] = Session(token, now + seconds, visit.headers.get("origin"), secrets.token_urlsafe())
+    return cookie, int(seconds)
+
+
+def _home(visit: Visit) -> Response:
+    if visit.token.role in ANALYSTS.roles:
+        return visit.go_to(visit.wanted or "analyst")
+    return visit.go_to(visit.wanted if visit.wanted.startswith("ward") else "ward")
