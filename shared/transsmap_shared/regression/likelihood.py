@@ -5,17 +5,17 @@ directions: those in which the columns' second moments S and the matrix M that w
 direction where S is λ times M, the schedule says what share of β the steps cover, and how much noise they gather.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from transsmap_shared.arrays import Floats
-from transsmap_shared.regression.population import SLOPE_DOUBT, View, alike, at_least
+from transsmap_shared.regression.population import SLOPE_DOUBT, Group, alike, at_least
 from transsmap_shared.regression.population import Population as Population
 from transsmap_shared.regression.standard import StandardScale, baseline_names
-from transsmap_shared.release.schedule import Piece, Schedule
+from transsmap_shared.release.schedule import Schedule
 from transsmap_shared.release.wire import Release
 
 MOMENTUM = 0.4
@@ -39,24 +39,33 @@ def likelihoods(
 ) -> list[Likelihood | None]:
     """Each release as a likelihood for one hazard's β, or None for one that has no schedule.
 
-    Args:
-        releases: With competing causes, each as `Release.for_hazard` gives it.
-        population: The reader's standard scale, and what the sites' columns are taken to be like.
-        around: An estimate of β. A link that is not linear is then expanded about it, and not about zero.
+    Parameters
+    ----------
+    releases
+        With competing causes, each as `Release.for_hazard` gives it.
+    population
+        The reader's standard scale, and what the sites' columns are taken to be like.
+    around
+        An estimate of β. A link that is not linear is then expanded about it, and not about zero.
 
-    Example:
-        >>> found = likelihoods(releases, Population.of(StandardScale.of(study), releases))[0]
-        >>> precision = found.K.T @ np.linalg.solve(found.V, found.K)
+    Returns
+    -------
+    list
+        One entry for each of `releases`.
+
+    Examples
+    --------
+    >>> found = likelihoods(releases, Population.of(StandardScale.of(study), releases))[0]
+    >>> precision = found.K.T @ np.linalg.solve(found.V, found.K)
     """
-    found: list[Likelihood | None] = [None] * len(releases)
+    scale, found = population.scale, dict[int, Likelihood]()
     if around is not None:
-        population = population.along(around[: population.scale.p])
-    for places in alike(
-        releases, lambda each: id(each) if each.trust else (len(each.rates), each.averaged, each.ridge)
+        population = population.along(around[: scale.p])
+    for group in alike(
+        releases, scale, lambda own: id(own) if own.trust else (len(own.rates), own.averaged, own.ridge)
     ):
-        for at, each in zip(places, _alike([releases[at] for at in places], population, around), strict=True):
-            found[at] = each
-    return found
+        found.update(zip(group.releases, _read(group, population, around), strict=True))
+    return [found.get(at) for at in range(len(releases))]
 
 
 def influences(rates: Floats, averaged: int, eigenvalues: Floats) -> Floats:
@@ -97,114 +106,90 @@ def shrinkage(schedules: Sequence[Schedule], moments: Floats, used: Floats, slop
     return (axes * kept[:, None]) @ (root @ vectors).T, (axes * (noise + sampling)[:, None]) @ axes.T
 
 
-def _alike(releases: Sequence[Release], population: Population, around: Floats | None) -> list[Likelihood]:
+def _read(group: Group, population: Population, around: Floats | None) -> Iterator[Likelihood]:
     """For releases with the same figures and steps, which share their directions."""
-    scale, view = population.scale, View(releases[0], population.scale)
-    schedules = [each.schedules[0] for each in releases if each.schedules]
-    moments, used = view.converted(population.products), view.guess
+    schedules, names, back = group.schedules, group.scale.names, np.linalg.inv(group.matrix / group.unit)
+    moments, used = back.T @ population.products @ back, group.guess
     if (trust := schedules[0].trust) and schedules[0].moments:
-        used = at_least(view.stated(schedules)[0], np.zeros(len(used)))
-        moments = at_least(used + (1 - trust) * (population.products - view.guess), 0.1 * (1 - trust) * used.diagonal())
+        used = at_least(group.stated()[0], np.zeros(len(used)))
+        moments = at_least(
+            used + (1 - trust) * (population.products - group.guess), 0.1 * (1 - trust) * used.diagonal()
+        )
     seen, noise, believed = np.array([(each.slope, each.slope_noise, each.slope_used) for each in schedules], float).T
     slopes = population.slope + (seen - population.slope) / (1 + 2 * (noise / SLOPE_DOUBT) ** 2)
-    slopes, given = np.clip(np.nan_to_num(slopes / believed, nan=1.0), 0.05, 5), np.ix_(view.given, view.given)
-    shrunk, variances = shrinkage(schedules, moments[given], used[given], slopes)
+    slopes = np.clip(np.nan_to_num(slopes / believed, nan=1.0), 0.05, 5)
+    given = [0, *(at for at, name in enumerate(names, 1) if group.first.coefficients.get(name) is not None)]
+    K, V = shrinkage(schedules, moments[np.ix_(given, given)], used[np.ix_(given, given)], slopes)
     # A site without a column credits its effect to the columns that go with it.
-    fitted = np.linalg.solve(moments[given], moments[view.given]) @ view.matrix
-    curve = _Curvature.of(scale, population.moments, around, float(np.median([each.clip for each in schedules])))
-    theta, shrunk, bias = _curved(view, releases, fitted, curve, shrunk)
-    lines = shrunk @ fitted[:, 1:]
-    return _with_baselines(view, releases, theta, lines, shrunk[:, :, 0], bias, variances, slopes)
-
-
-@dataclass(frozen=True)
-class _Curvature:
-    """Near an estimate of β, a first step heads for `factor` × β, plus `level` in the intercept, and not for β."""
-
-    factor: float = 1.0
-    level: float = 0.0
-    rise: float = 0.0
-    """How far above the true intercept is the one that gives the same mean score with no slopes."""
-    slopes: Floats | None = None
-
-    @classmethod
-    def of(cls, scale: StandardScale, moments: Floats, around: Floats | None, clip: float) -> Self:
-        """A gaussian outcome's spread already includes what the predictors explain, so it needs no correction."""
-        outcome = scale.study.outcome
-        if around is None or outcome.quadratic or not outcome.has_figures:
-            return cls()
-        slopes, level = (
-            around[: scale.p],
-            float(np.clip(outcome.level_weights(scale.levels) @ around[scale.p :], -2, 2)),
-        )
-        spread = min(float(np.sqrt(slopes @ moments @ slopes + _LEVELS_DIFFER**2)), 2.5)
-        shifts = np.append(level + spread * _NODES, level)
-        *scores, middle = outcome.expected_score(shifts, scale.levels, clip, spread**2)
-        below, above = outcome.expected_score(np.array([-0.01, 0.01]), scale.levels, clip)  # as the site took them
-        unit, weights = 0.02 / max(above - below, 1e-300), _WEIGHTS / _WEIGHTS.sum()
-        mean, factor = unit * weights @ scores, float(np.clip(unit * (weights * _NODES) @ scores / spread, 0.1, 5))
-        return cls(factor, mean - factor * level, (mean - unit * middle) / factor, slopes)
+    fitted = np.linalg.solve(moments[np.ix_(given, given)], moments[given]) @ group.matrix
+    K, bias = _curved(K, fitted[1:, 1:], population, around, float(np.median([each.clip for each in schedules])))
+    stated = np.array([[each.coefficients.get(name) or 0.0 for name in names] for each in group.releases.values()])
+    theta = np.column_stack([np.zeros(len(stated)), stated @ group.own.from_units.T])[:, given]
+    overlap, lines = (
+        _overlap(group.scale, group.times or [1.0]),
+        np.concatenate([K @ fitted[:, 1:], K[:, :, :1]], axis=2),
+    )
+    for at, release in enumerate(group.releases.values()):
+        yield _with_baseline(Likelihood(theta[at], lines[at], V[at]), bias[at], slopes[at], release, group, overlap)
 
 
 def _curved(
-    view: View, releases: Sequence[Release], fitted: Floats, curve: _Curvature, K: Floats
-) -> tuple[Floats, Floats, Floats]:
-    """For a stack of releases: θ without its intercept, and K and the bias of θ once the link's curvature counts."""
-    given = np.array([[each.coefficients.get(name) or 0.0 for name in view.own.names] for each in releases])
-    theta = np.column_stack([np.zeros(len(given)), given @ view.own.from_units.T])[:, view.given]
-    # What the steps have covered is the fit's own. What is left of the way is still on the first step's heading.
-    heading = K - (covered := K @ K)
-    bias = heading[:, :, 0] * curve.level
-    if curve.slopes is not None:  # the intercept also makes up for slopes that have not arrived
-        slopes = fitted[1:, 1:] @ curve.slopes
-        arrived = slopes @ K[:, 1:, 1:] @ slopes / (slopes @ slopes + 1e-300)
-        bias += covered[:, :, 0] * curve.rise * (1 - arrived[:, None] ** 2)
-    return theta, K + (curve.factor - 1) * heading, bias
+    K: Floats, fitted: Floats, population: Population, around: Floats | None, clip: float
+) -> tuple[Floats, Floats]:
+    """A stack of K, and of the bias of θ, once the link's curvature counts. `fitted` gives the sites' own slopes.
 
-
-def _with_baselines(
-    view: View, releases: Sequence[Release], theta: Floats, slopes: Floats, level: Floats, *rest: Floats
-) -> list[Likelihood]:
-    """`slopes` and `level` are K's columns for the reader's slopes and for the intercept, each a stack.
-
-    The `rest` are the bias of θ, V, and how many times as steep as each site thought its scores were.
+    Near an estimate of β, a first step heads for a multiple of β, plus a constant in the intercept, and not for β. A
+    gaussian outcome's spread already includes what the predictors explain, so it needs no correction.
     """
-    own, scale, figures = view.own, view.scale, view.release.figures
-    assert figures
-    names, overlap = baseline_names(figures.times), _overlap(scale, figures.times or [1.0])
-    typical, found = overlap @ scale.levels / own.unit, []
-    for release, t, lines, K, bias, V, steep in zip(releases, theta, slopes, level, *rest, strict=True):
-        assert release.schedules
-        pieces, stated = release.schedules[0].pieces or [], release.baseline or {}
-        starts = [each.start for each in pieces] if pieces else [release.schedules[0].start]
-        if (
-            len(starts) != len(names)
-            or None in starts
-            or set(names) - stated.keys()
-            or bool(pieces) != bool(scale.times)
-        ):
-            found.append(Likelihood(t[1:], np.hstack([lines[1:], np.zeros((len(t) - 1, len(overlap.T)))]), V[1:, 1:]))
-            continue
-        first, weights = np.array(starts, float) / own.unit, np.array([each.weight for each in pieces] or [1.0])
-        moved, offsets = np.array([stated[name] for name in names]) / own.unit - first, typical - first
-        t[0] = weights @ moved
-        t -= K * (weights @ offsets) + bias
-        whole = Likelihood(t, np.concatenate([lines, K[:, None] * (weights @ overlap * view.unit)], axis=1), V)
-        found.append(_with_shape(whole, pieces, steep, moved, offsets, overlap) if len(pieces) > 1 else whole)
-    return found
+    scale, outcome = population.scale, population.scale.study.outcome
+    if around is None or outcome.quadratic or not outcome.has_figures:
+        return K, np.zeros(K.shape[:2])
+    slopes, level = around[: scale.p], np.clip(outcome.level_weights(scale.levels) @ around[scale.p :], -2, 2)
+    spread = min(float(np.sqrt(slopes @ population.moments @ slopes + _LEVELS_DIFFER**2)), 2.5)
+    *scores, middle = outcome.expected_score(np.append(level + spread * _NODES, level), scale.levels, clip, spread**2)
+    below, above = outcome.expected_score(np.array([-0.01, 0.01]), scale.levels, clip)  # as the site took them
+    unit, weights = 0.02 / max(above - below, 1e-300), _WEIGHTS / _WEIGHTS.sum()
+    mean, multiple = unit * weights @ scores, float(np.clip(unit * (weights * _NODES) @ scores / spread, 0.1, 5))
+    # What the steps have covered is the fit's own. What is left of the way is still on the first step's heading.
+    heading, own = K - (covered := K @ K), fitted @ slopes
+    bias = heading[:, :, 0] * (mean - multiple * level)
+    # The intercept also makes up for slopes that have not arrived, so that the mean score stays the same.
+    arrived = own @ K[:, 1:, 1:] @ own / (own @ own + 1e-300)
+    bias += covered[:, :, 0] * (mean - unit * middle) / multiple * (1 - arrived[:, None] ** 2)
+    return K + (multiple - 1) * heading, bias
 
 
-def _with_shape(
-    found: Likelihood, pieces: Sequence[Piece], steep: float, moved: Floats, offsets: Floats, overlap: Floats
+def _with_baseline(
+    found: Likelihood, bias: Floats, steep: float, release: Release, group: Group, overlap: Floats
 ) -> Likelihood:
-    """With the pieces' departures from their mean. Those sum to zero, so the last one says nothing more."""
-    weights, kept, noises = np.array([(each.weight, each.kept, each.variance) for each in pieces]).T
-    centring, (count, size) = np.eye(len(pieces)) - weights, found.K.shape
+    """`found` has the site's intercept first in θ, and last in β. The reader's baseline takes that place.
+
+    The site's scores were `steep` times as steep as it thought.
+    """
+    assert release.schedules
+    names, stated, pieces = baseline_names(group.times), release.baseline or {}, release.schedules[0].pieces or []
+    starts = [each.start for each in pieces] if pieces else [release.schedules[0].start]
+    theta, slopes, level, unit = found.theta, found.K[:, :-1], found.K[:, -1], group.own.unit
+    if len(starts) != len(names) or None in starts or names - stated.keys() or bool(pieces) != bool(group.scale.times):
+        return Likelihood(
+            theta[1:], np.hstack([slopes[1:], np.zeros((len(theta) - 1, len(overlap.T)))]), found.V[1:, 1:]
+        )
+    first, weights = np.array(starts, float) / unit, np.array([each.weight for each in pieces] or [1.0])
+    moved, offsets = (
+        np.array([stated[name] for name in names]) / unit - first,
+        overlap @ group.scale.levels / unit - first,
+    )
+    theta = np.append(weights @ moved, theta[1:]) - level * (weights @ offsets) - bias
+    K = np.hstack([slopes, level[:, None] * (weights @ overlap * group.unit)])
+    if len(pieces) < 2:
+        return Likelihood(theta, K, found.V)
+    # Then come the pieces' departures from their mean. Those sum to zero, so the last one says nothing more.
+    kept, noises = np.array([(each.kept, each.variance) for each in pieces]).T
+    centring = np.eye(len(pieces)) - weights
     contrasts = centring[:-1] * np.minimum(kept * steep, 1) @ centring
-    lines, variances = np.zeros((count + len(contrasts), size)), np.zeros((count + len(contrasts),) * 2)
-    lines[:count], lines[count:, -len(overlap.T) :] = found.K, contrasts @ overlap
-    variances[:count, :count], variances[count:, count:] = found.V, centring[:-1] * noises @ centring[:-1].T
-    return Likelihood(np.append(found.theta, centring[:-1] @ moved - contrasts @ offsets), lines, variances)
+    theta = np.append(theta, centring[:-1] @ moved - contrasts @ offsets)
+    K = np.vstack([K, np.hstack([np.zeros((len(contrasts), len(slopes.T))), contrasts @ overlap])])
+    return Likelihood(theta, K, block_diag(found.V, centring[:-1] * noises @ centring[:-1].T))
 
 
 def _overlap(scale: StandardScale, times: Sequence[float]) -> Floats:

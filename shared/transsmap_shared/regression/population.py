@@ -5,12 +5,11 @@ One small site's moments are nearly all noise, but a network's together show how
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from transsmap_shared.arrays import Floats, Ints
+from transsmap_shared.arrays import Floats
 from transsmap_shared.regression.standard import StandardScale
 from transsmap_shared.release.schedule import Schedule
 from transsmap_shared.release.wire import Release
@@ -41,17 +40,15 @@ class Population:
         """The study's figures, moved toward the releases' noisy moments, and then toward a target's own `columns`."""
         guess = bordered(1.0, scale.moments)
         change, weight = np.zeros_like(guess), 1e-9
-        for places in alike(releases, lambda each: tuple(each.columns or ()) * bool(each.moments)):
-            total, weights = _departures([releases[at] for at in places], scale)
-            change, weight = change + total, weight + weights
+        for group in alike(releases, scale, lambda each: tuple(each.columns or ()) * bool(each.moments)):
+            weights, departures = group.departures()
+            change, weight = change + (weights * departures).sum(axis=0), weight + float(weights.sum())
         # Noise alone spreads the eigenvalues as far as the edge. Of one beyond it, √(value² − edge²) is real.
         values, vectors = np.linalg.eigh(change / weight)
         edge, kept = 2 * np.sqrt(len(guess) / weight), 1 / (1 + 1 / weight / _MOMENTS_DIFFER**2)
         values = np.sign(values) * np.sqrt(np.maximum(values**2 - edge**2, (kept * values) ** 2))
-        products, seen = (
-            at_least(guess + (vectors * values) @ vectors.T, 0.2 * guess.diagonal()),
-            guess + change / weight,
-        )
+        products = at_least(guess + (vectors * values) @ vectors.T, 0.2 * guess.diagonal())
+        seen = guess + change / weight
         if columns is not None and len(columns) > 1:
             centred, rows = columns - columns.mean(axis=0), len(columns) - 1
             own = bordered(0.0, centred.T @ centred / rows) + np.outer(products[0], products[0]) / products[0, 0]
@@ -80,77 +77,48 @@ class Population:
         return replace(self, products=self.products + (variance - held) * np.outer(line, line))
 
 
-@dataclass(frozen=True)
-class View:
-    """A release's own scale, from the reader's."""
+class Group:
+    """Releases with the same figures, by their places among a reader's, and their `own` scale beside the reader's.
 
-    release: Release
-    scale: StandardScale
+    Their intercept and slopes are `matrix` times the reader's. `guess` holds the mean products that the figures imply,
+    of the reader's columns and about as well of theirs.
+    """
 
-    @cached_property
-    def own(self) -> StandardScale:
-        assert self.release.figures
-        return self.scale.with_figures(self.release.figures)
+    def __init__(self, releases: dict[int, Release], scale: StandardScale) -> None:
+        self.releases, self.scale, self.first = releases, scale, next(iter(releases.values()))
+        self.schedules = [each.schedules[0] for each in releases.values() if each.schedules]
+        assert self.first.figures
+        self.own, self.times = scale.with_figures(self.first.figures), self.first.figures.times
+        self.unit, self.guess = scale.unit / self.own.unit, bordered(1.0, scale.moments)
+        self.matrix = bordered(self.unit, self.own.from_units @ scale.to_units)
+        self.matrix[0, 1:] = self.unit * scale.standardised(self.own.centres[:, None])[0, : scale.p]
 
-    @cached_property
-    def matrix(self) -> Floats:
-        """The release's intercept and slopes are this times the reader's."""
-        matrix = bordered(self.unit, self.own.from_units @ self.scale.to_units)
-        matrix[0, 1:] = self.unit * self.scale.standard_patient(self.own.centres)
-        return matrix
-
-    @property
-    def unit(self) -> float:
-        return self.scale.unit / self.own.unit
-
-    @cached_property
-    def given(self) -> list[int]:
-        """The places of the intercept and of the slopes that it has."""
-        stated = self.release.coefficients
-        return [0, *(at for at, name in enumerate(self.scale.names, 1) if stated.get(name) is not None)]
-
-    @cached_property
-    def guess(self) -> Floats:
-        """The mean products that the figures imply, of the reader's columns and about as well of the release's."""
-        return bordered(1.0, self.scale.moments)
-
-    def converted(self, products: Floats) -> Floats:
-        """Mean products of the reader's columns, as those of the release's."""
-        back = np.linalg.inv(self.matrix / self.unit)
-        return np.asarray(back.T @ products @ back)
-
-    def stated(self, schedules: Sequence[Schedule]) -> Floats:
-        """The `moments` of like releases, in the reader's order, and with the figures' for a column that they lack."""
-        spellings = {
-            ":".join(each.labels[::turn]): at for at, each in enumerate(self.scale.terms, 1) for turn in (-1, 1)
-        }
-        places: Ints = np.array([0, *(spellings.get(name, -1) for name in schedules[0].columns or ())])
+    def stated(self) -> Floats:
+        """Each one's `moments`, in the reader's order, and with the figures' for a column that they lack."""
+        spellings = {":".join(t.labels[::turn]): at for at, t in enumerate(self.scale.terms, 1) for turn in (-1, 1)}
+        places = np.array([0, *(spellings.get(name, -1) for name in self.schedules[0].columns or ())])
         lines, columns = (places[each] for each in np.tril_indices(len(places)))
-        known, found = np.minimum(lines, columns) >= 0, np.repeat(self.guess[None], len(schedules), axis=0)
-        entries = np.array([each.moments for each in schedules])[:, known]
+        known, found = np.minimum(lines, columns) >= 0, np.repeat(self.guess[None], len(self.schedules), axis=0)
+        entries = np.array([each.moments for each in self.schedules])[:, known]
         found[:, lines[known], columns[known]] = found[:, columns[known], lines[known]] = entries
         return found
 
+    def departures(self) -> tuple[Floats, Floats]:
+        """Each one's weight, and how far its moments depart from the figures', on the reader's scale."""
+        trust, noise = np.array([(each.trust or 1, each.moments_noise) for each in self.schedules]).T[:, :, None, None]
+        own = self.guess + (self.stated() - self.guess) / np.maximum(trust, 0.1)
+        own = self.matrix.T @ own @ self.matrix / self.unit**2
+        return 1 / (noise**2 + _MOMENTS_DIFFER**2), np.clip(own - self.guess, -3 - 3 * noise, 3 + 3 * noise)
 
-def alike(releases: Sequence[Release], key: Callable[[Schedule], Hashable]) -> list[list[int]]:
-    """The places of the releases that have the same figures and the same `key`, unless that is empty."""
-    groups: dict[Hashable, list[int]] = {}
+
+def alike(releases: Sequence[Release], scale: StandardScale, key: Callable[[Schedule], Hashable]) -> list[Group]:
+    """The releases that have the same figures and the same `key`, unless that is empty."""
+    groups: dict[Hashable, dict[int, Release]] = {}
     for at, release in enumerate(releases):
         if release.schedules and (used := release.figures) and (own := key(release.schedules[0])):
             figures = (*used.centres.items(), *used.scales.values(), used.unit, *(used.times or ()))
-            groups.setdefault((own, figures), []).append(at)
-    return list(groups.values())
-
-
-def _departures(releases: Sequence[Release], scale: StandardScale) -> tuple[Floats, float]:
-    """The weighted sum of like releases' departures from the figures' moments, and the sum of the weights."""
-    view, schedules = View(releases[0], scale), [each.schedules[0] for each in releases if each.schedules]
-    trust, noise = np.array([(each.trust or 1, each.moments_noise) for each in schedules]).T[:, :, None, None]
-    own = view.guess + (view.stated(schedules) - view.guess) / np.maximum(trust, 0.1)
-    if not np.array_equal(view.matrix, np.eye(len(view.matrix))):
-        own = view.matrix.T @ own @ view.matrix / view.unit**2
-    weights, limit = 1 / (noise**2 + _MOMENTS_DIFFER**2), 3 + 3 * noise
-    return (weights * np.clip(own - view.guess, -limit, limit)).sum(axis=0), float(weights.sum())
+            groups.setdefault((own, figures), {})[at] = release
+    return [Group(each, scale) for each in groups.values()]
 
 
 def _pooled_slope(releases: Sequence[Release]) -> float:

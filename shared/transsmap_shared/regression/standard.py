@@ -3,7 +3,7 @@
 A private release is fitted on it, and the network model is built on it.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -35,9 +35,10 @@ class StandardScale:
     is the product of its two standard columns, and a gap is 0. The baseline is the typical patient's intercept, or
     their log hazard in each piece of time, less `levels`. A gaussian outcome is divided by its standard deviation.
 
-    Example:
-        >>> scale = StandardScale.of(study)
-        >>> eta = scale.columns(rows) @ beta[: scale.p] * scale.unit + scale.baseline(beta)
+    Examples
+    --------
+    >>> scale = StandardScale.of(study)
+    >>> eta = scale.columns(rows) @ beta[: scale.p] * scale.unit + scale.baseline(beta)
     """
 
     study: Study
@@ -121,21 +122,17 @@ class StandardScale:
 
     def columns(self, rows: Rows) -> Floats:
         """A line for each row, and a column for each of `terms`."""
-        lines = np.empty((len(self.terms), len(rows)))
-        for at, values in enumerate(linear_columns(self.study, rows, self.terms)):
-            np.subtract(values, self.centres[at], out=lines[at])
+        return self.standardised(linear_columns(self.study, rows, self.terms))
+
+    def standardised(self, columns: Iterable[Floats]) -> Floats:
+        """The same, from the values of each of `terms` in the study's units."""
+        lines = np.array(list(columns))
+        lines -= self.centres[:, None]
         lines /= self.scales[:, None]
         np.copyto(lines, 0.0, where=np.isnan(lines))
         for at, a, b in self.products:
             np.multiply(lines[a], lines[b], out=lines[at])
         return lines.T
-
-    def standard_patient(self, centres: Floats) -> Floats:
-        """The standard columns of someone whose numbers and indicators are at `centres`."""
-        line = (centres - self.centres) / self.scales
-        for at, a, b in self.products:
-            line[at] = line[a] * line[b]
-        return np.asarray(line[: self.p])
 
     @cached_property
     def to_units(self) -> Floats:
@@ -156,15 +153,6 @@ class StandardScale:
             matrix[at, at] = self.scales[a] * self.scales[b] / self.unit
             matrix[a, at], matrix[b, at] = matrix[a, a] * self.centres[b], matrix[b, b] * self.centres[a]
         return matrix
-
-    def coefficients(self, beta: Floats) -> dict[str, float]:
-        """The shared slopes by name, in the study's units."""
-        return dict(zip(self.names, (self.to_units @ beta[: self.p]).tolist(), strict=False))
-
-    def standardised(self, named: Mapping[str, float | None]) -> Floats:
-        """The reverse, with NaN for a coefficient that is None or not named."""
-        given = np.array([named.get(name) for name in self.names[: self.p]], float)
-        return np.where(np.isnan(given), np.nan, self.from_units @ np.nan_to_num(given))
 
     def baseline(self, beta: Floats) -> Floats:
         """The typical patient's linear predictor, or their log hazard in each piece, in the study's units."""

@@ -48,8 +48,8 @@ def test_the_standard_columns_have_the_moments_that_the_figures_imply_and_give_t
     assert columns.T @ columns / len(rows) == pytest.approx(scale.moments, abs=0.06)
     stretches = [table["dose"].clip(*ends) for ends in [(None, -0.5), (-0.5, 1), (1, None)]]
     raw = np.column_stack([table["age"], table["smoker"], table["age"] * table["smoker"], *stretches])
-    assert np.ptp(raw @ list(scale.coefficients(beta).values()) - 2 * columns @ beta) < 1e-9
-    assert scale.standardised(scale.coefficients(beta)) == pytest.approx(beta)
+    assert np.ptp(raw @ scale.to_units @ beta - 2 * columns @ beta) < 1e-9
+    assert scale.from_units @ scale.to_units @ beta == pytest.approx(beta)
 
 
 def test_the_influences_are_those_of_a_descent_that_is_run():
@@ -68,7 +68,7 @@ def test_shrunk_releases_pool_to_the_truth_with_the_variance_that_they_state(fam
     study = study_of(outcome)
     releases = [transsmap.release(study, table_of(40, m, family, 0.6), "site", secret="test") for m in range(120)]
     scale, beta, chi_square = pooled(releases, study)
-    truth = scale.standardised(BETA)
+    truth = scale.from_units @ list(BETA.values())
     assert beta[: scale.p] == pytest.approx(truth, abs=0.2)
     assert 0.8 < beta[: scale.p] @ truth / (truth @ truth) < 1.25
     assert scale.baseline(beta).mean() == pytest.approx(baseline, abs=0.2)
@@ -81,6 +81,6 @@ def test_a_reader_with_other_figures_and_times_finds_the_same_model():
     releases = [transsmap.release(study, table_of(3000, m, "cox"), "site", secret="test") for m in range(3)]
     other = study_of(HAZARD | {"times": [3, 8], "risks": [0.4, 0.8]}, age={"mean": 60, "sd": 25}, smoker={"mean": 0.5})
     (own, first, _), (scale, second, _) = pooled(releases, study), pooled(releases, other)
-    assert own.standardised(scale.coefficients(second)) == pytest.approx(first[: own.p], abs=0.01)
-    patient = np.array([-10, 0.2, 9, 0]) @ list(own.coefficients(first).values())
+    assert own.from_units @ scale.to_units @ second[: own.p] == pytest.approx(first[: own.p], abs=0.01)
+    patient = np.array([-10, 0.2, 9, 0]) @ own.to_units @ first[: own.p]
     assert scale.baseline(second) - patient == pytest.approx([np.log(0.1)] * 2, abs=0.1)
