@@ -45,15 +45,20 @@ class Prepared:
 class Protection:
     """What an owner asks of a release. With the defaults, it is private if the study has figures, and else blurred.
 
-    Args:
-        exact: Whether it is to have no noise.
-        budget: The owner's own ε and δ. With one, a release is private or refused.
-        rules: The owner's thresholds.
+    Parameters
+    ----------
+    exact
+        Whether it is to have no noise.
+    budget
+        The owner's own ε and δ. With one, a release is private or refused.
+    rules
+        The owner's thresholds.
 
-    Example:
-        >>> protection = Protection()
-        >>> protection.prepare(protection.load(study, "rows.csv")).release("Leeds").kind
-        'private'
+    Examples
+    --------
+    >>> protection = Protection()
+    >>> protection.prepare(protection.load(study, "rows.csv")).release("Leeds").kind
+    'private'
     """
 
     exact: bool = False

@@ -134,7 +134,7 @@ class Levelled(Column):
             return self
         if len(self.levels) < 2 or not all(map(fold, self.levels)):
             raise ValueError("'levels' needs at least two levels, none of them empty.")
-        if self.range or self.transform:
+        if self.transform or (self.range and not getattr(self, "time", None)):  # a range may describe the time
             raise ValueError("a column with 'levels' takes no 'range' or 'transform'. Remove one of them.")
         refuse_twins(self.levels, "'levels'")
         return self

@@ -5,7 +5,7 @@ It forces both into the unit ball and onto an integer grid, and gives each of a 
 person moves the sum by at most GRID² in the Frobenius norm, whatever the question computed.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import pairwise
@@ -58,9 +58,10 @@ A row's vectors must not depend on any other person's rows, to the last bit. So 
 class Curator:
     """Answers questions about a site's rows with Gaussian noise, until `rho` is spent.
 
-    Example:
-        >>> curator = Curator(data, 0.08, Noise.of(data, None, None))
-        >>> people = curator.ask(lambda rows: np.ones((1, len(rows))), share=0.1)[0]
+    Examples
+    --------
+    >>> curator = Curator(data, 0.08, Noise.of(data, None, None))
+    >>> people = curator.ask(lambda rows: np.ones((1, len(rows))), share=0.1)[0]
     """
 
     def __init__(self, data: Dataset, rho: float, noise: Noise) -> None:
@@ -97,12 +98,8 @@ class Curator:
 
 
 def lengths(vectors: Floats) -> Floats:
-    return np.sqrt(add_in_order(line * line for line in vectors))
-
-
-def add_in_order(parts: Iterable[Floats]) -> Floats:
-    """A sum whose rounding, unlike that of BLAS, cannot depend on which other rows are in the block."""
-    return reduce(np.add, parts)
+    """Summed in order, so that the rounding, unlike that of BLAS, cannot depend on the other rows of the block."""
+    return np.asarray(np.sqrt(reduce(np.add, (line * line for line in vectors))))
 
 
 def _sum_of_rows(question: Question, block: object, weights: Floats | float = 1.0) -> NDArray[np.object_]:

@@ -1,8 +1,6 @@
 """The columns of the private fit: the constant, and the shared, local and smooth terms on their standard scale."""
 
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from typing import Self
+from functools import lru_cache
 
 import numpy as np
 from scipy.interpolate import BSpline
@@ -15,7 +13,7 @@ from transsmap_shared.table.rows import Rows
 
 _QUANTILES = (np.arange(1000) + 0.5) / 1000
 _WIDEST = 4.0  # standard deviations, beyond which a spline is flat unless its column has a range
-_BITS, _FRACTION_BITS = 24, 14  # a standard column is held to ±1,024, in steps of 2⁻¹⁴
+BITS, _FRACTION_BITS = 24, 14  # a standard column is held to ±1,024, in steps of 2⁻¹⁴
 
 
 def number(name: str) -> Coefficient:
@@ -33,49 +31,34 @@ def size_of(study: Study, automatic_df: int) -> int:
     return 1 + len(study.coefficients) + len(study.local_coefficients) + smooth
 
 
-@dataclass(frozen=True)
 class Design:
-    scale: StandardScale
-    splines: list[tuple[BSpline, float, float]]
-    """For each of the scale's last terms, its basis and the standard values between which that is used."""
+    """The scale's first `linear` terms, and for each of the rest a spline, with the values between which it is used.
 
-    @classmethod
-    def of(cls, scale: StandardScale, automatic_df: int) -> Self:
-        study, splines = scale.study, []
-        for at in range(scale.p + len(study.local_coefficients), len(scale.terms)):
+    `moments` are the mean products of the columns, as the figures have them.
+    """
+
+    def __init__(self, scale: StandardScale, automatic_df: int) -> None:
+        study, self.scale, self.splines = scale.study, scale, []
+        self.linear = linear = scale.p + len(study.local_coefficients)
+        for at in range(linear, len(scale.terms)):
             term, ends = study.smooth[scale.names[at]], np.array([-_WIDEST, _WIDEST])
             if term.range and (term.range[0] > 0 or not term.transform):
                 ends = ((np.log(term.range) if term.transform else term.range) - scale.centres[at]) / scale.scales[at]
             low, high = float(np.clip(ends[0], -100, -1)), float(np.clip(ends[1], 1, 100))
             df = term.df or automatic_df
-            splines.append((_spline(low, high, df, min(term.degree, df)), low, high))
-        return cls(scale, splines)
-
-    @property
-    def linear(self) -> int:
-        return len(self.scale.terms) - len(self.splines)
-
-    @cached_property
-    def moments(self) -> Floats:
-        """The mean products of the columns, as the figures have them."""
-        curved = sum(spline.c.shape[1] for spline, _, _ in self.splines)
-        moments = np.eye(1 + self.linear + curved)
-        moments[1 : 1 + self.linear, 1 : 1 + self.linear] = self.scale.moments[: self.linear, : self.linear]
-        return moments
+            self.splines.append((_spline(low, high, df, min(term.degree, df)), low, high))
+        self.moments = np.eye(size_of(study, automatic_df))
+        self.moments[1 : 1 + linear, 1 : 1 + linear] = scale.moments[:linear, :linear]
 
     def whitened(self, whitener: Floats, rows: Rows) -> Floats:
-        """The columns times a matrix from `as_whitener`: a line for each, with an entry for each row."""
+        """The columns times a matrix that is `short` for BITS: a line for each, with an entry for each row."""
         lines, whole, at = self.scale.columns(rows).T, np.ones((len(whitener), len(rows))), 1 + self.linear
         whole[1:at] = lines[: self.linear]
         for (spline, low, high), line in zip(self.splines, lines[self.linear :], strict=True):
             whole[at : (at := at + spline.c.shape[1])] = spline(np.clip(line, low, high)).T
         whole *= 2.0**_FRACTION_BITS
-        np.rint(np.clip(whole, -(2.0**_BITS), 2.0**_BITS, out=whole), out=whole)
+        np.rint(np.clip(whole, -(2.0**BITS), 2.0**BITS, out=whole), out=whole)
         return np.asarray((whitener / 2.0**_FRACTION_BITS) @ whole)
-
-
-def as_whitener(matrix: Floats) -> Floats:
-    return short(matrix, _BITS)
 
 
 def short(factor: Floats, bits: int) -> Floats:

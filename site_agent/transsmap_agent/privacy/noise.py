@@ -2,7 +2,6 @@
 
 import hmac
 import json
-from abc import ABC, abstractmethod
 from functools import lru_cache, partial
 from typing import Any
 
@@ -20,37 +19,34 @@ Hashes = NDArray[np.uint64]
 _FINE = 2.0**32  # a discrete Gaussian of this scale is a normal to ten digits
 
 
-class Noise(ABC):
+class Noise:
+    """OpenDP's, for which the proof holds."""
+
     @staticmethod
     def of(data: Dataset, settings: object, secret: bytes | None) -> "Noise":
-        """OpenDP's noise, for which the proof holds, unless there is a `secret`.
+        """OpenDP's noise, unless there is a `secret`.
 
         With one, the same rows, study and `settings` get the same noise, and any others get unrelated noise: two draws
         for one fit could be averaged, and one draw for two fits would cancel. `settings` is all else that shapes the
         release, as JSON can hold it.
         """
         if not secret:
-            return Fresh()
+            return Noise()
+        hashes = row_hashes(data)
         if data.person is not None:  # which rows belong together counts, and their pseudonyms do not
-            np.add.at(sums := np.zeros(data.people, np.uint64), data.person, row_hashes(data))
-            parts = [_totals(_scrambled(sums))]
-        else:
-            parts = data.map(partial(_total_rows, data.study))
-        message = json.dumps([np.sum(parts, axis=0).tolist(), recipe(data.study), settings], sort_keys=True)
+            np.add.at(people := np.zeros(data.people, np.uint64), data.person, hashes)
+            hashes = _scrambled(people)
+        totals = [int(hashes.sum()), int(_scrambled(hashes).sum())]  # 128 bits that do not depend on the order
+        message = json.dumps([totals, recipe(data.study), settings], sort_keys=True)
         return Keyed(int.from_bytes(hmac.digest(secret, message.encode(), "sha256")))
 
-    @abstractmethod
     def add(self, sums: Sums, scale: float) -> Floats:
         """The sums, each with independent Gaussian noise of that standard deviation."""
+        return np.array(gaussian(scale)(sums.ravel()), dtype=float).reshape(sums.shape)
 
     def normal(self, size: int) -> Floats:
         """Standard normal numbers."""
         return self.add(np.zeros(size, np.int64), _FINE) / _FINE
-
-
-class Fresh(Noise):
-    def add(self, sums: Sums, scale: float) -> Floats:
-        return np.array(gaussian(scale)(sums.ravel()), dtype=float).reshape(sums.shape)
 
 
 class Keyed(Noise):
@@ -94,16 +90,7 @@ def typed_columns(study: Study, rows: Rows) -> list[Floats]:
 
 
 def row_hashes(data: Dataset) -> Hashes:
-    return np.concatenate(data.map(partial(_hash_rows, data.study)))
-
-
-def _total_rows(study: Study, rows: Rows) -> Hashes:
-    return _totals(_hash_rows(study, rows))
-
-
-def _totals(hashes: Hashes) -> Hashes:
-    """128 bits that do not depend on the order."""
-    return np.array([hashes.sum(), _scrambled(hashes).sum()])
+    return np.concatenate([np.zeros(0, np.uint64), *data.map(partial(_hash_rows, data.study))])
 
 
 def _hash_rows(study: Study, rows: Rows) -> Hashes:

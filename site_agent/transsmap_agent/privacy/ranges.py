@@ -1,16 +1,13 @@
-"""A private release of a study that has ranges in place of figures: the figures are then guessed from the ranges."""
+"""Reading a table for a private release. Where a study has ranges in place of figures, those are guessed from them."""
 
-from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from math import log
-from typing import TypeVar
 
-import numpy as np
-
+from transsmap_agent.privacy.budget import Budget
+from transsmap_shared.data.dataset import Dataset, load_dataset
 from transsmap_shared.errors import StudyError
 from transsmap_shared.study import Study
-from transsmap_shared.study.columns import Column
-from transsmap_shared.table.rows import Rows
+from transsmap_shared.table import TableLike, as_table, read_rows
 
 SPREAD = 0.3
 """The guess at a column's standard deviation, as a share of half its range."""
@@ -18,7 +15,22 @@ SPREAD = 0.3
 _LARGEST = 1e100
 _TIMES, _RISKS = (0.125, 0.25, 0.5, 1.0), (0.05, 0.1, 0.2, 0.3)  # as shares of the longest follow-up
 
-Declared = TypeVar("Declared", bound=Column)
+
+def load(study: Study, table: TableLike, budget: Budget) -> Dataset:
+    """Make every check and read the table. Nothing is drawn, so an error here costs no budget.
+
+    Where the owner sets ε and every number has a range, no row is checked: a value outside its range is clamped, and a
+    row with a bad cell is left out. Either way the study stays whole, even if a column turns out to be empty.
+    """
+    with_guesses(study)
+    if budget.thrifty or not all(v.levels or v.range or v.role == "exposure" for v in study.variables.values()):
+        return replace(load_dataset(study, table), study=study)
+    ranges = {name: each.range for name, each in study.variables.items() if each.range}
+    clamped = (
+        replace(rows, values={**rows.values, **{name: rows.values[name].clip(*ranges[name]) for name in ranges}})
+        for rows in read_rows(table, study, lenient=True)
+    )
+    return replace(Dataset.from_rows(study, clamped), study=study, layout=as_table(table).layout)
 
 
 def with_guesses(study: Study) -> Study:
@@ -36,33 +48,19 @@ def with_guesses(study: Study) -> Study:
             "`transsmap init DATA --complete study.toml --out study.toml` adds. A public range = [low, high] will do "
             'in their place, if it is wider than a point, and starts above 0 where transform = "log".'
         )
-
-    def guessed(name: str, declared: Declared) -> Declared:
-        return declared.model_copy(update=_figures(study, name)) if name in lacking else declared
-
+    guessed = {name: study.declared[name].model_copy(update=_figures(study, name)) for name in lacking}
     parts = {
-        part: {n: guessed(n, c) for n, c in getattr(study, part).items()} for part in ("linear", "local", "smooth")
+        part: {n: guessed.get(n, c) for n, c in getattr(study, part).items()} for part in ("linear", "local", "smooth")
     }
-    return study.with_keys(**parts, outcome=guessed(study.outcome.column, study.outcome))
-
-
-def has_ranges(study: Study) -> bool:
-    """Whether the study bounds every number that its fit reads, so that a table needs no checks."""
-    return all(each.levels or each.range or each.role == "exposure" for each in study.variables.values())
-
-
-def clamped(study: Study, runs: Iterable[Rows]) -> Iterator[Rows]:
-    ranges = {name: each.range for name, each in study.variables.items() if each.range}
-    for rows in runs:
-        yield replace(
-            rows, values={**rows.values, **{name: np.clip(rows.values[name], *ranges[name]) for name in ranges}}
-        )
+    return study.with_keys(**parts, outcome=guessed.get(study.outcome.column, study.outcome))
 
 
 def _figures(study: Study, name: str) -> dict[str, object]:
     """Empty where there is nothing to guess from."""
     declared, variable, outcome = study.declared[name], study.variables[name], study.outcome
-    if variable.levels and (declared is not outcome or outcome.separable):
+    if declared is outcome and outcome.binary:
+        return {"mean": 0.5}
+    if variable.levels and declared is not outcome:
         return {"shares": (1.0,) * len(variable.levels)}
     if not declared.range or (variable.log and declared.range[0] <= 0):
         return {}

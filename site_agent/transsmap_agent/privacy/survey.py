@@ -4,16 +4,16 @@ Noise is set by the most that one person could add, so it pays to make every row
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache, partial
 from math import pi, sqrt
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from scipy.special import chdtri, ndtr, softmax
 
 from transsmap_agent.privacy.curator import Curator
-from transsmap_agent.privacy.design import Design, as_whitener, number
+from transsmap_agent.privacy.design import BITS, Design, number, short
 from transsmap_agent.privacy.plan import Plan, between, trust
 from transsmap_agent.privacy.ranges import SPREAD
 from transsmap_shared.arrays import Flags, Floats
@@ -35,18 +35,13 @@ def locate(scale: StandardScale, curator: Curator, plan: Plan) -> StandardScale:
     Each round measures the mean distances above and below the centre of a window. Their difference moves the centre,
     and twice their geometric mean is about the mean deviation from the new one, which sets the next window.
     """
-    outcome = scale.study.outcome
-    if not plan.locating:
-        return scale
+    outcome, size = scale.study.outcome, len(scale.terms)
     own = replace(scale, terms=(*scale.terms, *[number(outcome.column)] * outcome.quadratic))
     numbers = np.array([len(each.parts) == 1 for each in own.terms]) & ~own.indicators
-    numbers[len(scale.terms) :] = True
-    if not numbers.any():
+    numbers[size:] = True
+    if not (plan.locating and numbers.any()):
         return scale
-    start, units = (
-        np.append(scale.centres, scale.levels)[: len(numbers)],
-        np.append(scale.scales, scale.unit)[: len(numbers)],
-    )
+    start, units = np.array([[*scale.centres, scale.levels[0]], [*scale.scales, scale.unit]])[:, : len(numbers)]
     centres, windows, spreads = np.zeros(len(numbers)), np.zeros(len(numbers)), np.ones(len(numbers))
     for turn, share in enumerate(plan.locating):
         progress("Finding each column's centre and spread")
@@ -69,34 +64,33 @@ def locate(scale: StandardScale, curator: Curator, plan: Plan) -> StandardScale:
             break
     # A figure that is about right stays, since the Gram matrix mends small errors.
     centres, spreads = centres * (np.abs(centres) > 0.5 * spreads), np.where(np.abs(np.log(spreads)) > 0.4, spreads, 1)
-    centres, spreads, size = start + units * centres, units * spreads, len(scale.terms)
+    centres, spreads = start + units * centres, units * spreads
     scale = replace(scale, centres=centres[:size], scales=spreads[:size])
     return replace(scale, levels=centres[size:], unit=float(spreads[-1])) if outcome.quadratic else scale
 
 
-@dataclass(frozen=True)
 class Moments:
-    """What is believed of the columns' mean products, S."""
+    """What is believed of the columns' mean products, S. Each round asks for them as the last one whitened them.
 
-    matrix: Floats
-    ridge: float = 1.0
-    trust: float = 0.0
-    """The weight that noisy answers have in the matrix, against the figures."""
-    seen: Floats | None = None
-    """An answer that is too noisy for the site's own use, and of use to a network."""
-    noise: float = 1.0
-    """Of an entry, as the answers alone would give it."""
+    Attributes
+    ----------
+    trust
+        The weight that noisy answers have in the `matrix`, against the figures.
+    seen
+        An answer that is too noisy for the site's own use, and of use to a network.
+    noise
+        Of an entry, as the answers alone would give it.
+    """
 
-    @classmethod
-    def measured(cls, design: Design, curator: Curator, plan: Plan) -> Self:
-        """Each round asks for the Gram matrix of the columns as the last one whitened them."""
-        found, size = cls(design.moments), len(design.moments)
-        flat = np.zeros(size, bool)
+    def __init__(self, design: Design, curator: Curator, plan: Plan) -> None:
+        self.matrix, self.ridge, self.trust, self.noise = design.moments, 1.0, 0.0, np.inf
+        self.seen: Floats | None = None
+        size, flat = len(self.matrix), np.zeros(len(self.matrix), bool)
         doubt = 1.2 if plan.guessed else _PRODUCTS_DOUBT * sqrt(size)  # of an eigenvalue, as `blur` is
         for turn, share in enumerate(plan.whitening):
             progress("Finding how the columns vary together")
-            whitener, unit_blur = found.whitener, curator.sd(share * plan.part) * sqrt(size / 2) / plan.people
-            expected = whitener @ found.matrix @ whitener.T
+            whitener, unit_blur = self.whitener, curator.sd(share * plan.part) * sqrt(size / 2) / plan.people
+            expected = whitener @ self.matrix @ whitener.T
             reach = np.trace(expected) * between(0.7, (3 * size * unit_blur) ** -0.4, 30)  # the longest squared row
             constant, others = shortened(expected, reach, 2)
             unit, blur = reach / plan.people / others, unit_blur * reach / others
@@ -105,7 +99,9 @@ class Moments:
             seen[0, 0] *= others / constant
             back = np.linalg.inv(whitener)
             if blur > 1.5 * doubt:
-                return replace(found, seen=back @ seen @ back.T, noise=blur / sqrt(size)) if not found.trust else found
+                if not self.trust:
+                    self.seen, self.noise = back @ seen @ back.T, blur / sqrt(size)
+                return
             raw, error = _variances(back @ seen @ back.T), np.vecdot(back, back) * blur / sqrt(size)
             usual = _variances(design.moments) * (np.arange(size) <= design.linear) * (not plan.guessed)
             flat = (raw < np.minimum(0.2 * usual, 3 * error)) & (usual > 10 * error)  # never for mere gaps or noise
@@ -113,42 +109,33 @@ class Moments:
             values, vectors = np.linalg.eigh(expected + believed * (seen - expected))
             least = 0.35 * min(blur, 1) * np.vecdot(vectors.T @ expected, vectors.T)  # noise alone makes some too small
             root = np.linalg.solve(whitener, vectors * np.sqrt((values + np.hypot(values, 2 * least)) / 2 + 1e-12))
-            ridge, total = max(found.ridge * min(0.6 * blur, 1), 1e-6), 1 - (1 - found.trust) * (1 - believed)
-            noise = blur / sqrt(size) if not found.trust else min(found.noise, blur / sqrt(size))
-            found = cls(root @ root.T, ridge, total, None, noise)
+            self.matrix, self.ridge = root @ root.T, max(self.ridge * min(0.6 * blur, 1), 1e-6)
+            self.trust, self.noise = 1 - (1 - self.trust) * (1 - believed), min(self.noise, blur / sqrt(size))
             if not plan.guessed:
-                weakest = np.linalg.eigvalsh(found.matrix[: 1 + design.linear, : 1 + design.linear])[0]
-                if (turn or blur < 0.1) and weakest > ridge and values[-1] < 8:
+                weakest = np.linalg.eigvalsh(self.matrix[: 1 + design.linear, : 1 + design.linear])[0]
+                if (turn or blur < 0.1) and weakest > self.ridge and values[-1] < 8:
                     break
                 # What is left in doubt is the noise, and what the shortening hid of a large departure.
                 doubt = sqrt(believed * blur**2 + 0.1 * float(np.var(values)) + 0.01)
-        return found.without(flat) if flat.any() else found
-
-    def without(self, flat: Flags) -> Self:
-        """With no variance in the columns that showed none, so that a reader learns nothing of their slopes."""
-        constant = np.outer(self.matrix[0], self.matrix[0]) / self.matrix[0, 0]
-        matrix = np.where(flat | flat[:, None], constant, self.matrix)
-        return replace(self, matrix=matrix, ridge=max(self.ridge, 0.3), trust=1.0)
+        if flat.any():  # these columns get no variance, so that a reader learns nothing of their slopes
+            of_means = np.outer(self.matrix[0], self.matrix[0]) / self.matrix[0, 0]
+            self.matrix = np.where(flat | flat[:, None], of_means, self.matrix)
+            self.ridge, self.trust = max(self.ridge, 0.3), 1.0
 
     @property
     def whitener(self) -> Floats:
         """W, for which WᵀW is the inverse of the `metric`."""
-        return as_whitener(np.linalg.inv(np.linalg.cholesky(metric(self.matrix, self.ridge))))
+        return short(np.linalg.inv(np.linalg.cholesky(metric(self.matrix, self.ridge))), BITS)
 
 
-@dataclass(frozen=True)
 class Sizes:
     """A noisy histogram of how large some numbers are, each bin twice as far out as the last."""
 
-    unit: float
-    counts: Floats
-    noise: float
-    people: float
-
-    @classmethod
-    def of(cls, values: Callable[[Any], Floats], unit: float, curator: Curator, plan: Plan, share: float) -> Self:
-        counts = curator.ask(partial(_bins, values, unit), share * plan.part).ravel()
-        return cls(unit, counts, curator.sd(share * plan.part), plan.people)
+    def __init__(
+        self, values: Callable[[Any], Floats], unit: float, curator: Curator, plan: Plan, share: float
+    ) -> None:
+        self.counts = curator.ask(partial(_bins, values, unit), share * plan.part).ravel()
+        self.unit, self.noise, self.people = unit, curator.sd(share * plan.part), plan.people
 
     def spread(self, doubt: float) -> float:
         """The standard deviation of the normal that fits best, whose log was `unit`'s, give or take `doubt`."""
@@ -158,19 +145,18 @@ class Sizes:
 
     def beyond_normal(self, spread: float, width: float) -> float:
         """The upper edge of the furthest bin that holds more people than a clip at `width` is meant to cut."""
-        normal = self.people * np.diff(2 * ndtr(_EDGES * self.unit / spread) - 1, prepend=0)
-        heavy = (
-            (self.counts[:-1] - normal > max(3.5 * self.noise, self.people * ndtr(-width)))
-            & (normal < self.people / 8)
-            & _NEAR
-        )
+        normal, least = self._normal(spread), max(3.5 * self.noise, self.people * ndtr(-width))
+        heavy = (self.counts[:-1] - normal > least) & (normal < self.people / 8) & _NEAR
         return self.unit * float(_EDGES[heavy].max(initial=0))
 
     def mean_square(self, spread: float) -> float:
         """That of the normal, and of what the bins beyond it clearly hold."""
-        extra = self.counts[:-1] - self.people * np.diff(2 * ndtr(_EDGES * self.unit / spread) - 1, prepend=0)
+        extra = self.counts[:-1] - self._normal(spread)
         clear = (np.abs(extra) > 3.5 * self.noise) & _NEAR
         return max(spread**2 + float((extra * clear) @ (0.68 * self.unit * _EDGES) ** 2) / self.people, spread**2 / 4)
+
+    def _normal(self, spread: float) -> Floats:
+        return np.asarray(self.people * np.diff(2 * ndtr(_EDGES * self.unit / spread) - 1, prepend=0))
 
 
 def shortened(moments: Floats, reach: float, power: int) -> tuple[float, float]:

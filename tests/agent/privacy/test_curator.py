@@ -15,7 +15,7 @@ from transsmap import Study
 from transsmap_agent.privacy import Budget, Curator, load
 from transsmap_agent.privacy import noise as noise_module
 from transsmap_agent.privacy.curator import GRID, SENSITIVITY
-from transsmap_agent.privacy.noise import Fresh, Keyed, gaussian
+from transsmap_agent.privacy.noise import Keyed, Noise, gaussian
 from transsmap_agent.privacy.release import estimate
 from transsmap_shared.data.dataset import Dataset
 from transsmap_shared.table.rows import Rows
@@ -108,7 +108,7 @@ def test_a_long_row_reaches_the_bound_and_rounding_never_passes_it():
 
 def test_opendps_noise_saturates_instead_of_wrapping():
     sums = np.array([2**63 - 1, 1 - 2**63] * 10)
-    assert Fresh().add(sums, SENSITIVITY) == pytest.approx(sums, rel=1e-6)
+    assert Noise().add(sums, SENSITIVITY) == pytest.approx(sums, rel=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -118,7 +118,7 @@ def test_opendps_own_maps_add_up_to_the_claim(monkeypatch, family, people, epsil
     used = []
     monkeypatch.setattr(noise_module, "gaussian", lambda scale: used.append(gaussian(scale)) or used[-1])
     study, budget = AUDIT["study_of"](family), Budget.of(epsilon)
-    curator = Curator(load(study, AUDIT["others"](family, people), budget), budget.rho, Fresh())
+    curator = Curator(load(study, AUDIT["others"](family, people), budget), budget.rho, Noise())
     assert estimate(study, curator, budget, "site").privacy == budget.guarantee
     assert 0.999999 * budget.rho < sum(Fraction(each.map(SENSITIVITY)) for each in used) <= budget.rho
     profile = dp.c.make_zCDP_to_approxDP(dp.c.make_composition(used)).map(SENSITIVITY)
@@ -126,7 +126,7 @@ def test_opendps_own_maps_add_up_to_the_claim(monkeypatch, family, people, epsil
 
 
 def test_an_answer_has_the_noise_that_its_share_pays_for():
-    answer = curator_of(1, 0.02, Fresh()).ask(lambda _: np.zeros((2500, 1)), 0.25)
+    answer = curator_of(1, 0.02, Noise()).ask(lambda _: np.zeros((2500, 1)), 0.25)
     assert answer.std() == pytest.approx((2 * 0.005) ** -0.5, rel=0.1)  # seven standard errors
 
 

@@ -45,6 +45,22 @@ def test_ranges_and_an_epsilon_recover_confounded_coefficients():
     assert Release.from_json(release.to_json()) == release
 
 
+@pytest.mark.parametrize("levels", [{}, {"levels": [0, 1]}])
+def test_a_yes_or_no_outcome_needs_no_figure_beside_the_ranges(levels):
+    table = confounded(6000)
+    table["y"] = 1 * (np.random.default_rng(0).logistic(0.8 * table["x"]) > 0)
+    release = private(ranged(outcome={"column": "y", "family": "binomial"} | levels), table, epsilon=3)
+    assert release.coefficients == pytest.approx({"x": 0.8, "g[b]": 0}, abs=0.2)
+
+
+def test_a_time_to_an_event_with_named_levels_takes_its_figures_from_the_range_of_its_time():
+    table = drawn("cox", 6000)
+    table["y"] = np.where(table.y, "dead", "alive")
+    outcome = {"column": "y", "family": "cox", "time": "t", "levels": ["alive", "dead"], "range": [0, 12]}
+    release = private(ranged(outcome=outcome, linear={"x": {"range": [-5, 5]}}, smooth={}), table, epsilon=3)
+    assert release.coefficients["x"] == pytest.approx(BETA["x"], abs=0.1)
+
+
 def test_noise_is_fresh_without_a_secret_and_with_one_differs_for_any_other_rows(fresh_noise):
     table = confounded(200)
     changed = table | {"y": np.append(table["y"][:-1], 0.0)}

@@ -7,11 +7,12 @@ from pydantic import BeforeValidator, SerializeAsAny
 from transsmap_shared.study.outcomes.binomial import Binomial
 from transsmap_shared.study.outcomes.cox import Cox
 from transsmap_shared.study.outcomes.gaussian import Gaussian
+from transsmap_shared.study.outcomes.glm import Glm
 from transsmap_shared.study.outcomes.outcome import COMPETING, Outcome
 from transsmap_shared.study.outcomes.poisson import Poisson
 from transsmap_shared.study.outcomes.risk_sets import RiskSets
 
-__all__ = ["COMPETING", "FAMILIES", "SQUARED_ERROR", "AnyOutcome", "Cox", "Outcome", "RiskSets"]
+__all__ = ["COMPETING", "FAMILIES", "SQUARED_ERROR", "AnyOutcome", "Cox", "Glm", "Outcome", "RiskSets"]
 
 FAMILIES: dict[str, type[Outcome]] = {"gaussian": Gaussian, "binomial": Binomial, "poisson": Poisson, "cox": Cox}
 SQUARED_ERROR = Gaussian(column="y")

@@ -4,7 +4,6 @@ import numpy as np
 from scipy.special import ndtr
 
 from transsmap_shared.arrays import Floats
-from transsmap_shared.study.columns import Variable
 from transsmap_shared.study.outcomes.glm import Glm
 from transsmap_shared.wording import plain, with_unit
 
@@ -13,10 +12,6 @@ class Gaussian(Glm):
     own_keys = frozenset({"transform"})
     quadratic = True
     dispersion = (1e-16, np.inf)
-
-    @property
-    def variables(self) -> dict[str, Variable]:
-        return {self.column: self.variable("outcome")}
 
     @property
     def predicted(self) -> str:

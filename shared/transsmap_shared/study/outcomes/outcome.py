@@ -57,9 +57,9 @@ class Outcome(Levelled):
     """For one of two `hazards`, the words that tell a message about it from one about the other."""
 
     @property
-    @abstractmethod
     def variables(self) -> dict[str, Variable]:
         """The columns that it reads."""
+        return {self.column: self.variable("outcome")}
 
     @property
     @abstractmethod
