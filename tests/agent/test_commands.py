@@ -1,7 +1,9 @@
 import os
 import pty
 import re
+import sqlite3
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +41,14 @@ def test_an_exact_release_file_is_signed_and_holds_the_least_squares_coefficient
 @pytest.mark.parametrize("name", ["rows.csv", "study.toml", "site.toml", "state/agent.sqlite"])
 def test_out_never_overwrites_what_the_site_needs(site, name):
     assert "would overwrite" in site.refused("release", "--out", site.folder / name)
+
+
+def test_out_never_overwrites_the_database_that_holds_the_rows(site):
+    with closing(sqlite3.connect(rows := site.folder / "rows.db")) as db:
+        db.execute("CREATE TABLE rows (y, x, z, ward)")
+    study = f'study = "study.toml"\ndatabase = "sqlite:///{rows}"\nquery = "SELECT * FROM rows"'
+    site.config.write_text(f'site = "MN"\n[[studies]]\n{study}')
+    assert "would overwrite" in site.refused("release", "--out", rows)
 
 
 def test_a_release_that_could_not_be_written_out_is_kept(site):

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from transsmap.commands.common.outputs import check_outputs, refuse_overwriting
+from transsmap.commands.common.outputs import check_outputs, deliver, refuse_overwriting
 from transsmap.commands.common.services import Expires, add_backup_commands, add_token_commands, print_token
 from transsmap.commands.common.terminal import next_command, next_release, show, tell, working
 from transsmap_shared.errors import ConfigError, DisclosureError, TranssmapError
-from transsmap_shared.files import write_atomically
 
 if TYPE_CHECKING:
     from transsmap_agent.config import SiteConfig, StudySettings
@@ -57,11 +56,10 @@ def release(
             tell(f"Error: {study.name}: {error}")
             failed = True
             continue
+        if document:
+            deliver(document, out, private=False)
         if document and out:
-            write_atomically(out, document, private=False)
             tell(f"Wrote {out}.")
-        elif document:
-            sys.stdout.buffer.write(document)
     chosen = ("--study", only) if only else ()
     if failed:
         next_command("check", config, after="mend that")
@@ -107,12 +105,12 @@ def withdraw(
 ) -> None:
     """Stop serving a release, and tell readers so when they next ask."""
     site, state = _open(config)
-    check_outputs([out] if out else [], [config, *site.own_files()])
+    check_outputs([out], [config, *site.own_files()])
     withdrawn = state.withdraw(only)
     show(f"The release of {withdrawn.study} is withdrawn. A copy sent as a file is not recalled.")
     if out:
         ((*_, document),) = state.outgoing(withdrawn.study)
-        write_atomically(out, document, private=False)
+        deliver(document, out, private=False)
         tell(f"Send {out} to the lead. In the folder of releases, it takes this site out of the next network.")
     else:
         tell("If the release went to a lead as a file, run this again with --out FILE, and send them that.")

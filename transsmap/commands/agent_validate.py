@@ -1,16 +1,14 @@
 """transsmap agent validate"""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from transsmap.commands.agent import Config, Only, goes_ahead
-from transsmap.commands.common.outputs import check_outputs
+from transsmap.commands.common.outputs import check_outputs, deliver
 from transsmap.commands.common.terminal import next_command, tell, working
 from transsmap_shared.errors import ConfigError, TranssmapError
-from transsmap_shared.files import write_atomically
 
 _HOLDS = (
     "It holds a count of people, their outcomes by group of predictions, and sums of each shared column and its gaps.\n"
@@ -34,7 +32,7 @@ def validate(
     from transsmap.sites import Member
     from transsmap.validating import Trial, budget_within
     from transsmap_agent.disclosure.people import require_size
-    from transsmap_agent.privacy import DEFAULT_BUDGET, load
+    from transsmap_agent.privacy import DEFAULT_BUDGET
     from transsmap_agent.publishing.draws import Subject, ask
     from transsmap_agent.publishing.state import State
     from transsmap_agent.publishing.summary import describe_cost
@@ -45,26 +43,24 @@ def validate(
     member = Member.load(config, only, study=model.study.name)
     if not member.agent:
         raise ConfigError(f"{config} is not a site.toml. Give the config that this site releases with.")
-    check_outputs([out] if out else [], [config, *filter(None, [network]), *member.own_files()])
+    check_outputs([out], [config, network, *member.own_files()])
     site, settings = member.agent
-    state, study, owners = State(site.state), settings.load_study(), settings.budget() or DEFAULT_BUDGET
-    budget = budget_within(owners)
+    state, study = State(site.state), settings.load_study()
+    budget = budget_within(settings.budget() or DEFAULT_BUDGET)
     with state.releasing():
         with working("Rebuilding the network model without this site"):
             trial = Trial.of(study, model, site.site, state.public_key())
             subject = Subject.read(site, study, settings)
-            require_size(subject.data, site.rules, proven=True)
-            data = subject.data if study.impute else load(study.with_keys(impute=True), settings.table(), owners)
+            require_size(data := subject.data, site.rules, proven=True)
+            if data.incomplete and not study.impute:  # a row that lacks only a predictor is scored too
+                data = site.protection(settings).load(study.with_keys(impute=True), settings.table())
         draw = ask(state, subject, "validation", budget.rho, trial.validates, amend=amend)
         head = f"{study.name}: a validation release for the network model {trial.validates}."
         tell("\n  ".join([head, _HOLDS.format(budget), *describe_cost(draw)]))
         if not goes_ahead(draw, dry_run=dry_run):
             return
         document = draw.make(state, lambda: trial.draw(data, budget, site.site))
-    if out:
-        write_atomically(out, document, private=False)
-    else:
-        sys.stdout.buffer.write(document)
+    deliver(document, out, private=False)
     try:
         table = settings.table()
         table.layout = member.layout_for(trial.model.study)

@@ -38,8 +38,14 @@ def message_in(kind: str, text: str) -> Drawn:
 
 def of_outcome(db: sqlite3.Connection, marks: Collection[str], *, validations: bool) -> list[Record]:
     """The releases of one outcome, or its validation releases, oldest first."""
-    query = "SELECT rowid, json_extract(snapshot, '$.marks') FROM history WHERE (kind = 'validation') = ? ORDER BY 1"
-    return [_load(db, row) for row, its in db.execute(query, (validations,)) if set(marks) & set(json.loads(its))]
+    query = """
+        SELECT kind, release, snapshot, person_digests FROM history WHERE (kind = 'validation') = ?
+        AND EXISTS (SELECT 1 FROM json_each(snapshot, '$.marks') JOIN json_each(?) USING (value)) ORDER BY rowid"""
+    records = []
+    for kind, message, snapshot, digests in db.execute(query, (validations, json.dumps(list(marks)))):
+        fields = {name: value for name, value in json.loads(snapshot).items() if name != "columns"}  # of older formats
+        records.append(Record(message_in(kind, message), Snapshot(**fields, person_digests=digests)))
+    return records
 
 
 def newest_validation(db: sqlite3.Connection, study: str) -> ValidationRelease | None:
@@ -56,10 +62,3 @@ def all_marks(db: sqlite3.Connection, marks: Iterable[str]) -> set[str]:
     while linked := [group for group in groups if group & found and not group <= found]:
         found.update(*linked)
     return found
-
-
-def _load(db: sqlite3.Connection, number: int) -> Record:
-    row = db.execute("SELECT kind, release, snapshot, person_digests FROM history WHERE rowid = ?", (number,))
-    kind, message, snapshot, digests = row.fetchone()
-    fields = {name: value for name, value in json.loads(snapshot).items() if name != "columns"}  # of older formats
-    return Record(message_in(kind, message), Snapshot(**fields, person_digests=digests))

@@ -120,6 +120,4 @@ def _reaches(token: Token, path: str) -> bool:
 
 def _audit(state: State, refused: Refusal) -> None:
     who = {"reader": refused.token.holder, "token": refused.token.id} if refused.token else {}
-    state.database.write_in_company(
-        lambda db: audit.append(db, "refusal", reason=refused.reason, client=refused.client, count=refused.count, **who)
-    )
+    state.record("refusal", reason=refused.reason, client=refused.client, count=refused.count, **who)

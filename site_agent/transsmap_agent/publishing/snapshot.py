@@ -47,9 +47,9 @@ class Snapshot:
         return cls(
             marks=[*name_marks(study, layout), f"values:{_digest(key, _telling(data).data)}"],
             recipe=_digest(key, [recipe(study), question]),
-            content=_digest(key, _sorted(data, partial(_digest_rows, study, key)).data),
+            content=_digest(key, _digests(data, key, partial(_whole_rows, study)).data),
             rows=data.n,
-            person_digests=np.unique(_sorted(data, partial(_digest_ids, study.id, key))).tobytes() if study.id else b"",
+            person_digests=np.unique(_digests(data, key, partial(_ids, study.id))).tobytes() if study.id else b"",
             figures="" if study.lacks_figures else _digest(key, figures),
         )
 
@@ -68,23 +68,13 @@ def name_marks(study: Study, layout: Layout) -> list[str]:
     return [f"name:{name}" for name in dict.fromkeys(map(_bare, [study.outcome.column, *own]))]
 
 
-def _digest_rows(study: Study, key: bytes, rows: Rows) -> bytes:
-    columns = typed_columns(study, rows)
-    table = np.ascontiguousarray(np.column_stack(columns), "<f8")
-    return _digest_each(key, table.view(f"V{table.itemsize * len(columns)}").ravel().tolist())
+def _whole_rows(study: Study, rows: Rows) -> Iterable[bytes]:
+    table = np.ascontiguousarray(np.column_stack(typed_columns(study, rows)), "<f8")
+    yield from table.view(f"V{table.itemsize * table.shape[1]}").ravel().tolist()
 
 
-def _digest_ids(column: str, key: bytes, rows: Rows) -> bytes:
-    return _digest_each(key, (each.encode() for each in rows.labels[column].to_list()))
-
-
-def _digest_each(key: bytes, items: Iterable[bytes]) -> bytes:
-    keyed, digests = hashlib.blake2s(key=key, digest_size=DIGEST.itemsize), bytearray()
-    for item in items:
-        one = keyed.copy()
-        one.update(item)
-        digests += one.digest()
-    return bytes(digests)
+def _ids(column: str, rows: Rows) -> Iterable[bytes]:
+    return (each.encode() for each in rows.labels[column].to_list())
 
 
 def _digest(key: bytes, what: object) -> str:
@@ -92,8 +82,18 @@ def _digest(key: bytes, what: object) -> str:
     return hashlib.blake2b(content, key=key, digest_size=16).hexdigest()
 
 
-def _sorted(data: Dataset, digest: Callable[[Rows], bytes]) -> NDArray[np.uint64]:
-    digests = np.frombuffer(bytearray().join(data.map(digest)), DIGEST)
+def _digests(data: Dataset, key: bytes, items_of: Callable[[Rows], Iterable[bytes]]) -> NDArray[np.uint64]:
+    """A keyed digest of each row's item, sorted."""
+
+    def of_chunk(rows: Rows) -> bytes:
+        keyed, digests = hashlib.blake2s(key=key, digest_size=DIGEST.itemsize), bytearray()
+        for item in items_of(rows):
+            one = keyed.copy()
+            one.update(item)
+            digests += one.digest()
+        return bytes(digests)
+
+    digests = np.frombuffer(bytearray().join(data.map(of_chunk)), DIGEST)
     digests.sort()  # in place: each copy takes 8 bytes a row
     return digests
 

@@ -73,8 +73,7 @@ class State:
         return releasing(self.database.path.parent)
 
     def record(self, event: str, **details: audit.Detail) -> None:
-        with self.database.write() as db:
-            audit.append(db, event, **details)
+        self.database.write_in_company(lambda db: audit.append(db, event, **details))
 
     def digest_key(self) -> bytes:
         return bytes(self.database.rows("SELECT digest FROM keys")[0][0])
