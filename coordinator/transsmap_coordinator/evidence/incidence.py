@@ -14,14 +14,21 @@ def incidence(hazards: Floats, ratios: Floats, entered: Floats, until: Floats) -
     a / (a + b) × (1 − exp(−a − b)), if it is still free of both when the stretch begins. That is exact where both
     hazards are constant over the stretch.
 
-    Parameters:
-        hazards: The baseline cumulative hazards at the ends of the stretches: a line for the event, and one for the
-            competing causes if there are any.
-        ratios: exp(η), with a line for each hazard and a column for each row.
-        entered: The baseline cumulative hazards at each row's entry, in the same shape.
-        until: Those at the times asked for, with a line for each hazard and a column for each time.
+    Parameters
+    ----------
+    hazards
+        The baseline cumulative hazards at the ends of the stretches: a line for the event, and one for the competing
+        causes if there are any.
+    ratios
+        exp(η), with a line for each hazard and a column for each row.
+    entered
+        The baseline cumulative hazards at each row's entry, in the same shape.
+    until
+        Those at the times asked for, with a line for each hazard and a column for each time.
 
-    Returns:
+    Returns
+    -------
+    ndarray
         A line of risks for each time. The risk by a time before a row's entry is 0.
     """
     if len(hazards) == 1:

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from transsmap.research.evaluating.findings import CONFIDENTIAL, Findings
-from transsmap.research.methods.catalogue import ALONE, MEANINGS, OURS
+from transsmap.research.methods.catalogue import ALONE, METHODS, OURS
 from transsmap_coordinator.report.charts import Axis
 from transsmap_coordinator.report.page import templates
 from transsmap_shared.wording import duration
@@ -65,7 +65,7 @@ def render_evaluation(evaluation: Findings) -> str:
         notice=CONFIDENTIAL,
         change=span and Axis.over([0, span.low - 1, span.high - 1], shares=True),
         duration=duration,
-        meanings=MEANINGS,
+        methods=METHODS,
         tones={ALONE: "alone", **dict.fromkeys(OURS, "ours")},
         overall=evaluation.targets and Boxes.of(evaluation.ratios, "ratio", "error ÷ the site's error alone"),
         boxes={part["site"][0]: Boxes.of(part, "error", evaluation.metric) for part in by_site},

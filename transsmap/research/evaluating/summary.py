@@ -1,7 +1,7 @@
 """An evaluation as text."""
 
 from transsmap.research.evaluating.findings import CONFIDENTIAL, Findings, SiteNotes
-from transsmap.research.methods.catalogue import MEANINGS
+from transsmap.research.methods.catalogue import METHODS
 from transsmap_shared.wording import Block, Heading, Listing, counted, in_terminal, plain
 
 _MOST_LINES = 20
@@ -28,7 +28,7 @@ def _splits(found: Findings) -> list[Block]:
     )
     header = ["Method", "Ratio", "Best site", "Worst site", *map(str.title, found.further), ""]
     methods = [
-        [method, *(f"{figure:.3f}" for figure in figures), MEANINGS[method]]
+        [method, *(f"{figure:.3f}" for figure in figures), METHODS[method].meaning]
         for method, *figures in found.summary.drop("helped").iter_rows()
     ]
     sites = [_site_line(found, site) for site in found.targets[:_MOST_LINES]]

@@ -20,8 +20,8 @@ def simple_average(trial: Trial) -> Estimate:
     return _averaged(trial, np.ones(1 + len(trial.sources)))
 
 
-def smoothed(trial: Trial, price: Callable[[int], float]) -> Estimate:
-    """Weights in proportion to exp(−IC/2), where IC = log(RSS/n) + price(n) × degrees of freedom / n.
+def smoothed(trial: Trial, *, bic: bool) -> Estimate:
+    """Weights in proportion to exp(−IC/2), where IC = log(RSS/n) + k × degrees of freedom / n, and k is log n or 2.
 
     For a yes/no or count outcome, the mean deviance takes the place of the logarithm.
     """
@@ -29,7 +29,7 @@ def smoothed(trial: Trial, price: Callable[[int], float]) -> Estimate:
     def criterion(site: Member) -> float:
         basis, n = site.local.basis, site.data.n
         misfit = np.log(max(site.loss, 1e-300)) if basis.outcome.quadratic else site.loss
-        return float(misfit + price(n) * (site.local.fit.edf if trial.count_splines else basis.p) / n)
+        return float(misfit + (np.log(n) if bic else 2) * (site.local.fit.edf if trial.count_splines else basis.p) / n)
 
     criteria = np.array([criterion(site) for site in (trial.target, *trial.sources)])
     return _averaged(trial, np.exp((criteria.min() - criteria) / 2) + 1e-300)

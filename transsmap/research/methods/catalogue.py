@@ -1,8 +1,8 @@
 """Every method that a study can compare, by name."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from functools import partial
-from math import log
 
 import numpy as np
 
@@ -30,29 +30,31 @@ def target_only(trial: Trial) -> Estimate:
     return borrowing(Trial(trial.target, (), (), trial.new, trial.seed), "auto")
 
 
-METHODS: Mapping[str, Callable[[Trial], Estimate]] = {
-    "auto": partial(borrowing, method="auto"),
-    "refit": partial(borrowing, method="refit"),
-    "paper": partial(borrowing, method="paper"),
-    "simple-average": partial(Trial.by_hazard, method=baselines.simple_average),
-    "smoothed-bic": partial(Trial.by_hazard, method=partial(baselines.smoothed, price=log)),
-    "smoothed-aic": partial(Trial.by_hazard, method=partial(baselines.smoothed, price=lambda n: 2.0)),
-    "target-only": target_only,
-    "pooled": partial(Trial.by_hazard, method=baselines.pooled),
-    "trans-lasso": partial(baselines.on_raw_rows, fit=lassos.trans_lasso),
-    "trans-glm": partial(baselines.on_raw_rows, fit=lassos.trans_glm),
-}
-MEANINGS = {
-    "auto": "our default",
-    "refit": "our plain method",
-    "paper": "the paper's Algorithm 1",
-    "simple-average": "equal weights on the same releases",
-    "smoothed-bic": "weights from each site's BIC",
-    "smoothed-aic": "weights from each site's AIC",
-    "target-only": "the site's own rows, by auto",
-    "pooled": "every site's raw rows",
-    "trans-lasso": "raw rows, all terms linear",
-    "trans-glm": "raw rows, all terms linear",
+@dataclass(frozen=True)
+class Method:
+    meaning: str
+    run: Callable[[Trial], Estimate]
+    by_hazard: bool = False
+    """Whether it knows of one regression only, and so is run for each of the study's `hazards`."""
+
+    def __call__(self, trial: Trial) -> Estimate:
+        if not self.by_hazard:
+            return self.run(trial)
+        found = [self.run(trial.of_hazard(prefix)) for prefix in trial.target.hazards]
+        return Estimate(np.vstack([each.etas for each in found]), found[0].beta)
+
+
+METHODS = {
+    "auto": Method("our default", partial(borrowing, method="auto")),
+    "refit": Method("our plain method", partial(borrowing, method="refit")),
+    "paper": Method("the paper's Algorithm 1", partial(borrowing, method="paper")),
+    "simple-average": Method("equal weights on the same releases", baselines.simple_average, by_hazard=True),
+    "smoothed-bic": Method("weights from each site's BIC", partial(baselines.smoothed, bic=True), by_hazard=True),
+    "smoothed-aic": Method("weights from each site's AIC", partial(baselines.smoothed, bic=False), by_hazard=True),
+    "target-only": Method("the site's own rows, by auto", target_only),
+    "pooled": Method("every site's raw rows", baselines.pooled, by_hazard=True),
+    "trans-lasso": Method("raw rows, all terms linear", partial(baselines.on_raw_rows, fit=lassos.trans_lasso)),
+    "trans-glm": Method("raw rows, all terms linear", partial(baselines.on_raw_rows, fit=lassos.trans_glm)),
 }
 ALONE = "target-only"
 OURS = ("auto", "refit", "paper")

@@ -66,8 +66,7 @@ class Sample:
         return np.column_stack([beta, self.y.mean() - beta @ centre])
 
     def at(self, lam: float) -> Floats:
-        coefficients: Floats = self.path(np.array([lam]))[0]
-        return coefficients
+        return np.asarray(self.path(np.array([lam]))[0])
 
     def tune(self, lambdas: Floats | None = None, *, one_se: bool = False) -> float:
         """The λ with the least five-fold error or, with `one_se`, the largest within a standard error of that."""
@@ -86,8 +85,7 @@ class Sample:
 def trans_lasso(target: Sample, sources: Sequence[Sample]) -> Floats:
     """Li, Cai and Li (2022). One half of the target makes the candidates and the other weights them, both ways."""
     halves = [_aggregated(_ranked_fits(half, sources), other) for half, other in target.splits(2)]
-    mean: Floats = np.mean(halves, axis=0)
-    return mean
+    return np.asarray(np.mean(halves, axis=0))
 
 
 def _ranked_fits(target: Sample, sources: Sequence[Sample]) -> Floats:
@@ -117,8 +115,7 @@ def _aggregated(fits: Floats, held_out: Sample) -> Floats:
 
     start, total = np.eye(len(fits))[gram.diagonal().argmin()], LinearConstraint(np.ones(len(fits)), 1.0, 1.0)
     best = minimize(loss, start, jac=True, method="SLSQP", bounds=Bounds(0.0, 1.0), constraints=total)
-    aggregate: Floats = best.x @ fits
-    return aggregate
+    return np.asarray(best.x @ fits)
 
 
 def trans_glm(target: Sample, sources: Sequence[Sample]) -> Floats:

@@ -4,8 +4,7 @@ A site's own coefficients are eliminated from its Gram matrix, so the cost grows
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,8 +17,7 @@ from transsmap_shared.regression.solvers import RANK_TOLERANCE, WEAK_PRIOR_SD
 _NEWTON_STEPS = 25
 
 
-@dataclass(frozen=True)
-class Reduced:
+class Reduced(NamedTuple):
     """A site's loss as a function of v = (β, the common intercept, −1), with its own coefficients at their best."""
 
     gram: Floats
@@ -28,38 +26,28 @@ class Reduced:
     """The site's θ is to_theta v."""
 
 
-@dataclass(frozen=True)
 class Share:
-    """A site's part in the pooled fit. Its curves keep the smoothness that its own fit chose."""
+    """A site's part in the pooled fit. Its curves keep the smoothness that its own fit chose.
 
-    local: LocalFit
-    design: Design
-    own_intercept: bool
-    """If not, it has the common one, a curve is zero at its least z, and a line at z = 0: the paper's LSE-All."""
+    (θ, −1) = common v + own u, where u holds the site's own coefficients. Without its `own_intercept` it has the common
+    one, a curve is zero at its least z, and a line at z = 0: the paper's LSE-All.
+    """
 
-    @cached_property
-    def at_own_fit(self) -> Reduced:
-        return self._reduce(self.local.fit.gram)
-
-    def near(self, theta: Floats) -> Reduced:
-        return self._reduce(self.design.expand(theta)[0])
-
-    @cached_property
-    def maps(self) -> tuple[Floats, Floats]:
-        """A and B in (θ, −1) = Av + Bu, where u holds the site's own coefficients."""
-        basis, p = self.local.basis, self.local.basis.p
+    def __init__(self, local: LocalFit, design: Design, *, own_intercept: bool) -> None:
+        basis, p = local.basis, local.basis.p
         place = {term.name: index for index, term in enumerate(basis.study.shared_coefficients)}
         places = [place[term.name] for term in basis.study.coefficients]
         common, own = np.zeros((basis.size + 1, len(place) + 2)), np.eye(basis.size + 1)[:, p:-1]
         common[np.arange(p), places], common[-1, -1] = 1 / basis.units, 1.0
-        if not self.own_intercept:
+        if not own_intercept:
             common[p, [*places, -2, -1]] = np.r_[basis.centre, 1.0, basis.y_centre] / basis.y_scale
             zeros = (spline(spline.knots[:1] * (spline.degree > 1))[0] for spline in basis.splines.values())
             own[p] = -np.concatenate([[0.0], *zeros])
-        return common, own
+        self.local, self.design, self.common, self.own = local, design, common, own
+        self.at_own_fit = self.reduce(local.fit.gram)
 
-    def _reduce(self, gram: Floats) -> Reduced:
-        (common, own), p = self.maps, self.local.basis.p
+    def reduce(self, gram: Floats) -> Reduced:
+        common, own, p = self.common, self.own, self.local.basis.p
         penalised = gram.copy()
         penalised[p:-1, p:-1] += self.local.fit.prior.penalty[p:, p:]
         best = common - own @ _solve(own.T @ penalised @ own, own.T @ penalised @ common)
@@ -72,7 +60,7 @@ def pool(target: Share, others: Sequence[Share]) -> Floats:
     parts = [share.at_own_fit for share in shares]
     if basis.outcome.quadratic:
         return parts[0].to_theta @ _least([part.gram for part in parts])
-    common = target.maps[0][:-1]
+    common = target.common[:-1]
     prior = common.T @ basis.effects @ common / WEAK_PRIOR_SD**2
     thetas = [share.local.fit.theta for share in shares]
     for _ in range(_NEWTON_STEPS):
@@ -82,7 +70,7 @@ def pool(target: Share, others: Sequence[Share]) -> Floats:
         thetas = [theta + step / max(np.abs(step).max(), 1.0) for theta, step in zip(thetas, steps, strict=True)]
         if np.abs(steps[0]).max() < 1e-5:
             return thetas[0]
-        parts = [share.near(theta) for share, theta in zip(shares, thetas, strict=True)]
+        parts = [share.reduce(share.design.expand(theta)[0]) for share, theta in zip(shares, thetas, strict=True)]
     warn(f"The fit to the pooled rows had not settled after {_NEWTON_STEPS} steps, so its error may be too high.")
     return thetas[0]
 

@@ -1,7 +1,7 @@
 """One target, its sources and some new rows: what every method is given, and what it gives back."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,13 +9,13 @@ from functools import cached_property
 import numpy as np
 
 from transsmap.research.methods.pooling import Share
-from transsmap_agent.disclosure import Rules
 from transsmap_agent.disclosure.procedure import coarse
 from transsmap_agent.kinds import Protection
 from transsmap_agent.release import new_release
 from transsmap_coordinator.averaging.methods import METHODS
 from transsmap_shared.arrays import Floats
 from transsmap_shared.data.dataset import Dataset
+from transsmap_shared.data.rules import Rules
 from transsmap_shared.errors import DisclosureError, TranssmapWarning
 from transsmap_shared.progress import LOGGER
 from transsmap_shared.regression.design import Design, offset_of
@@ -130,15 +130,10 @@ class Trial:
     count_splines: bool = True
     """Whether AIC and BIC count all of a fit's degrees of freedom, or only its linear terms."""
 
-    def by_hazard(self, method: "Callable[[Trial], Estimate]") -> Estimate:
-        """A method that knows of one regression only, applied to each that the study needs."""
-
-        def seen_by(prefix: str) -> Trial:
-            sources, others = ([each.hazards[prefix] for each in sites] for sites in (self.sources, self.others))
-            return replace(self, target=self.target.hazards[prefix], sources=sources, others=others)
-
-        found = [method(seen_by(prefix)) for prefix in self.target.hazards]
-        return Estimate(np.vstack([each.etas for each in found]), found[0].beta)
+    def of_hazard(self, prefix: str) -> "Trial":
+        """As one of the study's `hazards` sees it."""
+        sources, others = ([each.hazards[prefix] for each in sites] for sites in (self.sources, self.others))
+        return replace(self, target=self.target.hazards[prefix], sources=sources, others=others)
 
     def estimate(self, theta: Floats) -> Estimate:
         """From θ on the basis of the target's own fit."""

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from transsmap.research.simulating.simulation import Simulation
-from transsmap_shared.wording import aligned, counted, paragraph
+from transsmap_shared.wording import Block, Heading, Listing, counted, in_terminal
 
 TOLERANCE = 0.1
 ROUNDING = 0.0005
@@ -43,7 +43,7 @@ def describe(run: Simulation) -> str:
     )
     title = f"{run.kind.title()} {run.number}: means over {counted(counts[0], 'replication')}{fewer}."
     if run.kind == "figure":
-        return "\n\n".join([title, *_blocks(run.results)])
+        return in_terminal([title, *_blocks(run.results)])
     results = beside_printed(run.results)
     notes = []
     if compared := results["agrees"].count():
@@ -52,10 +52,10 @@ def describe(run: Simulation) -> str:
         notes.append(f"{agree} of {compared} agree with the paper within {TOLERANCE:.0%} plus rounding.")
         notes += ["The others have a *."] if agree < compared else []
         notes += [_SWAP_NOTE] if results.filter(_SWAPPED).height else []
-    return "\n\n".join(filter(None, [paragraph(title), *_blocks(results), paragraph(" ".join(notes))]))
+    return in_terminal([title, *_blocks(results), " ".join(notes)])
 
 
-def _blocks(results: pl.DataFrame) -> Iterator[str]:
+def _blocks(results: pl.DataFrame) -> Iterator[Block]:
     varying = [name for name in results.columns if results[name].n_unique() > 1]
     across = next(name for name in ("r2", "domain", "n0", "target") if name in varying)
     apart = ["sigma"] if across == "domain" else ["sources", "target", "n0", "delta", "metric"]
@@ -64,8 +64,8 @@ def _blocks(results: pl.DataFrame) -> Iterator[str]:
         lines = block.partition_by("method")
         header = ["", *(f"{across} {value}" for value in lines[0][across])]
         rows = [[line["method"][0], *map(_cell, line.iter_rows(named=True))] for line in lines]
-        heading = ", ".join(f"{name} {block[name][0]}" for name in dict.fromkeys([*groups, "metric"]))
-        yield f"{heading}\n{aligned([header, *rows], numeric=0)}"
+        yield Heading(", ".join(f"{name} {block[name][0]}" for name in dict.fromkeys([*groups, "metric"])))
+        yield Listing(header, rows, numeric=0)
 
 
 def _cell(row: dict[str, Any]) -> str:

@@ -1,6 +1,6 @@
 """The paper's figures, drawn from a simulation's results."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +37,8 @@ _ROLES = {
 
 def draw(results: pl.DataFrame) -> Figure:
     figure = Figure(layout="constrained")
-    _DRAW[results["figure"][0]](figure, results)
+    drawings = {1: _weights, 2: _informative, 4: _scaled_errors, 5: _scaled_errors, 6: _folds}
+    drawings[results["figure"][0]](figure, results)
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
     return figure
@@ -133,12 +134,3 @@ def _legend(figure: Figure, columns: int) -> None:
         found |= zip(labels, handles, strict=True)
     names = [name for name in (*_STYLES, *_ROLES) if name in found]
     figure.legend([found[name] for name in names], names, loc="outside lower center", ncols=columns, frameon=False)
-
-
-_DRAW: Mapping[int, Callable[[Figure, pl.DataFrame], None]] = {
-    1: _weights,
-    2: _informative,
-    4: _scaled_errors,
-    5: _scaled_errors,
-    6: _folds,
-}
