@@ -1,9 +1,8 @@
 """A plot of the outcome against each column, for its owner's eyes: it shows single rows."""
 
 import warnings
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.special import logit
@@ -14,7 +13,7 @@ from transsmap_shared.data.dataset import Dataset
 from transsmap_shared.errors import ConfigError, TableError, require_extra, warn
 from transsmap_shared.files import PathLike, replacing
 from transsmap_shared.regression.design import modelled, offset_of
-from transsmap_shared.study import Outcome, Study
+from transsmap_shared.study import Study
 from transsmap_shared.table.rows import Rows
 from transsmap_shared.wording import plain, with_unit
 
@@ -57,7 +56,7 @@ def draw_columns(data: Dataset) -> "Figure":
     down, hazards = -(-len(names) // across), study.hazards.values()
     figure = Figure(figsize=(max(3.1 * across, 7), 2.5 * down * len(hazards) + 0.7), layout="constrained")
     for part, view in zip(figure.subfigures(len(hazards), squeeze=False).ravel(), hazards, strict=True):
-        panels, outcomes = part.subplots(down, across, squeeze=False).ravel(), _Outcomes.of(view, rows, person)
+        panels, outcomes = part.subplots(down, across, squeeze=False).ravel(), _Outcomes(view, rows, person)
         for panel, name in zip(panels, names, strict=False):
             _draw(panel, study, name, modelled(study, rows, name), outcomes)
         for panel in panels[len(names) :]:
@@ -81,21 +80,15 @@ def _columns(study: Study) -> list[str]:
     return names[:MOST_PANELS]
 
 
-@dataclass(frozen=True)
 class _Outcomes:
-    outcome: Outcome
-    y: Floats
-    exposure: Floats
-    person: Ints
+    """A time to an event is a count, whose exposure is the cumulative hazard that the row lived through."""
 
-    @classmethod
-    def of(cls, study: Study, rows: Rows, person: Ints) -> Self:
-        """A time to an event is a count, whose exposure is the cumulative hazard that the row lived through."""
-        outcome, y = study.outcome, study.outcome.response(rows.values)
-        if (sets := outcome.risk_sets(y)) is None:
-            return cls(outcome, y, np.exp(offset_of(study, rows)), person)
-        expected = np.maximum(sets.weigh(np.zeros(len(y))).expected, 1 / len(y))
-        return cls(outcome, sets.event.astype(float), expected, person)
+    def __init__(self, study: Study, rows: Rows, person: Ints) -> None:
+        self.outcome, self.person = study.outcome, person
+        self.y, self.exposure = study.outcome.response(rows.values), np.exp(offset_of(study, rows))
+        if sets := study.outcome.risk_sets(self.y):
+            self.y = sets.event.astype(float)
+            self.exposure = np.maximum(sets.weigh(np.zeros(len(rows))).expected, 1 / len(rows))
 
     def among(self, group: Ints) -> tuple[float, float]:
         """The mean and its standard error, on the scale where a linear term is a straight line."""
@@ -114,10 +107,11 @@ class _Outcomes:
 def _draw(panel: "Axes", study: Study, name: str, x: Floats, outcomes: _Outcomes) -> None:
     variable, known, gaps = study.variables[name], np.flatnonzero(~np.isnan(x)), np.flatnonzero(np.isnan(x))
     distinct = np.unique(x[known])
-    if discrete := bool(variable.levels) or len(distinct) <= _MOST_GROUPS:
-        groups = [np.flatnonzero(x == value) for value in distinct]
-    else:
-        groups = [known[at] for at in _untied(x[known], even_bins(x[known], outcomes.person[known], _MOST_GROUPS))]
+    discrete = bool(variable.levels) or len(distinct) <= _MOST_GROUPS
+    # Equal values stay together: split by the rows' order, they would show that order.
+    bins = even_bins(x[known], outcomes.person[known], _MOST_GROUPS)
+    place = np.searchsorted(distinct if discrete else [x[known[at[-1]]] for at in bins], x[known])
+    groups = [known[place == each] for each in np.unique(place)]
     if study.outcome.quadratic:
         random = np.random.default_rng(0)
         some = random.permutation(known)[:_MOST_DOTS]
@@ -148,12 +142,6 @@ def _draw_line(panel: "Axes", x: Floats, y: Floats, weights: Floats, knots: Floa
     panel.plot(corners, heights, "--", color=_ORANGE, zorder=2.5)
     panel.plot(corners[1:-1], heights[1:-1], "D", color=_ORANGE, ms=4, zorder=2.5)
     panel.locator_params(axis="x", nbins=5)
-
-
-def _untied(x: Floats, groups: list[Ints]) -> list[Ints]:
-    """The groups, with equal values kept together: split by the rows' order, they would show that order."""
-    place = np.searchsorted([x[at[-1]] for at in groups[:-1]], x)
-    return [np.flatnonzero(place == each) for each in np.unique(place)]
 
 
 def _label_levels(panel: "Axes", levels: tuple[str, ...]) -> None:

@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 
 from transsmap.commands.common.terminal import show, tell, working
+from transsmap_shared.errors import ConfigError
 
 
 def demo(
@@ -28,11 +29,10 @@ def demo(
     """Run real agents on a real table, and show what small sites gain from the others."""
     from transsmap.demo import consortium
     from transsmap.demo.network import STOP_SIGNALS, Sample, running, write_network
+    from transsmap.model import Model
     from transsmap_coordinator.config import CoordinatorConfig, FitOptions
-    from transsmap_coordinator.report import render_report
     from transsmap_coordinator.report.summary import predicted
     from transsmap_coordinator.run import run_fit
-    from transsmap_shared.files import write_atomically
     from transsmap_shared.wording import aligned, paragraph
 
     sites = Sample.load(sample)
@@ -47,7 +47,7 @@ def demo(
             show("\n\n".join(parts) + "\n")
         tell(f"Starting {len(agents)} agents, each a process with only its own site's rows.")
         with working("Starting the agents"), running(agents):
-            model = run_fit(CoordinatorConfig.load(config), FitOptions())
+            model = Model.holding(run_fit(CoordinatorConfig.load(config), FitOptions()))
         with working("Judging the fit"):
             model.save(config.with_name("model.json"))
 
@@ -65,7 +65,7 @@ def demo(
     show("Each run draws new noise. `transsmap evaluate` measures the gain more surely, over all the sites.\n")
 
     report = report or (keep / "report.html" if keep else Path(f"transsmap-demo-{sample}.html"))
-    write_atomically(report, render_report(model).encode())
+    model.report(report)
     show(f"The report is in {report}.")
     if network:
         network.report(members := report.with_stem(f"{report.stem}-network"))
@@ -78,8 +78,6 @@ def demo(
 
 @contextmanager
 def _workplace(keep: Path | None) -> Iterator[Path]:
-    from transsmap_shared.errors import ConfigError
-
     if keep is None:
         with TemporaryDirectory(prefix="transsmap-demo-") as folder:
             yield Path(folder)

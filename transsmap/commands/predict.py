@@ -5,7 +5,7 @@ import sys
 import tempfile
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -13,9 +13,6 @@ from transsmap.commands.common.model_options import At, Impute, Kind, ModelPath,
 from transsmap.commands.common.outputs import refuse_overwriting
 from transsmap.commands.common.table_options import Decimal, Encoding, Sheet, SiteConfig, layout_for, with_options
 from transsmap.commands.common.terminal import show, tell, working
-
-if TYPE_CHECKING:
-    from transsmap.predicting.predictions import Predicted
 
 
 def predict(
@@ -39,13 +36,13 @@ def predict(
     """Write the rows back, in order and as typed, with a `prediction` column."""
     from transsmap.model import load_model
     from transsmap.predicting.predictions import predict_table
-    from transsmap.predicting.writers import writer_for
+    from transsmap.predicting.writers import write_csv, writer_for
     from transsmap_shared.errors import StorageError
     from transsmap_shared.files import replacing
     from transsmap_shared.table import as_table
 
     if out:
-        refuse_overwriting(out, [model, data])
+        refuse_overwriting(out, [model, data, config])
         write = writer_for(out)
     fitted = load_model(model)
     table = as_table(data, with_options(layout_for(fitted, config), sheet, decimal, encoding))
@@ -57,8 +54,12 @@ def predict(
             if out:
                 with working(f"Writing {out}"), replacing(out) as scratch, scratch.open("wb") as file:
                     write(predicted, file)
+            elif sys.stdout.isatty():  # a cell's control codes must not act on the terminal
+                write_csv(predicted, text := io.BytesIO())
+                show(text.getvalue().decode().removesuffix("\n"))
             else:
-                _print(predicted)
+                write_csv(predicted, sys.stdout.buffer)
+                sys.stdout.flush()
     except BrokenPipeError:  # as under `| head`, which Typer ends quietly
         raise
     except OSError as cause:
@@ -67,14 +68,3 @@ def predict(
         ) from None
     if warning := predicted.warning():
         tell(f"Warning: {warning}")
-
-
-def _print(predicted: "Predicted") -> None:
-    from transsmap.predicting.writers import write_csv
-
-    if sys.stdout.isatty():  # a cell's control codes must not act on the terminal
-        write_csv(predicted, text := io.BytesIO())
-        show(text.getvalue().decode().removesuffix("\n"))
-    else:
-        write_csv(predicted, sys.stdout.buffer)
-        sys.stdout.flush()

@@ -27,17 +27,13 @@ from transsmap_shared.study import Study
 from transsmap_shared.text import did_you_mean
 from transsmap_shared.thresholds import MANY_PEOPLE
 
-SAMPLES = {
-    "houses": ("houses", "study.toml"),
-    "clinics": ("clinics", "study.toml"),
-    "clinics-binary": ("clinics", "study.toml"),
-    "wards": ("wards", "study.toml"),
-    "wards-survival": ("wards", "survival.toml"),
-}
+SAMPLES = ("houses", "clinics", "clinics-binary", "wards", "wards-survival")
+"""Each begins with the name of its table's folder."""
 MOST_SOURCES = 4  # each is a process
 START_SECONDS = 180
 STOP_SECONDS = 10
 _TABLE = {"study": "study.toml", "data": "rows.csv"}
+_LOG = "agent.log"
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
@@ -52,8 +48,8 @@ class Sample:
     def load(cls, name: str) -> Self:
         if name not in SAMPLES:
             raise ConfigError(f"The demos are {', '.join(SAMPLES)}.{did_you_mean(name, SAMPLES)}")
-        folder = files("transsmap") / "samples" / SAMPLES[name][0]
-        study = (folder / SAMPLES[name][1]).read_text()
+        folder = files("transsmap") / "samples" / name.partition("-")[0]
+        study = (folder / ("survival.toml" if name == "wards-survival" else "study.toml")).read_text()
         rows = pl.read_csv((folder / "rows.csv").read_bytes(), infer_schema_length=None)
         rows = rows if tomllib.loads(study).get("impute") else rows.drop_nulls()
         if name == "clinics-binary":  # are the gum pockets at the last visit deeper than the trial's median?
@@ -113,7 +109,7 @@ def running(agents: Sequence[Agent]) -> Iterator[None]:
     processes: list[subprocess.Popen[bytes]] = []
     try:
         for agent in agents:
-            with _log_of(agent).open("wb") as log, _signals_deferred():
+            with agent.config.with_name(_LOG).open("wb") as log, _signals_deferred():
                 command = [sys.executable, "-P", "-m", "transsmap", "agent", "serve", str(agent.config)]
                 processes.append(subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log))
         with httpx.Client(trust_env=False) as client:
@@ -154,11 +150,7 @@ def _wait_for(agent: Agent, process: subprocess.Popen[bytes], client: httpx.Clie
             return
         except httpx.TransportError:
             time.sleep(0.1)
-    raise SourceError(f"The agent of {agent.site} did not start. It said:\n{_log_of(agent).read_text()}")
-
-
-def _log_of(agent: Agent) -> Path:
-    return agent.config.with_name("agent.log")
+    raise SourceError(f"The agent of {agent.site} did not start. It said:\n{agent.config.with_name(_LOG).read_text()}")
 
 
 def _write_site(sample: Sample, site: str, folder: Path) -> Path:

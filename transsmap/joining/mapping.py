@@ -86,7 +86,7 @@ class Mapping:
             if levels := matching.levels_of(study, name):
                 how = certain[name][1] if name in certain else None
                 same = how in ("", matching.BY_NAME) or (how and levels == matching.ZERO_ONE)
-                self._levels(Values.of(study, name, column, self.layout, own_numbering=not same))
+                self._levels(Values(study, name, column, self.layout, own_numbering=not same))
             elif name != study.id and (codes := self._numbers(name, column)):
                 doubts[codes].append(name)
         for codes, holders in doubts.items():
@@ -151,7 +151,7 @@ class Mapping:
         if self._answered(question, answers | picks):
             return
         for said in answers.keys() & columns.keys() if matching.levels_of(self.study, name) else ():
-            values = Values.of(self.study, name, columns[said], self.layout, own_numbering=True)
+            values = Values(self.study, name, columns[said], self.layout, own_numbering=True)
             answers[said] |= values.follow_up()
         answers["It is worked out from other columns"] = {("derive", name): f"{CHOOSE} Write it in SQL, as in a / b."}
         self.open["columns", name] = Choice(question, answers)

@@ -1,7 +1,6 @@
 """Which of a category's levels each of a site's values is. That is never guessed."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -22,32 +21,23 @@ MOST_VALUES = 30
 """A column with more values than this, which the study does not know, is probably the wrong one."""
 
 
-@dataclass
 class Values:
-    """A site's `column`, for the study's category or column of 0 and 1 that is called `name`."""
+    """A site's `column`, for the study's category or column of 0 and 1 that is called `name`.
 
-    study: Study
-    name: str
-    column: Column
-    meant: dict[str, str | None]
-    """Each value's level, or UNKNOWN for a gap, or None until the owner has said."""
+    With `own_numbering`, or where the site's numbers are not just the study's, no number stands for itself.
+    """
 
-    @classmethod
-    def of(cls, study: Study, name: str, column: Column, layout: Layout, *, own_numbering: bool) -> Self:
-        """With `own_numbering`, or where the site's numbers are not just the study's, no number stands for itself."""
+    def __init__(self, study: Study, name: str, column: Column, layout: Layout, *, own_numbering: bool) -> None:
+        self.study, self.name, self.column, self.levels = study, name, column, matching.levels_of(study, name)
         gaps = Missing(layout.missing_of(study, name)).texts
         meant = {value: matching.level_meant(study, name, value) for value in matching.values_of(column)}
         meant = {value: level for value, level in meant.items() if level or fold(value) not in gaps}
         meant |= {value: UNKNOWN for value, level in meant.items() if not level and says_missing(value)}
         strays = any(readings(value) and not level and not means_missing(value) for value, level in meant.items())
-        none_spared = name == study.outcome.column and matching.levels_of(study, name)[0] not in meant.values()
+        none_spared = name == study.outcome.column and self.levels[0] not in meant.values()
         if own_numbering or strays or (none_spared and len(meant) > 1):
             meant |= dict.fromkeys(filter(readings, meant))
-        return cls(study, name, column, meant)
-
-    @property
-    def levels(self) -> tuple[str, ...]:
-        return matching.levels_of(self.study, self.name)
+        self.meant = meant  # each value's level, or UNKNOWN for a gap, or None until the owner has said
 
     @property
     def unclear(self) -> list[str]:
