@@ -108,7 +108,8 @@ def _part(found: Prediction, key: str) -> Any:
 
 def prediction_for(model: FittedModel, question: Question, layout: Layout) -> Prediction:
     """`layout` says how the rows spell the study."""
-    options = dict(question.model_dump(include={"kind", "impute", "at", "explain"}), level=question.interval)
+    options = question.model_dump(include={"kind", "impute", "at", "explain"})
+    options["level"] = question.interval
     study, parts, start = model.study, [], 0
     try:
         columns = columns_of(question.rows, study.inputs, layout)
