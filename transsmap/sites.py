@@ -4,8 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from pydantic import BaseModel, ConfigDict
-
 from transsmap_agent.config import SiteConfig, StudySettings
 from transsmap_agent.publishing.state import State
 from transsmap_coordinator.config import CoordinatorConfig
@@ -17,18 +15,14 @@ from transsmap_shared.errors import ConfigError, ReleaseError, SourceError, Tran
 from transsmap_shared.release.signing import verify
 from transsmap_shared.release.wire import Release
 from transsmap_shared.service.hub import fetch_network
-from transsmap_shared.settings import load_settings
+from transsmap_shared.settings import read_settings
 from transsmap_shared.study import Study
 from transsmap_shared.table import Layout, TableSettings
 
 
-class _AnyKeys(BaseModel):
-    model_config = ConfigDict(extra="allow")
-
-
 def keys_of(path: Path, error: type[TranssmapError] = ConfigError) -> set[str]:
     """A settings file's top keys, which tell its kind: only a site.toml has `studies`."""
-    return load_settings(_AnyKeys, path, error).model_fields_set
+    return set(read_settings(path, error)[1])
 
 
 @dataclass(frozen=True)
@@ -100,15 +94,7 @@ class Member:
             found, origin = sources_of(self.fetch()), "the hub's network"
         else:
             return []
-        key = self._check_own([each for each in found if isinstance(each, Release)], origin) if self.agent else None
-        return [
-            each
-            for each in found
-            if not (key and isinstance(each, Release) and each.public_key == key and not self._is_named(each))
-        ]
-
-    def _is_named(self, release: Release) -> bool:
-        return same_site(release.site, self.config.site)
+        return self._vetted(found, origin) if self.agent else found
 
     def fetch(self) -> FittedModel:
         """The current network model, from the first of the site's hubs that has one."""
@@ -123,16 +109,17 @@ class Member:
                 problems.append(f"\n  {hub.url}: {error}")
         raise SourceError(f"No network was fetched. Try again later, or give a network.json.{''.join(problems)}")
 
-    def _check_own(self, releases: list[Release], origin: str) -> str | None:
-        """Warn unless the network holds the very release that this site signed last. Returns the site's key."""
+    def _vetted(self, found: list[SourceLike], origin: str) -> list[SourceLike]:
+        """Warn unless they hold the very release that this site signed last, and drop any under an earlier name."""
         state = State.if_any(self.config.state)
-        key, ours = (
-            (state.public_key(), state.published().get(self.config.load_study().name)) if state else (None, None)
-        )
-        theirs = [each for each in releases if self._is_named(each) or (key and each.public_key == key)]
-        if not theirs and ours and not ours.withdrawn:
+        key = state.public_key() if state else None
+        ours = state.published().get(self.config.load_study().name) if state else None
+        releases = [each for each in found if isinstance(each, Release)]
+        named = [each for each in releases if same_site(each.site, self.config.site)]
+        renamed = [each for each in releases if key and each.public_key == key and each not in named]
+        if not (named or renamed) and ours and not ours.withdrawn:
             warn(f"This site's release is not in {origin}. Ask the lead whether it arrived.")
-        for release in theirs:
+        for release in (*named, *renamed):
             if not _signed_with(release, key):
                 warn(
                     f"The release under this site's name in {origin} is not the one that this site signed. It was "
@@ -145,7 +132,7 @@ class Member:
                     f"The release in {origin}, of {release.date}, is not the one that this site signed last. "
                     "Send the lead the current one, which `transsmap agent release` gives."
                 )
-        return key
+        return [each for each in found if each not in renamed]
 
 
 def _signed_with(release: Release, key: str | None) -> bool:

@@ -236,3 +236,11 @@ def test_follow_up_may_end_on_a_day_that_looks_like_a_code(end, tmp_path):
     rows.write_csv(tmp_path / "rows.csv")
     study = drafted(tmp_path / "rows.csv", "--outcome", "died", "--time", "days")
     assert not study.missing and transsmap.fit(study, rows).rows == 200
+
+
+def test_a_doubtful_time_beside_a_status_in_words_gets_a_range(tmp_path):
+    days = np.where(np.arange(200) % 10, CLEAN["days"] % 300 + 1, 9999)
+    rows = CLEAN.with_columns(pl.col("died").replace_strict({0: "alive", 1: "dead"}), days=days)
+    rows.write_csv(tmp_path / "rows.csv")
+    (study,) = answers(invoke("init", tmp_path / "rows.csv", "--outcome", "died", "--time", "days").out)
+    assert study.outcome.levels == ("alive", "dead") and transsmap.fit(study, rows).rows == 200
