@@ -204,7 +204,7 @@ def folds() -> Iterator[Line]:
     for rows in (100, 1000):
         table = drawn(rows, "binomial")
         folded = Target.of(load_dataset(study_of(table, "binomial"), table), "auto", "loo", 0).folded
-        ((_, fit),) = auto(folded, Panel.of([], folded.basis)).posteriors
+        (fit,) = auto(folded, Panel.of([], folded.basis)).posteriors
         thetas = np.hstack([folded.near(fit.theta).fit(fit.prior), folded.fit(fit.prior)])
         held_out = folded.candidates(thetas, np.ones((2, 1))).held_out
         step, exact = folded.design.outcome.deviance(folded.design.y, held_out).sum(axis=1)

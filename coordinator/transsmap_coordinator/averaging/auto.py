@@ -1,18 +1,20 @@
 """The default method. docs/method.md gives it as formulas."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import softmax
 
-from transsmap_coordinator.averaging.candidates import Shortlist, borrowed, own, refit
+from transsmap_coordinator.averaging.candidates import Posterior, Shortlist, borrowed, own, refit
 from transsmap_coordinator.averaging.crossval import Candidates, Folded
 from transsmap_coordinator.averaging.panel import Panel
-from transsmap_coordinator.averaging.priors import Pilot
+from transsmap_coordinator.averaging.priors import Pilot, Weighed
 from transsmap_coordinator.averaging.screening import ill_fitting, screened
 from transsmap_shared.arrays import Floats
-from transsmap_shared.regression.smoothness import SmoothFit
-from transsmap_shared.regression.solvers import Prior, maximise
+from transsmap_shared.regression.solvers import Prior, invert, maximise
 from transsmap_shared.thresholds import ROWS_FOR_FOLDS
 
 WEIGHT_PENALTY = 10.0
@@ -24,63 +26,80 @@ def auto(target: Folded, panel: Panel) -> Shortlist:
     """A lead that mixes the fits under both priors by their evidence, the target alone, and `refit` for each source."""
     if target.learner.sparse:
         return _with_the_lasso(target, panel)
-    if len(panel) and (network := panel.network):
-        pilot = Pilot.beside(target.table, panel.consensus_on(target.basis), network.dispersion)
-    else:
-        pilot = Pilot.of(target.table)
-    if len(panel) and target.count > 1:
-        panel = screened(panel, target.basis, pilot.plain)
-    return _with_sources(target, pilot, panel) if len(panel) else _without_sources(target, pilot, panel)
+    choice = _Choice.of(target, panel)
+    posteriors = choice.posteriors(target, choice.priors)
+    credit = _credit(posteriors[0], choice.votes)
+    shortlist = choice.shortlist(target, posteriors, credit)
+    return replace(shortlist, posteriors=posteriors, again=partial(choice.again, credit=credit))
 
 
-def _without_sources(target: Folded, pilot: Pilot, panel: Panel) -> Shortlist:
-    alone = _fit(target, pilot.near_zero().prior, pilot.fit)
-    working = target.near(alone.theta)
-    ours = own(working, np.hstack([_by_fold(working, alone), working.fit(pilot.unshrunk)]), panel)
-    return Shortlist(working, panel, ours, [], penalty=WEIGHT_PENALTY * pilot.fit.dispersion, posteriors=[(1.0, alone)])
+@dataclass(frozen=True)
+class _Choice:
+    """What is chosen once, from all the rows, before any fold is fitted."""
+
+    panel: Panel
+    priors: Sequence[Weighed]
+    """That near the sources, if there are any, and that near zero."""
+    votes: Floats
+    unshrunk: Prior
+    start: Floats
+    dispersion: float
+    rows: float
+
+    @classmethod
+    def of(cls, target: Folded, panel: Panel) -> Self:
+        if len(panel) and (network := panel.network):
+            pilot = Pilot.beside(target.table, panel.consensus_on(target.basis), network.dispersion)
+        else:
+            pilot = Pilot.of(target.table)
+        if len(panel) and target.count > 1:
+            panel = screened(panel, target.basis, pilot.plain)
+        priors, votes, fit = [], np.zeros((0, target.basis.p)), pilot.fit
+        if len(panel):
+            consensus = pilot.consensus(panel)
+            priors, votes = [pilot.near(consensus)], consensus.votes
+        return cls(panel, [*priors, pilot.near_zero()], votes, pilot.unshrunk, fit.theta, fit.dispersion, fit.rows)
+
+    def posteriors(self, target: Folded, priors: Sequence[Weighed]) -> list[Posterior]:
+        logs, expand = np.array([each.log_evidence for each in priors]), target.design.expand
+        logs[0] += _NETWORK_LOG_ODDS if self.panel.network else 0.0
+        found = []
+        for share, each in zip(softmax(logs), priors, strict=True):
+            theta = maximise(expand, each.prior, self.start, tolerance=0.01)
+            found.append(Posterior(share, each.prior, theta, expand(theta)[0], self.dispersion))
+        return found
+
+    def shortlist(self, target: Folded, posteriors: Sequence[Posterior], credit: Floats) -> Shortlist:
+        shares, panel, first = np.array([each.share for each in posteriors]), self.panel, posteriors[0].prior
+        theta = shares @ [each.theta for each in posteriors]
+        if target.count == 1:  # too few rows for folds, so the lead is the model
+            return Shortlist(target, panel, Candidates(theta[None], target.design.eta(theta)[None], credit), [])
+        working = target.near(theta)
+        by_fold = [np.concatenate([working.fit(each.prior)[:-1], each.theta[None, None]]) for each in posteriors]
+        ours = own(working, np.hstack([by_fold[-1], working.fit(self.unshrunk)]), panel)
+        noisy = sum(bool(source.scheduled) for source in panel.sources)  # each may fit the folds by luck
+        penalty = WEIGHT_PENALTY * (1 + noisy) * self.dispersion
+        if not len(panel):
+            return Shortlist(working, panel, ours, [], penalty=penalty)
+        if panel.network:  # the weights come loose by degrees, so that the first rows with folds make no jump
+            penalty *= self.rows / max(self.rows - ROWS_FOR_FOLDS + 1, 1)
+        lead = working.candidates(np.tensordot(shares, by_fold, 1), credit)
+        filled = np.where(np.isnan(panel.beta), first.centre[0, : target.basis.p], panel.beta)
+        return Shortlist(working, panel, ours, borrowed(working, working.refit(first, filled), panel), [lead], penalty)
+
+    def again(self, part: Folded, credit: Floats) -> Shortlist:
+        """For a part of the rows, which weighs the same priors afresh."""
+        gram = part.design.expand(self.start)[0]
+        priors = [each.on(gram, self.dispersion) for each in self.priors]
+        return self.shortlist(part, self.posteriors(part, priors), credit)
 
 
-def _with_sources(target: Folded, pilot: Pilot, panel: Panel) -> Shortlist:
-    near_zero, consensus = pilot.near_zero(), pilot.consensus(panel)
-    near_sources = pilot.near(consensus)
-    alone, together = _fit(target, near_zero.prior, pilot.fit), _fit(target, near_sources.prior, pilot.fit)
-    odds = near_sources.log_evidence - near_zero.log_evidence + (_NETWORK_LOG_ODDS if panel.network else 0.0)
-    trust, only_target = float(expit(odds)), panel.credit(np.array([-1]))
-    theta, posteriors = trust * together.theta + (1 - trust) * alone.theta, [(trust, together), (1 - trust, alone)]
-    credit = trust * _credit(together, consensus.votes) + (1 - trust) * only_target
-    if target.count == 1:  # too few rows for folds, so the lead is the model
-        lead = Candidates(theta[None], target.design.eta(theta)[None], credit)
-        return Shortlist(target, panel, lead, [], posteriors=posteriors)
-
-    working = target.near(theta)
-    thetas = _by_fold(working, alone)
-    ours = own(working, np.hstack([thetas, working.fit(pilot.unshrunk)]), panel)
-    lead = working.candidates(trust * _by_fold(working, together) + (1 - trust) * thetas, credit)
-    filled = np.where(np.isnan(panel.beta), together.prior.centre[0, : target.basis.p], panel.beta)
-    others = borrowed(working, working.refit(together.prior, filled), panel)
-    noisy = sum(bool(source.scheduled) for source in panel.sources)  # each is one more chance to fit the folds by luck
-    penalty = WEIGHT_PENALTY * (1 + noisy) * pilot.fit.dispersion
-    if panel.network:  # the weights come loose by degrees, so that the first rows with folds make no jump
-        penalty *= pilot.fit.rows / max(pilot.fit.rows - ROWS_FOR_FOLDS + 1, 1)
-    return Shortlist(working, panel, ours, others, [lead], penalty, posteriors)
-
-
-def _by_fold(working: Folded, fit: SmoothFit) -> Floats:
-    return np.concatenate([working.fit(fit.prior)[:-1], fit.theta[None, None]])
-
-
-def _fit(target: Folded, prior: Prior, pilot: SmoothFit) -> SmoothFit:
-    if target.design.outcome.quadratic:
-        return replace(SmoothFit.at(None, prior, pilot.gram, pilot.rows), dispersion=pilot.dispersion)
-    theta = maximise(target.design.expand, prior, pilot.theta, tolerance=0.01)
-    return replace(SmoothFit.at(theta, prior, target.design.expand(theta)[0], pilot.rows), dispersion=pilot.dispersion)
-
-
-def _credit(fit: SmoothFit, votes: Floats) -> Floats:
+def _credit(fit: Posterior, votes: Floats) -> Floats:
     """The target's share of each coefficient is its degrees of freedom. The rest goes by the sources' votes."""
-    p = votes.shape[1]
-    own_share = np.clip(np.vecdot(fit.inverse.matrix[:p], fit.gram[:p, :-1]), 0, 1)
-    lent = votes @ (1 - own_share) / p
+    p, lent = votes.shape[1], np.zeros(0)
+    if len(votes):
+        own_share = np.clip(np.vecdot(invert(fit.gram, fit.prior).matrix[:p], fit.gram[:p, :-1]), 0, 1)
+        lent = fit.share * votes @ (1 - own_share) / p
     return np.append(max(1 - lent.sum(), 0.0), lent)[None]
 
 

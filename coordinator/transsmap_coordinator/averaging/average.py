@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
-import numpy as np
-
 from transsmap_coordinator.averaging.candidates import Shortlist
 from transsmap_coordinator.averaging.crossval import Candidates, Folded
 from transsmap_coordinator.averaging.methods import Method
@@ -16,7 +14,8 @@ from transsmap_coordinator.sources.trust import TARGET
 from transsmap_shared.arrays import Floats
 from transsmap_shared.threads import one_blas_thread
 
-_WIDE = 1000  # columns, from which a factorisation is long enough for threads to pay
+_WIDE = 1000
+"""Columns, from which a factorisation is long enough for threads to pay, and is too long to repeat for each prior."""
 
 
 @dataclass(frozen=True)
@@ -29,13 +28,23 @@ class WeightedFit:
     def of(cls, target: Folded, panel: Panel, method: Method) -> Self:
         with one_blas_thread() if target.basis.size < _WIDE else nullcontext():
             shortlist = method.shortlist(target, panel)
-        return cls._among(shortlist, Candidates.join([*shortlist.lead, shortlist.own, *shortlist.borrowed]))
+        return cls._among(shortlist)
+
+    def again(self, part: Folded, panel: Panel, method: Method) -> Self:
+        """The same method on a part of the rows.
+
+        With very many rows and shared coefficients, the few numbers that set the priors are kept. They can flatter the
+        fit by about a degree of freedom each, which is lost in the noise of a thousand.
+        """
+        if self.shortlist.again and min(part.design.n, part.basis.p) >= _WIDE:
+            return self._among(self.shortlist.again(part))
+        return self.of(part, panel, method)
 
     @classmethod
-    def _among(cls, shortlist: Shortlist, candidates: Candidates) -> Self:
-        return cls(
-            shortlist, candidates, solve_weights(shortlist.target.design, candidates.held_out, shortlist.penalty)
-        )
+    def _among(cls, shortlist: Shortlist) -> Self:
+        candidates = Candidates.join([*shortlist.lead, shortlist.own, *shortlist.borrowed])
+        weights = solve_weights(shortlist.target.design, candidates.held_out, shortlist.penalty)
+        return cls(shortlist, candidates, weights)
 
     @property
     def target(self) -> Folded:
@@ -52,23 +61,9 @@ class WeightedFit:
 
     @property
     def dispersion(self) -> float:
-        return (self.shortlist.posteriors[0][1] if self.shortlist.posteriors else self.target.own_fit).dispersion
-
-    @property
-    def covariance(self) -> Floats:
-        """Of θ: the posterior's where the method has one, and else that of the target's own fit, which is wider."""
-        if not self.shortlist.posteriors:
-            fit = self.target.own_fit
-            return fit.dispersion * fit.inverse.matrix
-        total = np.zeros(())
-        for share, fit in self.shortlist.posteriors:
-            away = fit.theta - self.theta
-            total = total + share * (fit.dispersion * fit.inverse.matrix + np.outer(away, away))
-        return total
+        return (self.shortlist.posteriors[0] if self.shortlist.posteriors else self.target.own_fit).dispersion
 
     def alone(self) -> Self:
         """What the same method gives without sources."""
-        return self._among(
-            replace(self.shortlist, posteriors=[(1.0, fit) for _, fit in self.shortlist.posteriors[-1:]]),
-            self.shortlist.own,
-        )
+        posteriors = [replace(each, share=1.0) for each in self.shortlist.posteriors[-1:]]
+        return self._among(replace(self.shortlist, lead=[], borrowed=[], posteriors=posteriors))

@@ -1,6 +1,6 @@
 """The candidates that the weights choose between, under `paper` and `refit`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,7 +8,19 @@ import numpy as np
 from transsmap_coordinator.averaging.crossval import Candidates, Folded
 from transsmap_coordinator.averaging.panel import Panel
 from transsmap_shared.arrays import Floats, Ints
-from transsmap_shared.regression.smoothness import SmoothFit
+from transsmap_shared.regression.solvers import Prior
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """A fit under one prior, and its share in a mixture."""
+
+    share: float
+    prior: Prior
+    theta: Floats
+    gram: Floats
+    """Of the loss near θ."""
+    dispersion: float
 
 
 @dataclass(frozen=True)
@@ -23,8 +35,10 @@ class Shortlist:
     lead: list[Candidates] = field(default_factory=list)
     penalty: float = 0.0
     """On moving the weights off the first candidate: the lead if there is one, and else the first of `own`."""
-    posteriors: list[tuple[float, SmoothFit]] = field(default_factory=list)
-    """The fits that the first candidate mixes, with their shares. The last uses no source."""
+    posteriors: list[Posterior] = field(default_factory=list)
+    """The fits that the first candidate mixes. The last uses no source."""
+    again: Callable[[Folded], "Shortlist"] | None = None
+    """The same for a part of the rows, without choosing the penalties and priors again."""
 
 
 def paper(target: Folded, panel: Panel) -> Shortlist:

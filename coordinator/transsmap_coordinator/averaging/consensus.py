@@ -71,9 +71,8 @@ class Consensus:
     """How many of the coefficients come before the baseline."""
 
     @classmethod
-    def of_blocks(cls, blocks: Sequence[Likelihoods]) -> Self:
+    def join(cls, parts: Sequence[Self]) -> Self:
         """Of slopes alone, which are independent in the prior, from blocks of them in their order."""
-        parts = [cls.of(block, np.eye(block.response.shape[2])) for block in blocks]
         return cls(
             np.hstack([part.mean for part in parts]),
             block_diag(*(part.covariance for part in parts)),

@@ -1,9 +1,10 @@
 """Fitting on all folds but one, for each fold, and predicting the fold that was left out."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -39,6 +40,30 @@ class Candidates:
 
 
 @dataclass(frozen=True)
+class _Sums:
+    """The Gram matrices of a table and of its folds. The fit without some of the folds is made once for each prior."""
+
+    whole: Floats
+    folds: Sequence[Floats]
+    fits: WeakKeyDictionary[Prior, dict[frozenset[int], Floats]] = field(default_factory=WeakKeyDictionary)
+
+    def without(self, left_out: Sequence[frozenset[int]]) -> Floats:
+        stack = self.whole[None].repeat(len(left_out), axis=0)
+        for gram, folds in zip(stack, left_out, strict=True):
+            for j in folds:
+                gram -= self.folds[j]
+        return stack
+
+    def fit(self, prior: Prior, left_out: Sequence[frozenset[int]]) -> Floats:
+        known = self.fits.setdefault(prior, {})
+        wanted = [each for each in left_out if each not in known]
+        step = max(_CELLS // 16 // self.whole.size, 1)  # so that a stack stays in the processor's cache
+        for batch in (wanted[at : at + step] for at in range(0, len(wanted), step)):
+            known.update(zip(batch, solve(self.without(batch), prior), strict=True))
+        return np.array([known[each] for each in left_out])
+
+
+@dataclass(frozen=True)
 class Folded:
     """The target's rows, each in one of `count` folds."""
 
@@ -46,8 +71,9 @@ class Folded:
     fold: Ints
     count: int
     learner: Learner
-    grams: Sequence[Floats] = ()
-    """Each fold's Gram matrix, where that is known without a pass over the rows."""
+    sums: _Sums | None = None
+    """Those of a larger table, if these rows are all of its folds but the `absent`."""
+    absent: frozenset[int] = frozenset()
 
     @classmethod
     def of(cls, table: Blocked, folds: int, learner: Learner) -> Self:
@@ -61,10 +87,14 @@ class Folded:
         same = np.array_equal(rows, self.fold != out) and np.array_equal(
             part.fold + (part.fold >= out), self.fold[rows]
         )
-        if not same or not self.design.outcome.quadratic or self.learner.sparse or self.count == len(self.fold):
+        if not same or self.absent or not self.design.outcome.quadratic or self.learner.sparse or self._one_each:
             return part
-        part.design.remember(self.design.gram() - self._grams[out])
-        return replace(part, grams=[*self._grams[:out], *self._grams[out + 1 :]])
+        part.design.remember(self._sums.without([absent := frozenset({int(out)})])[0])
+        return replace(part, sums=self._sums, absent=absent)
+
+    @property
+    def _one_each(self) -> bool:
+        return self.count == len(self.fold)
 
     @property
     def design(self) -> Design:
@@ -124,12 +154,10 @@ class Folded:
         if not self.design.outcome.quadratic:
             fits = [self._by_newton(replace(prior, centre=centre[None])) for centre in prior.centre]
             return np.stack(fits, axis=1)
-        if self.count == len(self.fold):
+        if self._one_each:
             return self._leaving_one_out(prior)
-        whole, left_out = self.design.gram(), [*self._grams, np.broadcast_to(0.0, self._grams[0].shape)]
-        step = max(_CELLS // 16 // whole.size, 1)  # so that a stack stays in the processor's cache
-        stacks = (np.array(left_out[at : at + step]) for at in range(0, len(left_out), step))
-        return np.vstack([solve(np.subtract(whole, each, out=each), prior) for each in stacks])
+        training = [self.absent | {j} for j in range(len(self._sums.folds)) if j not in self.absent]
+        return self._sums.fit(prior, [*training, self.absent])
 
     def near(self, theta: Floats) -> Self:
         """With the squared error that matches the loss near θ, on which each fold's fit is one Newton step."""
@@ -138,7 +166,7 @@ class Folded:
 
     def candidates(self, thetas: Floats, credit: Floats) -> Candidates:
         """From θ by training set and candidate."""
-        if self.count == len(self.fold):
+        if self._one_each:
             eta = np.einsum("id,ikd->ki", self.design.matrix, thetas[self.fold])
         elif self.count * thetas.shape[1] <= _FEW_FITS:
             every = np.tensordot(thetas[:-1], self.design.matrix.T, 1)
@@ -155,19 +183,19 @@ class Folded:
         return np.array_split(which, min(1 + cells // _CELLS, len(which))) if cells else []
 
     @cached_property
-    def _grams(self) -> Sequence[Floats]:
-        return self.grams or [self.design.take(rows).gram() for rows in self.members]
+    def _sums(self) -> _Sums:
+        return self.sums or _Sums(self.design.gram(), [self.design.take(rows).gram() for rows in self.members])
 
     def _leaving_one_out(self, prior: Prior) -> Floats:
         """Without row i, θ moves by −A⁻¹xᵢeᵢ/(1 − hᵢ). A row with hᵢ near 1 gets a fit of its own."""
         design = self.design.take(np.argsort(self.fold))
         inverse = invert(self.design.gram(), prior)
         theta = solve(self.design.gram(), prior, inverse)
-        pull = design.matrix @ inverse.matrix
-        slack = 1 - np.vecdot(pull, design.matrix)
+        influence = design.matrix @ inverse.matrix
+        slack = 1 - np.vecdot(influence, design.matrix)
         alone = slack < 1e-6
         errors = (design.y - design.eta(theta)) / np.where(alone, 1, slack)
-        thetas = settle(theta - errors.T[:, :, None] * pull[:, None, :], inverse, prior.basis)
+        thetas = settle(theta - errors.T[:, :, None] * influence[:, None, :], inverse, prior.basis)
         for i in np.flatnonzero(alone):
             thetas[i] = solve(self.design.gram() - design.take(slice(i, i + 1)).gram(), prior)
         return np.concatenate([thetas, theta[None]])

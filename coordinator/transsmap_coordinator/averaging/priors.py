@@ -37,7 +37,18 @@ _DISPERSION_ROWS = 8  # what the network's dispersion is worth at a site
 @dataclass(frozen=True)
 class Weighed:
     prior: Prior
-    log_evidence: float
+    volume: float
+    """The log determinant of the part of its penalty in which priors differ."""
+    log_evidence: float = np.nan
+
+    def on(self, gram: Floats, dispersion: float) -> Self:
+        """With the evidence of the rows behind `gram`."""
+        basis, centre, system = self.prior.basis, self.prior.centre[0], gram[:-1, :-1].copy()
+        system.flat[:: basis.size + 1] += 1e-9 * basis.weight(gram)
+        factor = factorise(system, self.prior.penalty, np.ones(basis.size, bool), basis.levels(gram))
+        slope = gram[-1, :-1] - centre @ gram[:-1, :-1]
+        least = (float(squared_error(gram, centre)) - slope @ factor.solve(slope)) / dispersion
+        return replace(self, log_evidence=(self.volume - least - np.log(factor.pivots).sum()) / 2)
 
 
 @dataclass(frozen=True)
@@ -126,10 +137,11 @@ class Pilot:
         worth = np.array([[source.worth] for source in panel.sources])
         errors = np.where(np.isnan(panel.errors), errors * np.sqrt(self.fit.rows / worth), panel.errors)
         beta, errors = panel.beta / self.unit, errors / self.unit
-        blocks = np.array_split(np.arange(self.basis.p), -(-self.basis.p // BLOCK))
-        return Consensus.of_blocks(
-            [Likelihoods.of_estimates(beta[:, at], errors[:, at], correlation[np.ix_(at, at)]) for at in blocks]
-        ).times(self.unit)
+        parts = []
+        for at in np.array_split(np.arange(self.basis.p), -(-self.basis.p // BLOCK)):
+            sources = Likelihoods.of_estimates(beta[:, at], errors[:, at], correlation[np.ix_(at, at)])
+            parts.append(Consensus.of(sources, np.eye(len(at))).times(self.unit[at]))
+        return Consensus.join(parts)
 
     def near_zero(self) -> Weighed:
         """Each effect has the standard deviation ω."""
@@ -152,21 +164,17 @@ class Pilot:
 
         `penalty` gives the penalty on β at a point of the grid, and its log determinant.
         """
-        gram, basis, free = self.fit.gram, self.basis, np.ones(self.basis.size, bool)
-        centre = np.pad(mean, (0, basis.size - len(mean)))
-        slope, start = gram[-1, :-1] - centre @ gram[:-1, :-1], float(squared_error(gram, centre))
-        system = gram[:-1, :-1] + 1e-9 * basis.weight(gram) * np.eye(basis.size)
-        sizes, logs = DEPARTURES if basis.departures.any() else DEPARTURES[:1], []
-        for value in grid:
-            on_beta, volume = penalty(value)
-            for prior in (self.prior(on_beta, size) for size in sizes):
-                factor = factorise(system, prior.penalty, free, basis.levels(gram))
-                least = (start - slope @ factor.solve(slope)) / self.fit.dispersion
-                departures = np.log(prior.penalty.diagonal()[basis.departures]).sum()
-                logs.append((volume + departures - least - np.log(factor.pivots).sum()) / 2)
+        basis, centre = self.basis, np.pad(mean, (0, self.basis.size - len(mean)))[None]
+
+        def at(on_beta: Floats, volume: float, size: float) -> Weighed:
+            prior = replace(self.prior(on_beta, size), centre=centre)
+            return Weighed(prior, volume + np.log(prior.penalty.diagonal()[basis.departures]).sum())
+
+        sizes = DEPARTURES if basis.departures.any() else DEPARTURES[:1]
+        points = (at(*each, size) for each in map(penalty, grid) for size in sizes)
+        logs = [each.on(self.fit.gram, self.fit.dispersion).log_evidence for each in points]
         value, size = np.exp(softmax(logs) @ np.log(list(product(grid, sizes))))
-        prior = replace(self.prior(penalty(value)[0], size), centre=centre[None])
-        return Weighed(prior, float(logsumexp(logs) - np.log(len(logs))))
+        return replace(at(*penalty(value), size), log_evidence=float(logsumexp(logs) - np.log(len(logs))))
 
 
 def _variance(consensus: Consensus, kappa: float, factor: float) -> Cholesky:

@@ -20,8 +20,9 @@ from transsmap_shared.data.dataset import SAMPLE_ROWS, Dataset
 from transsmap_shared.errors import warn
 from transsmap_shared.regression.basis import Basis, Shape
 from transsmap_shared.regression.design import Design, modelled
+from transsmap_shared.regression.factors import Cholesky
 from transsmap_shared.regression.smoothness import Penalties
-from transsmap_shared.regression.solvers import Prior, invert, maximise
+from transsmap_shared.regression.solvers import Prior, maximise
 from transsmap_shared.study import Study
 from transsmap_shared.table.checks.missing_codes import is_long_code
 from transsmap_shared.table.rows import Rows
@@ -227,7 +228,10 @@ def _surprises(basis: Basis, design: Design, without: int | None) -> tuple[Float
     residuals = design.y - (fitted := design.outcome.inverse_link(design.eta(theta)))
     if not design.outcome.quadratic:
         return np.abs(residuals) / np.sqrt(fitted + 1), fitted
-    leverage = np.vecdot(design.matrix @ invert(training.gram(), prior).matrix, design.matrix)
+    free = ~prior.held
+    leverage = Cholesky.of((training.gram()[:-1, :-1] + prior.penalty)[np.ix_(free, free)], free).leverages(
+        design.matrix
+    )
     return np.abs(residuals) / np.sqrt(np.maximum(np.where(used, 1 - leverage, 1 + leverage), 1e-6)), fitted
 
 

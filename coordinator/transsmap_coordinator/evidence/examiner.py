@@ -93,7 +93,9 @@ class Examiner:
 
     @cached_property
     def _design(self) -> Design:
-        return self.target.folded.basis.design(self.target.sample)
+        folded = self.target.folded
+        real = len(folded.fold) == len(self.target.sample) == self.target.data.n  # neither stand-ins nor a sample
+        return folded.design if real else folded.basis.design(self.target.sample)
 
     @property
     def _person(self) -> People:
@@ -115,7 +117,7 @@ class Examiner:
 
         def fitted(outer: int) -> list[Floats]:
             progress(f"Checking whether borrowing helped: part {outer + 1} of {OUTER_FOLDS}")
-            fit = WeightedFit.of(target.folded.take(self._part(table.block) != outer, folds), self.panel, target.method)
+            fit = self.fit.again(target.folded.take(self._part(table.block) != outer, folds), self.panel, target.method)
             return [fit.theta, fit.alone().theta]
 
         thetas = [fitted(outer) for outer in range(OUTER_FOLDS)]

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from transsmap_coordinator.averaging.average import WeightedFit
+from transsmap_coordinator.averaging.candidates import Posterior
 from transsmap_shared.arrays import Floats
-from transsmap_shared.regression.smoothness import SmoothFit
 from transsmap_shared.regression.solvers import invert, solve
 
 _WIDER_NEAR_SOURCES, _WIDER_NEAR_ZERO = 1.5, 6.0
@@ -21,13 +21,13 @@ def error_of(fit: WeightedFit) -> Floats:
     taken under a prior of larger variance, and about the model's θ.
     """
     if not (posteriors := fit.shortlist.posteriors):
-        return fit.covariance
+        return fit.target.own_fit.dispersion * fit.target.own_fit.inverse.matrix
     widenings = [*[_WIDER_NEAR_SOURCES] * (len(posteriors) - 1), _WIDER_NEAR_ZERO]
-    parts = (share * _error(each, wider, fit.theta) for (share, each), wider in zip(posteriors, widenings, strict=True))
+    parts = (each.share * _error(each, wider, fit.theta) for each, wider in zip(posteriors, widenings, strict=True))
     return np.asarray(sum(parts))
 
 
-def _error(fit: SmoothFit, wider: float, theta: Floats) -> Floats:
+def _error(fit: Posterior, wider: float, theta: Floats) -> Floats:
     basis, gram = fit.prior.basis, fit.gram
     penalty = fit.prior.penalty.copy()
     for name, span in basis.spans.items():

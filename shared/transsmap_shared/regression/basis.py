@@ -194,7 +194,7 @@ class Basis:
                 slots.setdefault(name, []).append(slot)
         return np.isin(np.arange(self.size), max(slots.values(), key=len, default=[]))
 
-    @cached_property
+    @property
     def effects(self) -> Floats:
         """T such that θᵀTθ sums the squared effects.
 

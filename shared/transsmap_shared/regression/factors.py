@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.linalg import block_diag, lapack
+from scipy.linalg import blas, block_diag, lapack
 
 from transsmap_shared.arrays import Flags, Floats
 
@@ -56,6 +56,11 @@ class Cholesky:
         found = np.zeros_like(rows)
         found[..., self.free] = lapack.dpotrs(self.root, rows[..., self.free].T)[0].T
         return found
+
+    def leverages(self, rows: Floats) -> Floats:
+        """xᵀA⁻¹x for each of `rows`, in half the time that the inverse would take."""
+        scaled = blas.dtrsm(1.0, self.root, rows.T[self.free].T, side=1, overwrite_b=True)
+        return np.asarray(np.einsum("ij,ij->i", scaled, scaled))
 
     def inverse(self) -> Floats:
         half = lapack.dpotri(self.root)[0]

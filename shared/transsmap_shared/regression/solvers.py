@@ -28,7 +28,7 @@ Expansion = Callable[[Floats | None], tuple[Floats, Floats]]
 """See `Design.expand`."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Prior:
     """What a fit assumes. It minimises loss + (θ − centre)ᵀ penalty (θ − centre), with `held` at the centre."""
 

@@ -54,6 +54,9 @@ def test_a_factor_agrees_with_numpy_whether_or_not_the_levels_have_their_form(fa
     np.testing.assert_allclose(factor.inverse(), inverse, atol=1e-11)
     np.testing.assert_allclose(factor.solve(gram[-2:, :-1]), gram[-2:, :-1] @ inverse, atol=1e-9)
     assert np.log(factor.pivots).sum() == pytest.approx(np.linalg.slogdet(system)[1], abs=1e-8)
+    if kind is Cholesky:
+        lines = gram[-2:, :-1]
+        np.testing.assert_allclose(factor.leverages(lines), np.diag(lines @ inverse @ lines.T), rtol=1e-9)
 
 
 @pytest.mark.parametrize("fold", [False, True])
