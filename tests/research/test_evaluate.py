@@ -195,6 +195,11 @@ def test_people_whom_the_study_does_not_declare_get_a_warning():
         evaluate(study_of(), table, "site", splits=1, methods="auto")
 
 
+def test_a_study_without_a_network_model_says_so_and_has_no_figures_for_newcomers():
+    found = evaluate(study_of(penalty="lasso", smooth={}), table_of(names="ab"), "site", splits=1, methods="auto")
+    assert found.everyone.is_empty() and "There is no network model" in str(found) and "With no rows" not in str(found)
+
+
 def test_a_lasso_study_may_have_more_columns_than_rows():
     random = np.random.default_rng(0)
     x = random.normal(size=(360, 60))

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 from math import exp, hypot
 from typing import Self
 
@@ -107,12 +108,18 @@ class Findings:
     @cached_property
     def weights(self) -> pl.DataFrame:
         """target, source, weight: the mean over the splits. A target's own weight has its name as the source."""
-        rows = [(t.name, s.name, sum(t.weights[s.name]) / t.splits) for t in self.targets for s in self.sites]
+        pairs = product(self.targets, (site.name for site in self.sites))
+        rows = [(target.name, source, sum(target.weights[source]) / target.splits) for target, source in pairs]
         return pl.DataFrame(rows, {"target": str, "source": str, "weight": float}, orient="row")
 
     @cached_property
     def everyone(self) -> pl.DataFrame:
-        """group, sites, people, newcomer, member: the share of the error without a model that the network removes."""
+        """group, sites, people, newcomer, member: the share of the error without a model that the network removes.
+
+        It is empty where there is no network model.
+        """
+        if self.whole.failure:
+            return pl.DataFrame(schema={"group": str, "sites": int, "people": int, "newcomer": float, "member": float})
         small = pl.col("people") < MANY_PEOPLE
         groups = {f"Under {MANY_PEOPLE} people": small, f"{MANY_PEOPLE} or more": ~small, "All sites": pl.lit(True)}
         shares = [(1 - pl.sum(name) / pl.sum("no_model")).alias(name) for name in ("newcomer", "member")]
@@ -127,7 +134,7 @@ class Findings:
         """What the network would give them and a newcomer, in sentences and as a table."""
         rows = [
             [group, f"{sites:,}", f"{people:,}", f"{newcomer:.1%}", f"{member:.1%}"]
-            for group, sites, people, newcomer, member in (() if self.whole.failure else self.everyone.iter_rows())
+            for group, sites, people, newcomer, member in self.everyone.iter_rows()
         ]
         header = ["", "Sites", "People", "With no rows", "With half its rows"]
         return [self.for_everyone, Listing(header, rows, 4) if rows else ""]

@@ -60,7 +60,7 @@ def _horizon(members: Sequence[Member], at: float | None) -> float | None:
     if at is not None and at > last:
         raise FitError(f"The last of the study's 'times' comes before {at:g}.")
     horizon = horizon_for(members, at)
-    return horizon and min(horizon, last)
+    return horizon_for(members, last) if horizon and horizon > last else horizon
 
 
 def _scored(site: Member, fit: Record, horizon: float | None) -> Scored:
