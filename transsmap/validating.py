@@ -1,14 +1,13 @@
 """A site's validation release: the network model, rebuilt without this site, scored on its rows through the curator."""
 
-import secrets
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from itertools import islice
 from typing import Self
 
 import numpy as np
 
 from transsmap_agent.privacy import Budget, Curator, Noise
+from transsmap_agent.release import heading
 from transsmap_coordinator.consortium.members import sources_of
 from transsmap_coordinator.consortium.tallies import describe, lines_of, plan_for, tally
 from transsmap_coordinator.fitting import network_model
@@ -18,7 +17,6 @@ from transsmap_coordinator.sources.trust import same_site
 from transsmap_shared.arrays import Floats
 from transsmap_shared.data.dataset import Dataset
 from transsmap_shared.errors import ConfigError
-from transsmap_shared.release.sequence import next_sequence
 from transsmap_shared.release.validation import Plan, ValidationRelease
 from transsmap_shared.release.wire import Release
 from transsmap_shared.study import Study
@@ -76,14 +74,8 @@ class Trial:
         table = curator.ask(self._tally, SHARES[1], summed=self._in_spells)
         sums = iter(curator.ask(self._description, SHARES[2]).tolist())
         return ValidationRelease(
-            format=3,
+            **heading(self.study, site),
             validates=self.validates,
-            id=secrets.token_hex(16),
-            site=site,
-            study=self.study.name,
-            fingerprint=self.study.fingerprint,
-            date=datetime.now(UTC).date().isoformat(),
-            sequence=next_sequence(),
             privacy=budget.guarantee,
             plan=self.plan,
             people=people.item(),

@@ -3,11 +3,25 @@
 import secrets
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from typing import Any
 
 from transsmap_shared.release.sequence import next_sequence
 from transsmap_shared.release.wire import FORMAT, Guarantee, Release
 from transsmap_shared.settings import check_settings
 from transsmap_shared.study import Study
+
+
+def heading(study: Study, site: str) -> dict[str, Any]:
+    """The fields that name a new release of any kind, dated today."""
+    return {
+        "format": FORMAT,
+        "id": secrets.token_hex(16),
+        "site": site,
+        "study": study.name,
+        "fingerprint": study.fingerprint,
+        "date": datetime.now(UTC).date().isoformat(),
+        "sequence": next_sequence(),
+    }
 
 
 def new_release(
@@ -17,26 +31,13 @@ def new_release(
     privacy: Guarantee | None = None,
     *,
     errors: Mapping[str, float | None] | None = None,
-    exact: bool = False,
     **more: object,
 ) -> Release:
-    """An unsigned release, dated today. What `coefficients` lacks is null, and so is its error.
+    """An unsigned release. What `coefficients` lacks is null, and so is its error.
 
-    `more` holds any other fields of `Release`, such as `people`.
+    `more` holds any other fields of `Release`, such as `people` or `exact`.
     """
     values = {name: coefficients.get(name) for name in study.released_names}
-    fields = {
-        "format": FORMAT,
-        "id": secrets.token_hex(16),
-        "site": site,
-        "study": study.name,
-        "fingerprint": study.fingerprint,
-        "date": datetime.now(UTC).date().isoformat(),
-        "sequence": next_sequence(),
-        "coefficients": values,
-        "errors": None if errors is None else {k: None if v is None else errors.get(k) for k, v in values.items()},
-        "exact": exact,
-        "privacy": privacy,
-        "meanings": study.meanings,
-    }
-    return check_settings(Release, fields | more, "release")
+    errors = None if errors is None else {name: None if values[name] is None else errors.get(name) for name in values}
+    fields = {"coefficients": values, "errors": errors, "privacy": privacy, "meanings": study.meanings}
+    return check_settings(Release, heading(study, site) | fields | more, "release")

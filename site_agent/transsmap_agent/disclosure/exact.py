@@ -5,6 +5,8 @@ With uᵢ from `Examination.lens`, a row's partial leverage is ‖uᵢ‖², and
 For a person's rows U and e, the leverage is ‖U‖², and ‖Ue‖² takes the place of ‖uᵢ‖² eᵢ².
 """
 
+from functools import partial
+
 import numpy as np
 
 from transsmap_agent.disclosure.examination import Examination, count_cells
@@ -87,8 +89,8 @@ def _influence(found: Examination) -> Influence:
     elif not outcome.separable:
         dispersion, floor = 0.0, 1.0
     elif events is not None:
-        squares = found.designs.map(lambda d: np.sum((d.y - outcome.inverse_link(d.eta(theta))) ** 2, where=d.y > 0))
-        floor = max(1.0, np.sqrt(sum(squares) / events.sum()) * (events.mean() < 0.5))  # the few above zero set it
+        squares = sum(found.designs.map(partial(_squares_above_zero, theta))) / np.count_nonzero(events)
+        floor = max(1.0, np.sqrt(squares) * (events.mean() < 0.5))  # where most are zero, the others set it
 
     def spreads(design: Design) -> Spreads:
         root, pearson = outcome.linearise(design.y, design.eta(theta))
@@ -98,3 +100,7 @@ def _influence(found: Examination) -> Influence:
         return design, residual, spread, root**2
 
     return Influence(found, found.fit, found.designs.then(spreads))
+
+
+def _squares_above_zero(theta: Floats, design: Design) -> float:
+    return float(np.sum((design.y - design.outcome.inverse_link(design.eta(theta))) ** 2, where=design.y > 0))

@@ -36,9 +36,8 @@ class Examination:
             )
         self.data, self.cells, self.basis, self.designs, self.fit = data, cells, local.basis, local.designs, local.fit
         names = [each.name for each in data.study.coefficients]
-        reasons = {
-            name: cells.small.get(name, _ALIASED * bool(a)) for name, a in zip(names, local.aliased, strict=True)
-        }
+        pairs = zip(names, local.aliased, strict=True)
+        reasons = {name: cells.small.get(name, _ALIASED * bool(aliased)) for name, aliased in pairs}
         self.barred = {name: reason for name, reason in reasons.items() if reason}
         place = {name: index for index, name in enumerate(names) if name not in self.barred}
         self.names = sorted(place)

@@ -106,6 +106,13 @@ class Track:
         levels = self.start + self.shape + shift
         return self.outcome.bounded_score(block.responses[self.place], self.eta(block), levels, self.clip)
 
+    def unbent_score(self, block: Block) -> Floats:
+        """Noise in η would move the mean score wherever that is bent, so the level allows for it."""
+        return self.score(block, -self.bend * min(self.noise[0, 0], 2) / 2)[0]
+
+    def squared_score(self, block: Block) -> Floats:
+        return (self.score(block)[0] * np.minimum(block.lengths, 1)) ** 2
+
     def piece_scores(self, block: Block) -> tuple[Floats, Floats]:
         assert isinstance(self.outcome, Cox)
         return self.outcome.piece_scores(
@@ -211,8 +218,7 @@ class Descent:
         return self.curator.ask(question, share, summed=self.summed).T.reshape(len(tracks), -1), self.curator.sd(share)
 
     def _step(self, share: float, all_steps: float) -> None:
-        # Noise in η would move the mean score wherever that is bent, so the level allows for it.
-        sums, noise = self._ask(lambda t, b: t.score(b, -t.bend * min(t.noise[0, 0], 2) / 2)[0], share, along=True)
+        sums, noise = self._ask(Track.unbent_score, share, along=True)
         for track, gradient in zip(self.tracks, sums, strict=True):
             rate = self._rate(track, all_steps)
             gain = rate * self.radius / track.curvature
@@ -263,9 +269,11 @@ class Descent:
         room = between(2.5, 0.5 * sqrt(self.plan.people * sqrt(share) / self.plan.noise), 30) * sqrt(len(self.tracks))
         limits = room * np.array([max(each.ratio, 0.1) for each in self.tracks])
         most = limits * typical * self.trace / self.radius**2
-        sums, noise = self._ask(
-            lambda t, b: t.score(b)[1] * b.lengths * np.minimum(b.lengths, 1) / most[t.place], share
-        )
+
+        def slopes(track: Track, block: Block) -> Floats:
+            return np.asarray(track.score(block)[1] * block.lengths * np.minimum(block.lengths, 1) / most[track.place])
+
+        sums, noise = self._ask(slopes, share)
         for track, expected, (total,), unit in zip(self.tracks, typical, sums, limits / self.plan.people, strict=True):
             seen, believed = total * unit, trust(noise * unit / (SLOPE_DOUBT * track.ratio))
             track.ratio = max(track.ratio + believed * (seen - track.ratio), min(track.ratio / 2, 2 * noise * unit))
@@ -296,9 +304,7 @@ class Descent:
 
     def _measure_variances(self, share: float) -> None:
         """A whitened coefficient's sampling variance, by the sandwich rule where the site can afford to ask."""
-        sums, noise = np.zeros((len(self.tracks), 1)), np.inf
-        if share:
-            sums, noise = self._ask(lambda t, block: (t.score(block)[0] * np.minimum(block.lengths, 1)) ** 2, share)
+        sums, noise = self._ask(Track.squared_score, share) if share else (np.zeros((len(self.tracks), 1)), np.inf)
         for track, (total,) in zip(self.tracks, sums, strict=True):
             information = track.outcome.information(track.start + track.level)
             expected = 1.1 * track.spread**2 / max(self.plan.people * information * min(track.ratio, 1), 1e-12)

@@ -61,21 +61,15 @@ def estimate(study: Study, curator: Curator, budget: Budget, site: str) -> Relea
     for prefix, track in zip(study.hazards, descent.tracks, strict=True):
         theta = descent.whitener.T @ track.theta
         schedules.append(_schedule(scale, descent, track, ridge=_size(moments.ridge), **_moments(scale, moments, own)))
-        for name, value, error in zip(
-            scale.names, *_in_units(scale, schedules[-1], own, theta[1:shared]), strict=False
-        ):
+        estimates = _in_units(scale, schedules[-1], own, theta[1:shared])
+        for name, value, error in zip(scale.names, *estimates, strict=False):
             values[prefix + name], errors[prefix + name] = float(value), significant(error, 2)
         level = theta[0] + matrix[0, shared:] / matrix[0, 0] @ theta[shared:]
         for name, value in zip(baseline_names(scale.times), track.start + track.shape + level, strict=True):
             baseline[prefix + name] = float(scale.unit * value)
-    described: dict[str, Any] = {
-        "people": round(between(1, count, 1e12)),
-        "figures": scale.figures,
-        "schedules": schedules,
-    }
-    return new_release(
-        study, site, values, budget.guarantee, errors=errors, baseline=baseline if descent.shared else None, **described
-    )
+    described = {"people": round(between(1, count, 1e12)), "figures": scale.figures, "schedules": schedules}
+    described["baseline"] = baseline if descent.shared else None
+    return new_release(study, site, values, budget.guarantee, errors=errors, **described)
 
 
 def _in_units(scale: StandardScale, schedule: Schedule, moments: Floats, slopes: Floats) -> tuple[Floats, Floats]:
