@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.special import logit
 
-from transsmap_coordinator.evidence.metrics import even_bins, standard_error
+from transsmap_coordinator.evidence import uncertainty
+from transsmap_coordinator.evidence.metrics import even_bins
 from transsmap_shared.arrays import Floats, Ints
 from transsmap_shared.data.dataset import Dataset
 from transsmap_shared.errors import ConfigError, TableError, require_extra, warn
@@ -94,11 +95,11 @@ class _Outcomes:
         """The mean and its standard error, on the scale where a linear term is a straight line."""
         y, exposure, person = self.y[group], self.exposure[group], self.person[group]
         if self.outcome.quadratic:
-            return float(y.mean()), standard_error(y, person)
+            return float(y.mean()), uncertainty.Figure.mean(y, person).error
         # Half an event keeps the logarithm finite in a group without any.
         events = float(y.sum()) + 0.5
         rate = events / (len(y) + 1 if self.outcome.binary else exposure.sum())
-        error = standard_error(y - rate * exposure, person) * len(y) / events
+        error = uncertainty.Figure.mean(y - rate * exposure, person).error * len(y) / events
         if self.outcome.binary:
             return float(logit(rate)), max(error / (1 - rate), (events * (1 - rate)) ** -0.5)
         return float(np.log(rate)), max(error, events**-0.5)

@@ -207,7 +207,3 @@ def even_bins(values: Floats, person: People, most: int) -> list[Ints]:
         if person is None or all(len(np.unique(person[group])) >= FEW_PEOPLE for group in groups):
             return groups
     return []
-
-
-def standard_error(values: Floats, person: People) -> float:
-    return Figure.mean(values, person).error
