@@ -9,6 +9,7 @@ from transsmap_coordinator.server import api_page, fits, inputs, members, models
 from transsmap_coordinator.server.service import Service
 from transsmap_shared.errors import TranssmapWarning
 from transsmap_shared.service.app import new_app
+from transsmap_shared.service.gate import Gate
 from transsmap_shared.service.guard import Guard
 from transsmap_shared.service.listener import listening
 
@@ -24,6 +25,6 @@ def serve(config: CoordinatorConfig) -> None:
         app.state.service = service = Service(config)
         for part in (predictions, inputs, fits, models, validations, members, api_page, pages):
             app.include_router(part.router)
-        tokens, count = service.store.tokens, service.monitor.count_reply
+        gate, count = Gate(service.store.tokens), service.monitor.count_reply
         gc.freeze()  # else the collector keeps walking the libraries' objects, which never die
-        listener.serve(Guard(app, tokens, max_body=config.limits.body_bytes, open_paths=_OPEN_PATHS, on_reply=count))
+        listener.serve(Guard(app, gate, max_body=config.limits.body_bytes, open_paths=_OPEN_PATHS, on_reply=count))

@@ -14,10 +14,9 @@ from transsmap_coordinator.run import run_fit
 from transsmap_coordinator.server.bodies import SMALL_BODY_BYTES, FitState, invalid, json_reply, may_give, parse, takes
 from transsmap_coordinator.server.models import Stored
 from transsmap_coordinator.server.service import ANALYSTS, Call, Fit, api_router
-from transsmap_coordinator.server.worker import as_refusal
 from transsmap_shared.clock import now
 from transsmap_shared.errors import SourceError, StorageError, TableError, TranssmapError
-from transsmap_shared.service.app import refusal
+from transsmap_shared.service.app import as_refusal, refusal
 from transsmap_shared.service.logs import log
 from transsmap_shared.text import fold
 

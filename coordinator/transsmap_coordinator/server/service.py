@@ -18,8 +18,7 @@ from transsmap_coordinator.server.bodies import FitState, may_give
 from transsmap_coordinator.server.monitor import Monitor
 from transsmap_coordinator.server.worker import Worker
 from transsmap_coordinator.store import Store
-from transsmap_shared.service.guard import token_of
-from transsmap_shared.service.refusals import Refusals
+from transsmap_shared.service.gate import Gate, token_of
 from transsmap_shared.service.tokens import Token
 
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
@@ -52,7 +51,7 @@ class Service:
         self.fits: dict[str, Fit] = {}  # the newest is last
         self.loaded: dict[str, FittedModel] = {}  # the most recently used is last
         self.sessions: dict[str, Session] = {}  # by cookie
-        self.failed_sign_ins = Refusals(None)
+        self.sign_ins = Gate(self.store.tokens)
         self.parsing = CapacityLimiter(2)  # parsed rows take many times their size in memory
 
 

@@ -18,8 +18,8 @@ from starlette.exceptions import HTTPException
 
 from transsmap_shared.background import in_background
 from transsmap_shared.progress import LOGGER
-from transsmap_shared.service.app import failure
-from transsmap_shared.service.logs import log, log_failure, take_over_logging
+from transsmap_shared.service.app import as_refusal
+from transsmap_shared.service.logs import log, take_over_logging
 
 LINGER_SECONDS = 60  # a process takes a second to start, so it is kept that long for the next job
 
@@ -72,14 +72,6 @@ class Worker:
             self._child[0].kill()
             in_background(self._child[0].join)
             self._child = None
-
-
-def as_refusal(error: Exception) -> HTTPException:
-    """What the client is told. An error that was not meant for it goes to the log."""
-    if isinstance(error, HTTPException):
-        return error
-    log_failure(error)
-    return failure(error)
 
 
 def _converse(pipe: Connection, job: Callable[[], object], on_step: OnStep) -> object:

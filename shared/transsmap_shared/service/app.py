@@ -6,8 +6,10 @@ from typing import Any
 from fastapi import FastAPI, HTTPException, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from starlette import exceptions
 
 from transsmap_shared.errors import StorageError
+from transsmap_shared.service.logs import log_failure
 
 MAX_PROBLEMS = 20
 
@@ -25,14 +27,12 @@ def refusal(status: int, detail: str | None = None) -> HTTPException:
     return HTTPException(status, detail or _DETAILS[status], _HEADERS.get(status))
 
 
-def failure(error: Exception) -> HTTPException:
-    """What a client is told of an error that is not its fault."""
+def as_refusal(error: Exception) -> exceptions.HTTPException:
+    """What the client is told. An error that was not meant for it goes to the log."""
+    if isinstance(error, exceptions.HTTPException):
+        return error
+    log_failure(error)
     return refusal(503 if isinstance(error, StorageError) else 500)
-
-
-def error_reply(error: Exception) -> JSONResponse:
-    told = error if isinstance(error, HTTPException) else failure(error)
-    return JSONResponse({"detail": told.detail}, told.status_code, told.headers)
 
 
 def new_app(title: str, **options: Any) -> FastAPI:
@@ -61,4 +61,4 @@ async def _invalid(_: Request, error: RequestValidationError) -> JSONResponse:
 
 
 async def _failed(_: Request, error: Exception) -> JSONResponse:
-    return error_reply(error)
+    raise error  # for the guard to answer

@@ -12,7 +12,7 @@ from contextlib import suppress
 import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from transsmap_shared.service.guard import is_admitted
+from transsmap_shared.service.gate import is_admitted
 
 MAX_CONNECTIONS = 256
 IDLE_SECONDS = 30.0  # for a handshake and a request's head, or to take a reply

@@ -3,44 +3,21 @@
 import asyncio
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from http import HTTPMethod
 
-from fastapi import HTTPException
+from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from transsmap_shared.service.app import error_reply, refusal
-from transsmap_shared.service.logs import log, log_failure
-from transsmap_shared.service.refusals import Refusal, Refusals
-from transsmap_shared.service.tokens import Token, Tokens
+from transsmap_shared.service.app import as_refusal, refusal
+from transsmap_shared.service.gate import Gate, client_of, is_admitted, token_of
+from transsmap_shared.service.logs import log
 
 BODY_SECONDS = 60
 STRANGERS_BODY_BYTES = 1024  # enough for a sign-in form
 LARGE_BODY_BYTES = 64 << 10
 MAX_LARGE_BODIES = 8  # held at once; the next one waits unread
-
-_TOKEN = "transsmap.token"
-
-
-def admit(scope: Scope, token: Token) -> None:
-    """Note that the request has shown this valid token."""
-    scope[_TOKEN] = token
-
-
-def is_admitted(scope: Mapping[str, object]) -> bool:
-    return _TOKEN in scope
-
-
-def token_of(scope: Scope) -> Token:
-    """The valid token that this request was let in with."""
-    token: Token = scope[_TOKEN]
-    return token
-
-
-def client_of(scope: Scope) -> str | None:
-    """The peer's address. It is recorded and rate-limited, and never taken for an identity."""
-    return str(scope["client"][0]) if scope.get("client") else None
 
 
 def bearer_of(scope: Scope) -> str:
@@ -58,17 +35,14 @@ class Guard:
     def __init__(
         self,
         app: ASGIApp,
-        tokens: Tokens,
+        gate: Gate,
         *,
         max_body: int,
         open_paths: str = "/healthz",
-        reaches: Callable[[Token, str], bool] = lambda token, path: True,
-        on_refusal: Callable[[Refusal], None] | None = None,  # runs in a worker thread
         on_reply: Callable[[Scope, int, float], None] = lambda scope, status, seconds: None,  # a refusal too
     ) -> None:
-        self._app, self._tokens, self._max_body = app, tokens, max_body
-        self._open_paths, self._reaches = re.compile(open_paths), reaches
-        self._refusals, self._on_reply = Refusals(on_refusal), on_reply
+        self._app, self._gate, self._max_body = app, gate, max_body
+        self._open_paths, self._on_reply = re.compile(open_paths), on_reply
         self._large_bodies = asyncio.Semaphore(MAX_LARGE_BODIES)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -85,15 +59,14 @@ class Guard:
 
         try:
             if not self._open_paths.fullmatch(scope["path"]):
-                admit(scope, await self._valid_token(scope))
+                await self._gate.check(scope, bearer_of(scope))
             async with AsyncExitStack() as held:
                 await self._app(scope, await self._body_of(scope, receive, held), send_noting_status)
-        except HTTPException as refused:
-            await error_reply(refused)(scope, receive, send_noting_status)
         except Exception as error:
-            log_failure(error)
+            refused = as_refusal(error)
             if status is None:
-                await error_reply(error)(scope, receive, send_noting_status)
+                reply = JSONResponse({"detail": refused.detail}, refused.status_code, refused.headers)
+                await reply(scope, receive, send_noting_status)
         if is_admitted(scope):
             log(
                 "request",
@@ -104,21 +77,6 @@ class Guard:
                 client=client_of(scope),
                 ms=round(1000 * (time.perf_counter() - began), 1),
             )
-
-    async def _valid_token(self, scope: Scope) -> Token:
-        """The token is looked at before any rate limit, so that no flood can lock its holder out."""
-        secret = bearer_of(scope)
-        token = await self._tokens.identify(secret)
-        if token is None:
-            reason = "unknown token" if secret else "no token"
-        elif token.status != "valid":
-            reason = f"{token.status} token"
-        elif not self._reaches(token, scope["path"]):
-            reason = "token for another study"
-        else:
-            return token
-        status = await self._refusals.refuse(Refusal(reason, client_of(scope), token))
-        raise refusal(status, token.why_ended if token else None)
 
     async def _body_of(self, scope: Scope, receive: Receive, held: AsyncExitStack) -> Receive:
         """Hands on the body in one piece, and after it what else the peer does."""

@@ -17,10 +17,10 @@ from transsmap_agent.publishing.state import State, all_published
 from transsmap_shared.errors import ConfigError, DisclosureError, FitError, TableError, TranssmapError
 from transsmap_shared.release.wire import Release
 from transsmap_shared.service.app import new_app, refusal
-from transsmap_shared.service.guard import Guard, client_of, token_of
+from transsmap_shared.service.gate import Gate, Refusal, client_of, token_of
+from transsmap_shared.service.guard import Guard
 from transsmap_shared.service.listener import listening
 from transsmap_shared.service.logs import log
-from transsmap_shared.service.refusals import Refusal
 from transsmap_shared.service.tokens import Token
 from transsmap_shared.study import Study
 
@@ -111,7 +111,7 @@ def create_app(state: State, studies: Collection[str]) -> Guard:
             raise refusal(reply, _NOT_SERVED[reply])
         return Response(reply, media_type="application/json")
 
-    return Guard(app, state.tokens, max_body=MAX_BODY_BYTES, reaches=_reaches, on_refusal=partial(_audit, state))
+    return Guard(app, Gate(state.tokens, reaches=_reaches, on_refusal=partial(_audit, state)), max_body=MAX_BODY_BYTES)
 
 
 def _reaches(token: Token, path: str) -> bool:

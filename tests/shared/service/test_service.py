@@ -13,7 +13,7 @@ import pytest
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, FiniteFloat
 
-from transsmap_shared.service import allowance, connections, guard, refusals
+from transsmap_shared.service import allowance, connections, gate, guard
 from transsmap_shared.service.app import new_app
 from transsmap_shared.service.certificates import make_certificates
 from transsmap_shared.service.database import Database
@@ -54,7 +54,7 @@ def service(tmp_path, monkeypatch):
     monkeypatch.setattr(connections, "IDLE_SECONDS", 0.5)
     monkeypatch.setattr(guard, "LARGE_BODY_BYTES", 50)
     monkeypatch.setattr(guard, "MAX_LARGE_BODIES", 1)
-    monkeypatch.setattr(refusals, "RECORDS_AN_HOUR", 5)
+    monkeypatch.setattr(gate, "RECORDS_AN_HOUR", 5)
     app, tokens, recorded = new_app("test"), Tokens(Database(tmp_path / "state", SCHEMA)), []
 
     @app.post("/echo")
@@ -67,7 +67,7 @@ def service(tmp_path, monkeypatch):
         raise ValueError("CANARY")
 
     app.get("/large")(large)
-    guarded = Guard(app, tokens, max_body=100, open_paths="/healthz|/large", on_refusal=recorded.append)
+    guarded = Guard(app, gate.Gate(tokens, on_refusal=recorded.append), max_body=100, open_paths="/healthz|/large")
     with running(guarded) as (port, stop):
         headers = {"Authorization": f"Bearer {tokens.issue('KY')}", "Content-Type": "application/json"}
         with httpx.Client(base_url=f"http://127.0.0.1:{port}", headers=headers, trust_env=False, timeout=60) as client:

@@ -7,9 +7,6 @@ from fastapi import APIRouter, HTTPException, Response
 
 from transsmap_coordinator.server.pages.visits import PageRoute, Visit, letting_in
 from transsmap_coordinator.server.service import ANALYSTS, PREDICTORS, Session
-from transsmap_shared.service.app import refusal
-from transsmap_shared.service.guard import admit, client_of
-from transsmap_shared.service.refusals import Refusal
 
 LONGEST_SECONDS = 12 * 3600
 MOST_FOR_A_TOKEN = 200  # a ward's devices may share one
@@ -33,12 +30,7 @@ async def first_page(visit: Visit) -> Response:
 async def sign_in(visit: Visit) -> Response:
     visit.sent, proof = await visit.form(max_files=0), f"{visit.cookie}_form"
     visit.refuse_other_sites(trusted=proof in visit.cookies and visit.field("_csrf") == visit.cookies[proof])
-    token = await visit.store.tokens.identify(visit.field("token"))
-    if token is None or token.status != "valid":
-        reason = f"{token.status if token else 'unknown'} token"
-        status = await visit.service.failed_sign_ins.refuse(Refusal(reason, client_of(visit.scope), token))
-        raise refusal(status, token.why_ended if token else _UNKNOWN if status == 401 else None)
-    admit(visit.scope, token)
+    await visit.service.sign_ins.check(visit.scope, visit.field("token"), _UNKNOWN)
     await PREDICTORS(visit)
     cookie, seconds = _open_session(visit)
     reply, encrypted = _home(visit), bool(visit.config.tls) or visit.config.behind_tls_proxy

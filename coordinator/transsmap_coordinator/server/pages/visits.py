@@ -14,9 +14,8 @@ from starlette.datastructures import FormData
 
 from transsmap_coordinator.report.page import templates
 from transsmap_coordinator.server.service import Call, CallRoute, Handler, Roles, Session
-from transsmap_coordinator.server.worker import as_refusal
-from transsmap_shared.service.app import refusal
-from transsmap_shared.service.guard import admit
+from transsmap_shared.service.app import as_refusal, refusal
+from transsmap_shared.service.gate import admit
 
 MAX_FIELDS = 10_000
 
