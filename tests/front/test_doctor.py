@@ -117,3 +117,13 @@ def test_an_owner_is_told_that_only_the_first_release_can_be_exact(tmp_path):
     site.release()
     code, found = doctor(site.config)
     assert code == 0 and "remove 'exact'" in found["release"]
+
+
+def test_a_hub_needs_a_shared_baseline_and_is_told_to_invite_and_to_renew_its_certificate(tmp_path, monkeypatch):
+    Target(tmp_path)
+    monkeypatch.setattr(certificates, "DAYS", 10)
+    certificates.make_certificates(tmp_path, ["hub"])
+    (config := tmp_path / "hub.toml").write_text('study = "study.toml"\noutbound = {cert = "hub.crt", key = "hub.key"}')
+    code, found = doctor(config)
+    assert code == 1 and "a hub" in found["config"] and 'baseline = "shared"' in found["data"]
+    assert "Invite one" in found["sources"] and "Renew it before then" in found["client certificate"]

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import polars as pl
 import pytest
 import tomli_w
 
@@ -131,6 +132,12 @@ def test_a_site_that_never_released_sees_the_cost_first_and_needs_eleven_people(
     run("agent", "validate", config, "network.json", "--out", "in/faro.json")
     assert build()["validation"]["sites"] == ["Faro"]
     assert "at least 11" in invoke("agent", "validate", site(here, "Graz", 9, n=10), "network.json").err
+
+
+def test_a_row_that_lacks_only_a_predictor_is_in_the_validation(here):
+    config, rows = site(here, "Faro", 8, n=1000), pl.read_csv(here / "8.csv")
+    rows.with_columns(age=pl.when(pl.int_range(1000) % 2 == 0).then("age")).write_csv(here / "8.csv")
+    assert json.loads(run("agent", "validate", config, "network.json").out)["people"] > 750
 
 
 def test_after_a_late_joiner_the_validation_is_of_the_earlier_model(here):
