@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from transsmap_coordinator.averaging.average import WeightedFit
 from transsmap_coordinator.averaging.methods import MethodName
@@ -14,10 +13,9 @@ from transsmap_coordinator.averaging.target import Target
 from transsmap_coordinator.evidence.counts import Counts
 from transsmap_coordinator.evidence.examiner import Examiner, stamp_of
 from transsmap_coordinator.evidence.findings import Evidence
+from transsmap_coordinator.model.building import build_model
+from transsmap_coordinator.model.conversion import Conversion
 from transsmap_coordinator.model.fitted import FittedModel
-from transsmap_coordinator.model.hazards import with_competing
-from transsmap_coordinator.model.network import network_id
-from transsmap_coordinator.model.record import Appendix, Record
 from transsmap_coordinator.model.scope import given_names
 from transsmap_coordinator.sources.borrowed import Borrowed
 from transsmap_coordinator.sources.own import SAME_ROWS, own_releases
@@ -54,16 +52,19 @@ def fit_model(
         warn(f"{name} is left out. {SAME_ROWS}")
     sources = [source for source in sources if source.site not in own]
     left_out = {**(left_out or {}), **dict.fromkeys(own, SAME_ROWS)}
-    options = {"method": method, "folds": folds, "seed": seed, "site": site, "left_out": left_out, "stale": stale or {}}
-    options["network_id"] = data.study.baseline == "shared" and network_id(data.study, sources)
-    fits = [
-        _fit_hazard(view, _about(sources, data.study, prefix), unchecked, options)
-        for prefix, view in data.hazards.items()
-    ]
-    if len(fits) == 1:
-        return fits[0][0]
-    (ours, examiner), (other, other_examiner) = fits
-    return with_competing(data.study, ours, other, partial(_evidence, examiner, other_examiner))
+    hazards, examiners = {}, []
+    for prefix, view in data.hazards.items():
+        target = Target.of(view, method, folds, seed, viewed := _about(sources, data.study, prefix))
+        panel = _panel(viewed, target.folded.basis, target.pool)
+        if not len(panel) and target.folds == 1:
+            _warn_of(panel, view.study)
+            raise FitError("The target has too few rows for a model of its own, and every source is left out.")
+        fit = WeightedFit.of(target.folded, panel, target.method)
+        _warn_of(fit.shortlist.panel, view.study)
+        hazards[prefix] = Conversion(fit.shortlist.panel, target, fit)
+        examiners.append(Examiner(view, target, panel, fit, unchecked))
+    options = {"method": method, "folds": folds, "seed": seed, "site": site, "layout": data.layout}
+    return build_model(data.study, hazards, sources, partial(_evidence, *examiners), left_out, stale, **options)
 
 
 def network_model(
@@ -94,10 +95,7 @@ def network_model(
             'Set baseline = "shared" in the study and have them release again, or give the target\'s rows.'
         )
     study = study.without(name for name in (*study.local, *study.smooth) if name not in study.absent)
-    options = {"method": "auto", "folds": 0, "seed": 0, "site": site, "layout": layout or Layout()}
-    options |= {"left_out": left_out or {}, "stale": stale or {}, "network_id": network_id(study, sources)}
-    evidence = partial(Evidence.without_folds, study, Counts(rows=0))
-    models = []
+    hazards = {}
     for prefix, view in study.hazards.items():
         if not (pool := Pool.of(view, viewed := _about(sources, study, prefix))):
             raise FitError("The network model needs sources, and there are none. Give the sites' releases.")
@@ -105,30 +103,16 @@ def network_model(
         _warn_of(panel, view)
         if not len(panel):
             raise FitError("No source is left for the network model. The warnings say why.")
-        record = Record.of_network(panel, viewed, **options)
-        models.append(FittedModel(record, evidence, partial(Appendix.of_network, panel, record)))
-    return with_competing(study, models[0], models[1], evidence) if len(models) > 1 else models[0]
+        hazards[prefix] = Conversion(panel)
+    evidence = partial(Evidence.without_folds, study, Counts(rows=0))
+    options = {"method": "auto", "folds": 0, "seed": 0, "site": site, "layout": layout or Layout()}
+    return build_model(study, hazards, sources, evidence, left_out, stale, **options)
 
 
 def _about(sources: Sequence[Borrowed], study: Study, prefix: str) -> list[Borrowed]:
     """The sources as one hazard sees them. A paper that is about the other hazard alone has no part in it."""
     viewed = [(source, source.of_hazard(study, prefix)) for source in sources]
     return [view for whole, view in viewed if given_names([view.coefficients]) or not given_names([whole.coefficients])]
-
-
-def _fit_hazard(
-    data: Dataset, sources: Sequence[Borrowed], unchecked: frozenset[str], options: Mapping[str, Any]
-) -> tuple[FittedModel, Examiner]:
-    """The model of one of `Study.hazards`, which for most studies is the whole model."""
-    target = Target.of(data, options["method"], options["folds"], options["seed"], sources)
-    panel = _panel(sources, target.folded.basis, target.pool)
-    if not len(panel) and target.folds == 1:
-        _warn_of(panel, data.study)
-        raise FitError("The target has too few rows for a model of its own, and every source is left out.")
-    fit = WeightedFit.of(target.folded, panel, target.method)
-    _warn_of(fit.shortlist.panel, data.study)
-    record, examiner = Record.of(target, fit, sources, **options), Examiner(data, target, panel, fit, unchecked)
-    return FittedModel(record, partial(_evidence, examiner), partial(Appendix.of, target, fit, record)), examiner
 
 
 def _panel(sources: Sequence[Borrowed], basis: Basis, pool: Pool | None) -> Panel:

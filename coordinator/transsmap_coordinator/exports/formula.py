@@ -1,7 +1,7 @@
 """The one description that every runnable export is written from: steps from a row's cells to its prediction."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from transsmap_coordinator.exports.risks import risks
 from transsmap_coordinator.model.baseline import BEFORE_FOLLOW_UP
 from transsmap_coordinator.model.fitted import At, FittedModel, Kind, fewest_values
 from transsmap_coordinator.model.prediction import suffixes
-from transsmap_coordinator.model.predictor import Curve, Predictor, gaps_of, linear_of
+from transsmap_coordinator.model.predictor import Curve, Predictor, gaps_of
 from transsmap_coordinator.model.scope import beyond_range, unseen_level
 from transsmap_shared.rounding import roughly
 from transsmap_shared.study import Coefficient
@@ -68,7 +68,7 @@ class Formula:
         eta, *_ = etas = [self._eta(each) for each in predictor.hazards.values()]
         if self._times:
             entry = self._inputs[outcome.entry].value if outcome.entry else None
-            return risks(self.steps, predictor.baselines, etas, entry, self._times)
+            return risks(self.steps, predictor, etas, entry, self._times)
         if outcome.binary:
             return [call("/", 1.0, self.steps.add("log odds against", eta * -1.0).exp() + 1.0)]
         if outcome.transform:
@@ -81,9 +81,9 @@ class Formula:
     def _eta(self, predictor: Predictor) -> Expression:
         study, inputs = self._study, self._inputs
         parts: dict[tuple[str, ...], list[Operand]] = {}
-        for each in linear_of(study):
+        for each in predictor.terms(study):
             if slope := predictor.coefficients[each.name]:
-                part = (self._term(each, predictor.bounds(each)) - predictor.centres[each.name]) * slope
+                part = (self._term(each) - predictor.centres[each.name]) * slope
                 parts.setdefault(tuple(column for column, _ in each.parts), []).append(part)
         for name, curve in predictor.curves.items():
             parts.setdefault((name,), []).extend(self._pieces(name, curve))
@@ -101,11 +101,12 @@ class Formula:
         addends += [inputs[study.outcome.exposure].modelled] if study.outcome.exposure else []
         return self.steps.total("linear predictor", [*addends, predictor.intercept])
 
-    def _term(self, coefficient: Coefficient, bounds: Sequence[float]) -> Expression:
+    def _term(self, coefficient: Coefficient) -> Expression:
         first, *second = (
             self._inputs[name].modelled if level is None else self._inputs[name].value.equals(level).then()
             for name, level in coefficient.parts
         )
+        bounds = list(coefficient.stretch or ())
         if self._study.variables[coefficient.parts[0][0]].log:
             bounds = [math.log(bound) if bound > 0 else -math.inf for bound in bounds]
         return first * second[0] if second else first.clipped(*bounds)

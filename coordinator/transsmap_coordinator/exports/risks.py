@@ -6,21 +6,18 @@ from itertools import pairwise
 import numpy as np
 
 from transsmap_coordinator.exports.expressions import Expression, Operand, Steps, call
-from transsmap_coordinator.model.baseline import LARGEST_ETA, Baseline
+from transsmap_coordinator.model.baseline import Baseline
+from transsmap_coordinator.model.predictor import LARGEST_ETA, Predictor
 
 _LARGEST_HAZARD = 100.0  # PostgreSQL refuses a product that underflows
 
 
 def risks(
-    steps: Steps,
-    baselines: Sequence[Baseline],
-    etas: list[Expression],
-    entry: Expression | None,
-    times: Sequence[float],
+    steps: Steps, predictor: Predictor, etas: list[Expression], entry: Expression | None, times: Sequence[float]
 ) -> list[Operand]:
-    """From the event's baseline and η, and then the competing causes' if there are any."""
+    """From the event's η, and then the competing causes' if there are any."""
     ratios = [steps.add("relative hazard", eta.exp(LARGEST_ETA)) for eta in etas]
-    entered = [_at_entry(steps, each, entry, max(times)) for each in baselines] if entry else []
+    entered = [_at_entry(steps, each, entry, max(times)) for each in predictor.baselines] if entry else []
 
     def free(hazards: Sequence[float]) -> Expression:
         """The chance of neither ending, by a time at which the baselines have reached these hazards."""
@@ -30,10 +27,10 @@ def risks(
         ours, *other = (ratio * gain for ratio, gain in zip(ratios, gains, strict=True))
         return call("exp", sum(other, ours).clipped(high=_LARGEST_HAZARD) * -1.0)
 
-    if len(baselines) == 1:
-        return [call("-", 1.0, free([hazard])) for hazard in baselines[0].hazard(np.array(times)).tolist()]
-    ends = np.unique(np.concatenate([[-1.0], times, *(each.times for each in baselines)]))
-    hazards = np.transpose([each.hazard(ends[ends <= max(times)]) for each in baselines]).tolist()
+    if not predictor.competing:
+        return [call("-", 1.0, free(hazards)) for hazards in predictor.cumulative(np.array(times)).T.tolist()]
+    ends = np.append(-1.0, predictor.changes(np.array(times)))
+    hazards = predictor.cumulative(ends).T.tolist()
     odds = steps.add("competing over own", (etas[1] - etas[0]).exp(LARGEST_ETA))
     found: dict[float, Operand] = {}
     parts: list[Operand] = []

@@ -1,6 +1,5 @@
 """A baseline hazard, which turns a Cox model's η into a risk."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -9,7 +8,6 @@ import numpy as np
 from pydantic import model_validator
 from scipy.special import gammaincinv, ndtri
 
-from transsmap_coordinator.evidence.incidence import incidence
 from transsmap_shared.arrays import Flags, Floats, Ints
 from transsmap_shared.rounding import round_below, round_step
 from transsmap_shared.settings import Settings
@@ -24,7 +22,6 @@ _UNLIKE_CONSTANT = 1.63
 BEFORE_FOLLOW_UP = "its risk runs from before anyone at the target was followed, and leaves that time out"
 
 _NEWTON_STEPS = 3
-LARGEST_ETA = 300.0
 _LEAST_EVENTS = 0.25  # no event in a small table does not mean no risk
 
 
@@ -98,20 +95,23 @@ class Baseline(Settings):
         """H at each time, which is 0 before time zero and stays level after the end."""
         return self._at(times, self._table[1]) * (times >= 0)
 
-    def bounds(self, times: Floats, entry: Floats, error: Floats, level: float) -> tuple[Floats, Floats]:
-        """Of what H gains from each row's entry, a line for each time, where `error` is the standard error of its η.
+    def gained(self, times: Floats, entry: Floats) -> Floats:
+        """What H gains from each row's entry, a line for each time."""
+        return np.maximum(self.hazard(times)[:, None] - self.hazard(entry), 0)
+
+    def bounds(self, times: Floats, entry: Floats, error: Floats, level: float) -> Floats:
+        """What is `gained`, and its lower and upper bound, where `error` is the standard error of each row's η.
 
         H has Jeffreys' interval for a count. On the log scale, each side of it is added to η's in quadrature.
         """
         entry = entry if (entry > 0).any() else np.array([FROM_THE_START])
-        jump, before = self._at(times, self._table[2])[:, None], self.hazard(entry)
-        hazard = np.maximum(self.hazard(times)[:, None] - before, 0)
+        jump, before, hazard = self._at(times, self._table[2])[:, None], self.hazard(entry), self.gained(times, entry)
         variance = jump * (hazard + before) - before * self._at(entry, self._table[2])
         jump = np.divide(variance, hazard, out=jump + 0 * hazard, where=(hazard > 0) & (variance > 0))
         low, high = (jump * gammaincinv(hazard / jump + 0.5, (1 + side * level) / 2) for side in (-1, 1))
         centre, margin = np.maximum(hazard, jump / 4), ndtri((1 + level) / 2) * error
         lower = hazard * np.exp(-np.hypot(np.log(centre / low), margin))
-        return lower, centre * np.exp(np.hypot(np.log(high / centre), margin))
+        return np.array(np.broadcast_arrays(hazard, lower, centre * np.exp(np.hypot(np.log(high / centre), margin))))
 
     @cached_property
     def _table(self) -> Floats:
@@ -121,13 +121,6 @@ class Baseline(Settings):
         if self.stepped:
             return values[np.searchsorted(self._table[0], times, "right") - 1]
         return np.interp(times, self._table[0], values)
-
-
-def risks_under(baselines: Sequence[Baseline], etas: Floats, entry: Floats, times: Floats) -> Floats:
-    """A line of risks for each time, from the event's baseline and η, and then the competing causes' if any."""
-    ends = np.unique(np.concatenate([each.times for each in baselines])) if len(baselines) > 1 else times
-    hazards, entered, until = (np.array([each.hazard(at) for each in baselines]) for at in (ends, entry, times))
-    return incidence(hazards, np.exp(np.minimum(etas, LARGEST_ETA)), entered, until)
 
 
 def _unsplit(sets: RiskSets, eta: Floats, person: Ints) -> tuple[RiskSets, Floats, Ints]:

@@ -1,6 +1,6 @@
 """The fitted model: what an analyst predicts with, reads and saves."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from math import ceil
@@ -24,8 +24,11 @@ from transsmap_shared.errors import ConfigError, StorageError, warn
 from transsmap_shared.files import PathLike, read_small, write_atomically
 from transsmap_shared.study import Study
 from transsmap_shared.table import Batch, TableLike, as_table, read_to_predict
+from transsmap_shared.table.rows import Rows
 
 MOST_TIMES = 100
+_UNTIMED = float("nan")
+"""In place of `at`, this very object asks a Cox model for the hazard ratio to the typical patient, and for no risk."""
 
 Kind = Literal["median", "mean"]
 At = float | Sequence[float] | Floats | None
@@ -189,27 +192,15 @@ class FittedModel:
         --------
         >>> log_odds_from_age = model.explain("later.csv")["effect_age"]
         """
-        if at is not None or self.follow_up is None:
-            found = self.predict_details(table, kind=kind, impute=impute, at=at, explain=True)
-        else:
-            found = self._for_table(table, partial(self._answer, times=(), impute=impute, explain=True))
-        return pl.DataFrame(_warned(found).effects)
+        at = _UNTIMED if at is None and self.follow_up is not None else at
+        return pl.DataFrame(_warned(self.predict_details(table, kind=kind, impute=impute, at=at, explain=True)).effects)
 
     def log_hazard_ratios(self, table: TableLike, impute: bool = False) -> tuple[Floats, Floats]:
         """What `Predictor.risks` takes: a line of η for each hazard, NaN where a row has none, and each row's entry."""
-        etas, entries = [], []
-
-        def ask(batch: Batch) -> Prediction:
-            found, rows = (
-                self._answer(batch, (), impute=impute, explain=False),
-                self._filled(batch, impute=impute)[0].rows,
-            )
-            etas.append(self.record.predictor.etas(self.study, rows) + 0 * found.values)
-            entries.append(entry_of(self.study, rows))
-            return found
-
-        _warned(self._for_table(table, ask))
-        return np.hstack(etas), np.concatenate(entries)
+        batches = list(self._batches(table))
+        found = _warned(Prediction.join([self.predict_batch(each, impute=impute, at=_UNTIMED) for each in batches]))
+        rows = Rows.join([self._filled(each, impute=impute)[0] for each in batches])
+        return self.record.predictor.etas(self.study, rows) + 0 * found.values, entry_of(self.study, rows)
 
     def predict_details(
         self,
@@ -252,11 +243,13 @@ class FittedModel:
         >>> doubtful = found.values[found.outside]
         """
         ask = partial(self.predict_batch, kind=kind, level=level, impute=impute, at=at, explain=explain)
-        return self._for_table(table, ask)
+        return Prediction.join([*map(ask, self._batches(table))])
 
-    def _for_table(self, table: TableLike, ask: Callable[[Batch], Prediction]) -> Prediction:
-        batches = read_to_predict(as_table(table, self.layout), self.study, yes_no=self.yes_no)
-        return Prediction.join([*map(ask, batches)] or [ask(self.no_rows)])
+    def _batches(self, table: TableLike) -> Iterator[Batch]:
+        """One at least, so that a question about an empty table is still checked and answered."""
+        batches = iter(read_to_predict(as_table(table, self.layout), self.study, yes_no=self.yes_no))
+        yield next(batches, None) or self.no_rows
+        yield from batches
 
     def predict_batch(
         self,
@@ -270,33 +263,19 @@ class FittedModel:
     ) -> Prediction:
         if kind not in ("median", "mean"):
             raise ConfigError(f'\'kind\' is "median" or "mean", not {kind!r}.')
-        several = bool(np.ndim(np.array(at, object)))
-        return self._answer(batch, self.times(at), kind, level, impute=impute, explain=explain, several=several)
-
-    def _answer(
-        self,
-        batch: Batch,
-        times: tuple[float, ...],
-        kind: Kind = "median",
-        level: float | None = None,
-        *,
-        impute: bool,
-        explain: bool,
-        several: bool = False,
-    ) -> Prediction:
-        batch, imputed = self._filled(batch, impute=impute)
-        study, predictor, rows, reasons = self.study, self.record.predictor, batch.rows, batch.faults
+        study, predictor, times = self.study, self.record.predictor, () if at is _UNTIMED else self.times(at)
+        rows, reasons, imputed = self._filled(batch, impute=impute)
         if times and study.outcome.entry in rows.values:
             late = f"its {study.outcome.entry!r} is later than the time asked for, and both count from time zero"
             reasons = dict.fromkeys(np.flatnonzero(entry_of(study, rows) > max(times)).tolist(), late) | reasons
         smearing = predictor.smearing if kind == "mean" else 1.0
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
             mean = predictor.expected(study, rows, times)
-            found = np.array([mean] if level is None else [mean, *self._bounds(batch, mean, times, level)])
+            found = np.array([mean] if level is None else [mean, *self._bounds(rows, mean, times, level)])
             if study.outcome.transform:
                 found = np.exp(found)
                 found[0] *= smearing
-            effects = self._effects(batch, times, smearing) if explain else {}
+            effects = self._effects(rows, times, smearing) if explain else {}
         cautions = self.record.scope.cautions(rows)
         if times and (begins := predictor.baselines[0].begins) and (early := entry_of(study, rows) < begins).any():
             cautions[BEFORE_FOLLOW_UP] = early
@@ -307,7 +286,7 @@ class FittedModel:
             found[..., failed], imputed[failed] = np.nan, False
             effects = {name: np.where(failed, np.nan, values) for name, values in effects.items()}
             cautions = {why: kept for why, flags in cautions.items() if (kept := flags & ~failed).any()}
-        values, *bounds = found.transpose(0, 2, 1) if several else found[:, 0]
+        values, *bounds = found.transpose(0, 2, 1) if np.ndim(np.array(at, object)) else found[:, 0]
         lower, upper = bounds or (None, None)
         return Prediction(values, lower, upper, reasons, imputed, cautions, effects, times)
 
@@ -336,12 +315,12 @@ class FittedModel:
             )
         return tuple(map(float, times))
 
-    def _filled(self, batch: Batch, *, impute: bool) -> tuple[Batch, Flags]:
+    def _filled(self, batch: Batch, *, impute: bool) -> tuple[Rows, dict[int, str], Flags]:
         """The rows as the predictor takes them, with a reason for each that lacks too much, and which lack anything."""
         study, rows, typical = self.study, batch.rows, self.record.typical
         gaps = np.isnan([rows.values[name] for name in study.predictors])
         if not gaps.any():
-            return batch, np.zeros(len(rows), bool)
+            return rows, batch.faults, np.zeros(len(rows), bool)
         fillable = np.array([(impute or study.impute) and name in typical for name in study.predictors])
         reasons, names = dict(batch.faults), [repr(name) for name in study.predictors]
         for at in np.flatnonzero(gaps[~fillable].any(axis=0)).tolist():
@@ -353,9 +332,9 @@ class FittedModel:
         if not study.impute:
             filled = {name: np.nan_to_num(rows.values[name], nan=value) for name, value in typical.items()}
             rows = replace(rows, values={**rows.values, **filled})
-        return Batch(rows, reasons), np.asarray(gaps.any(axis=0))
+        return rows, reasons, np.asarray(gaps.any(axis=0))
 
-    def _bounds(self, batch: Batch, mean: Floats, times: tuple[float, ...], level: float) -> tuple[Floats, ...]:
+    def _bounds(self, rows: Rows, mean: Floats, times: tuple[float, ...], level: float) -> tuple[Floats, ...]:
         study, predictor = self.study, self.record.predictor
         check_level(level)
         if (covariance := self.appendix.covariance) is None:
@@ -363,20 +342,20 @@ class FittedModel:
                 raise ConfigError("This model's file is too old to give an interval for a risk. Fit the model again.")
             return self.evidence.intervals.around(study.outcome, mean, level)
         pairs = zip([covariance, self.appendix.competing_covariance], predictor.hazards.values(), strict=False)
-        errors = [of_hazard.errors(each, study, batch.rows) for of_hazard, each in pairs if of_hazard]
+        errors = [of_hazard.errors(each, study, rows) for of_hazard, each in pairs if of_hazard]
         if times:
-            return Risks(predictor, study, batch.rows, times).bounds(errors, level)
+            return Risks(predictor, study, rows, times).bounds(errors, level)
         if dispersion := self.appendix.dispersion:
             return outcome_bounds(study.outcome, mean, errors[0], dispersion, level)
-        eta, margin = predictor.eta(study, batch.rows), ndtri((1 + level) / 2) * errors[0]
+        eta, margin = predictor.eta(study, rows), ndtri((1 + level) / 2) * errors[0]
         return tuple(study.outcome.inverse_link(eta + side * margin)[None] for side in (-1, 1))
 
-    def _effects(self, batch: Batch, times: tuple[float, ...], smearing: float) -> dict[str, Floats]:
+    def _effects(self, rows: Rows, times: tuple[float, ...], smearing: float) -> dict[str, Floats]:
         predictor = self.record.predictor
         if times:
-            return Risks(predictor, self.study, batch.rows, times).explained()
-        effects = {f"effect_{name}": part for name, part in predictor.effects(self.study, batch.rows).items()}
-        return {"baseline": np.full(len(batch.rows), predictor.intercept + np.log(smearing))} | effects
+            return Risks(predictor, self.study, rows, times).explained()
+        effects = {f"effect_{name}": part for name, part in predictor.effects(self.study, rows).items()}
+        return {"baseline": np.full(len(rows), predictor.intercept + np.log(smearing))} | effects
 
     def __reduce__(self) -> tuple[Callable[[str], Self], tuple[str]]:
         """A pickle, like a saved model, holds no row."""

@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from statistics import fmean
 from typing import Literal, Self
 
 import numpy as np
@@ -16,7 +16,6 @@ from transsmap_shared.arrays import Floats
 from transsmap_shared.release.wire import Release
 from transsmap_shared.settings import Settings
 from transsmap_shared.study import Study
-from transsmap_shared.study.outcomes import COMPETING
 from transsmap_shared.wording import plain
 
 BASELINE = "(baseline)"
@@ -72,53 +71,45 @@ class Network(Settings):
     """Whether the releases are too few or too small to support an absolute prediction."""
 
     @classmethod
-    def of(cls, pool: Pool, id: str, share: float) -> Self:
-        consensus, effects = pool.consensus, _Effects.of(pool)
-        votes, own = consensus.votes.sum(axis=1), effects.of_each_source() if share == 1 else [{}] * len(pool.sources)
+    def of(cls, pools: Mapping[str, Pool], id: str, share: float) -> Self:
+        """From the pool of each hazard. A member's share and standing are its means over them."""
+        effects: dict[str, Pooled] = {}
+        own: dict[str, dict[str, Effect]] = {}
+        standings: dict[str, list[float]] = {}
+        for prefix, pool in pools.items():
+            matrix, offset = _in_units(pool)
+            names, found = [prefix + name for name in (*pool.scale.names, BASELINE)], pool.consensus.times(matrix)
+            figures = zip(
+                names, found.mean + offset, found.covariance.diagonal(), found.between.diagonal(), strict=True
+            )
+            effects |= {name: Pooled(value=value, error=v**0.5, spread=b**0.5) for name, value, v, b in figures}
+            for source, standing in zip(pool.sources, pool.consensus.standing, strict=True):
+                standings.setdefault(source.site, []).append(standing)
+            for site, estimates in _own_effects(pool, names) if share == 1 else ():
+                own[site] = own.get(site, {}) | estimates
+        origins = {source.site: source.provenance for pool in pools.values() for source in pool.sources}
+        shares = [shares_of(pool) for pool in pools.values()]
         members = [
             Member(
-                site=source.site,
-                kind=source.provenance.kind if isinstance(source.provenance, Release) else "published",
-                people=source.provenance.people if isinstance(source.provenance, Release) else None,
-                share=vote / max(votes.sum(), 1e-300),
-                standing=standing,
-                effects=estimates,
+                site=site,
+                kind=origin.kind if isinstance(origin, Release) else "published",
+                people=origin.people if isinstance(origin, Release) else None,
+                share=fmean(each.get(site, 0.0) for each in shares),
+                standing=fmean(standings[site]),
+                effects=own.get(site, {}),
             )
-            for source, vote, standing, estimates in zip(pool.sources, votes, consensus.standing, own, strict=True)
+            for site, origin in origins.items()
         ]
-        p, level = pool.scale.p, effects.matrix[-1] / pool.scale.unit
-        of_level, of_slopes = level @ consensus.covariance @ level, np.vdot(consensus.covariance[:p, :p], pool.moments)
-        explained = float(consensus.mean[:p] @ pool.moments @ consensus.mean[:p])
-        thin = of_level > _THIN_LEVEL**2 or of_slopes > max(_THIN_SLOPES**2, explained / 2)
-        return cls(id=id, share=share, members=members, effects=effects.pooled(), thin=bool(thin))
-
-    def with_competing(self, other: Self) -> Self:
-        """The network of both hazards. A member's share and standing are the means of its two."""
-        members = {each.site: each for each in self.members}
-        for each in other.members:
-            ours = members.get(each.site, each.model_copy(update={"share": 0.0, "effects": {}}))
-            effects = ours.effects | {COMPETING + name: effect for name, effect in each.effects.items()}
-            both = {"share": ours.share + each.share, "standing": (ours.standing + each.standing) / 2}
-            members[each.site] = ours.model_copy(update=both | {"effects": effects})
-        changes = {
-            "members": tuple(each.model_copy(update={"share": each.share / 2}) for each in members.values()),
-            "effects": self.effects | {COMPETING + name: effect for name, effect in other.effects.items()},
-        }
-        return self.model_copy(update=changes)
-
-    @property
-    def unproven(self) -> tuple[str, ...]:
-        """The sites whose release went in without differential privacy."""
-        return tuple(each.site for each in self.members if each.standing and each.kind in ("blurred", "exact"))
+        return cls(id=id, share=share, members=members, effects=effects, thin=_is_thin(pools[""]))
 
     @property
     def notes(self) -> Iterator[str]:
         """What a reader of the model must be told, in full sentences."""
         if self.share < 1:
             yield f"About {self.share:.0%} of this model comes from the network, and the rest from this site's rows."
-        if self.unproven:
+        if unproven := [plain(m.site) for m in self.members if m.standing and m.kind in ("blurred", "exact")]:
             yield (
-                f"The proof of privacy does not cover {', '.join(map(plain, self.unproven))}: "
+                f"The proof of privacy does not cover {', '.join(unproven)}: "
                 "a blurred or exact release went into this model."
             )
         if self.thin:
@@ -128,46 +119,41 @@ class Network(Settings):
             )
 
 
-@dataclass(frozen=True)
-class _Effects:
-    """The named effects in the study's units, as `matrix` times a pool's β, plus `origin`."""
+def shares_of(pool: Pool) -> dict[str, float]:
+    """Each source's part in the pooled effects."""
+    votes = pool.consensus.votes.sum(axis=1)
+    return {source.site: vote / max(votes.sum(), 1e-300) for source, vote in zip(pool.sources, votes, strict=True)}
 
-    pool: Pool
-    matrix: Floats
-    origin: Floats
 
-    @classmethod
-    def of(cls, pool: Pool) -> Self:
-        """A log cumulative hazard is taken as linear in the pieces, near the consensus."""
-        scale, mean = pool.scale, pool.consensus.mean
-        logs = scale.baseline(mean) + np.log(np.diff(scale.times or [1.0], prepend=0))
-        matrix = block_diag(scale.to_units, softmax(logs) * scale.unit)
-        return cls(pool, matrix, np.append(np.zeros(scale.p), logsumexp(logs) - matrix[-1] @ mean))
+def _in_units(pool: Pool) -> tuple[Floats, Floats]:
+    """The effects in the study's units are the first times a pool's β, plus the second.
 
-    @property
-    def names(self) -> list[str]:
-        return [*self.pool.scale.names, BASELINE]
+    A log cumulative hazard is taken as linear in the pieces, near the consensus.
+    """
+    scale, mean = pool.scale, pool.consensus.mean
+    logs = scale.baseline(mean) + np.log(np.diff(scale.times or [1.0], prepend=0))
+    matrix = block_diag(scale.to_units, softmax(logs) * scale.unit)
+    return matrix, np.append(np.zeros(scale.p), logsumexp(logs) - matrix[-1] @ mean)
 
-    def pooled(self) -> dict[str, Pooled]:
-        found = self.pool.consensus.times(self.matrix)
-        figures = np.array(
-            [found.mean + self.origin, *np.sqrt([found.covariance.diagonal(), found.between.diagonal()])]
-        )
-        named = zip(self.names, figures.T.tolist(), strict=True)
-        return {name: Pooled(value=value, error=error, spread=spread) for name, (value, error, spread) in named}
 
-    def of_each_source(self) -> list[dict[str, Effect]]:
-        """Under a prior so wide that it only keeps them finite. An effect of which a source says nothing is omitted."""
-        sources, scale = self.pool.likelihoods, self.pool.scale
-        wide = block_diag(_WIDE**2 * np.eye(scale.p), _WIDE**2 + np.eye(len(scale.levels)))
-        weighted = np.swapaxes(np.linalg.solve(sources.variance, sources.response), 1, 2)
-        covariances = np.linalg.inv(weighted @ sources.response + np.linalg.inv(wide))
-        values = (self.matrix @ covariances @ weighted @ sources.theta[..., None])[..., 0] + self.origin
-        errors, most = (np.sqrt(np.abs(np.vecdot(self.matrix @ each, self.matrix))) for each in (covariances, wide))
-        return [
-            {name: Effect(value=v, error=e) for name, v, e, m in zip(self.names, *each, most, strict=True) if e < m / 2}
-            for each in zip(values.tolist(), errors.tolist(), strict=True)
-        ]
+def _is_thin(pool: Pool) -> bool:
+    p, consensus, level = pool.scale.p, pool.consensus, _in_units(pool)[0][-1] / pool.scale.unit
+    of_level, of_slopes = level @ consensus.covariance @ level, np.vdot(consensus.covariance[:p, :p], pool.moments)
+    explained = float(consensus.mean[:p] @ pool.moments @ consensus.mean[:p])
+    return bool(of_level > _THIN_LEVEL**2 or of_slopes > max(_THIN_SLOPES**2, explained / 2))
+
+
+def _own_effects(pool: Pool, names: list[str]) -> Iterator[tuple[str, dict[str, Effect]]]:
+    """Under a prior so wide that it only keeps them finite. An effect of which a source says nothing is omitted."""
+    sources, scale, (matrix, offset) = pool.likelihoods, pool.scale, _in_units(pool)
+    wide = block_diag(_WIDE**2 * np.eye(scale.p), _WIDE**2 + np.eye(len(scale.levels)))
+    weighted = np.swapaxes(np.linalg.solve(sources.variance, sources.response), 1, 2)
+    covariances = np.linalg.inv(weighted @ sources.response + np.linalg.inv(wide))
+    values = (matrix @ covariances @ weighted @ sources.theta[..., None])[..., 0] + offset
+    errors, most = (np.sqrt(np.abs(np.vecdot(matrix @ each, matrix))) for each in (covariances, wide))
+    for source, *figures in zip(pool.sources, values.tolist(), errors.tolist(), strict=True):
+        named = zip(names, *figures, most, strict=True)
+        yield source.site, {name: Effect(value=v, error=e) for name, v, e, largest in named if e < largest / 2}
 
 
 def network_id(study: Study, sources: Iterable[Borrowed]) -> str:

@@ -11,7 +11,8 @@ import numpy as np
 from pydantic import Field, model_validator
 from scipy.interpolate import BSpline
 
-from transsmap_coordinator.model.baseline import Baseline, risks_under
+from transsmap_coordinator.evidence.incidence import incidence
+from transsmap_coordinator.model.baseline import Baseline
 from transsmap_shared.arrays import Flags, Floats
 from transsmap_shared.regression.design import linear_columns, modelled, offset_of
 from transsmap_shared.regression.splines import Spline
@@ -22,6 +23,7 @@ from transsmap_shared.study.outcomes import COMPETING
 from transsmap_shared.study.outcomes.risk_sets import FROM_THE_START
 from transsmap_shared.table.rows import Rows
 
+LARGEST_ETA = 300.0
 _DEVIATIONS, _BEYOND = 3.0, 0.5
 
 
@@ -86,11 +88,12 @@ class Predictor(Settings):
     def baselines(self) -> list[Baseline]:
         return [each.baseline for each in self.hazards.values() if each.baseline]
 
-    def bounds(self, term: Coefficient) -> tuple[float, ...]:
-        """What a stretch of a shared curve clips its column to, with the curve's limits. Another term has none."""
-        if not term.stretch:
-            return ()
-        return tuple(np.clip(term.stretch, *self.limits.get(term.parts[0][0], (-np.inf, np.inf))).tolist())
+    def terms(self, study: Study) -> Iterator[Coefficient]:
+        """The shared and local coefficients, with the outer stretches of a shared curve ending at its `limits`."""
+        for term in linear_of(study):
+            if term.stretch and (limits := self.limits.get(term.parts[0][0])):
+                term = replace(term, stretch=(max(term.stretch[0], limits[0]), min(term.stretch[1], limits[1])))
+            yield term
 
     @property
     def all_coefficients(self) -> dict[str, float]:
@@ -128,9 +131,24 @@ class Predictor(Settings):
         """A line of η for each of the `hazards`."""
         return np.array([each.eta(study, rows) for each in self.hazards.values()])
 
-    def risks(self, etas: Floats, entry: Floats, times: Floats) -> Floats:
-        """A line of risks for each time, for rows with these `etas` that are free of any event at `entry`."""
-        return risks_under(self.baselines, etas, entry, times)
+    def risks(self, etas: Floats, entry: Floats, times: Floats, ends: Floats | None = None) -> Floats:
+        """A line of risks for each time, for rows with these `etas` that are free of any event at `entry`.
+
+        The hazards are taken to keep their ratio between the `ends`, which by default are wherever either changes.
+        """
+        if ends is None:
+            ends = self.changes(times) if self.competing else times
+        hazards, entered, until = (self.cumulative(at) for at in (ends, entry, times))
+        return incidence(hazards, np.exp(np.minimum(etas, LARGEST_ETA)), entered, until)
+
+    def changes(self, times: Floats) -> Floats:
+        """These times, and all those before the last of them at which a hazard changes."""
+        ends = np.concatenate([each.times for each in self.baselines])
+        return np.union1d(times, ends[ends <= times.max(initial=0)])
+
+    def cumulative(self, times: Floats) -> Floats:
+        """A line of the baseline's H for each of the `hazards`."""
+        return np.array([each.hazard(times) for each in self.baselines])
 
     def effects(self, study: Study, rows: Rows) -> dict[str, Floats]:
         """Each column's part in η − intercept.
@@ -155,23 +173,19 @@ class Predictor(Settings):
 
     def columns(self, study: Study, rows: Rows) -> Floats:
         """The slope of η in the intercept, each coefficient, each curve's coefficients less its first, and each gap."""
-        linear, typical = linear_of(study), patient(self.typical)
+        linear, typical = list(self.terms(study)), patient(self.typical)
         centres = np.array([self.centres[each.name] for each in linear])[:, None]
-        lines = [np.ones((1, len(rows))), np.array(list(self._linear(study, rows))) - centres]
+        lines = [np.ones((1, len(rows))), np.array(list(linear_columns(study, rows, linear))) - centres]
         for name, curve in self.curves.items():
             each = Spline(np.array(curve.knots), curve.degree, np.eye(len(curve.coefficients))[:, 1:], np.zeros(0))
             lines.append((each(modelled(study, rows, name)) - each(modelled(study, typical, name))).T)
         lines += [_lacking(rows, columns)[None] for columns in gaps_of(study).values()]
         return np.nan_to_num(np.vstack(lines))
 
-    def _linear(self, study: Study, rows: Rows) -> Iterator[Floats]:
-        within = {name: np.clip(rows.values[name], *ends) for name, ends in self.limits.items()}
-        return linear_columns(study, replace(rows, values={**rows.values, **within}), linear_of(study))
-
     def _parts(self, study: Study, rows: Rows) -> Iterator[tuple[Sequence[str], Floats]]:
         """Each addend of η but the intercept and the exposure, with the columns that it comes from."""
-        linear, gaps = linear_of(study), gaps_of(study)
-        for each, values in zip(linear, self._linear(study, rows), strict=True):
+        linear, gaps = list(self.terms(study)), gaps_of(study)
+        for each, values in zip(linear, linear_columns(study, rows, linear), strict=True):
             part = (values - self.centres[each.name]) * self.coefficients[each.name]
             yield [column for column, _ in each.parts], np.where(np.isnan(values), 0.0, part) if gaps else part
         for name, curve in self.curves.items():

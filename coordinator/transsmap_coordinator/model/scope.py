@@ -1,7 +1,7 @@
 """What the target's rows cover, and so which new rows a model can be trusted with."""
 
 from collections.abc import Collection, Iterable, Mapping
-from functools import cached_property, partial
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -49,10 +49,8 @@ class Scope(Settings):
     @classmethod
     def of_figures(cls, study: Study, borrowed: Collection[str], own: Self | None = None) -> Self:
         """What a network covers: a column's `range`, or four standard deviations about its mean, and `own` rows."""
-        ranges, yes_no = (
-            dict(own.ranges) if own else {},
-            [n for n in own.yes_no if n not in study.linear] if own else [],
-        )
+        ranges = dict(own.ranges) if own else {}
+        yes_no = [name for name in own.yes_no if name not in study.linear] if own else []
         for name in filter(study.linear.__contains__, _numeric(study)):
             declared = study.linear[name]
             (mean, deviation), log = declared.moments, bool(declared.transform)
@@ -72,19 +70,10 @@ class Scope(Settings):
 
     def cautions(self, rows: Rows) -> dict[str, Flags]:
         """Each reason for doubt that some row gives, and those rows. None quotes a value, the target's or the row's."""
-        values = np.array([rows.values[name] for name in self.ranges]).reshape(len(self.ranges), len(rows))
-        beyond, found = (values < self._limits[0]) | (values > self._limits[1]), {}
-        if beyond.any():
-            by_column = zip(self.ranges, beyond, strict=True)
-            found = {beyond_range(name): flags for name, flags in by_column if flags.any()}
-        for name, levels in self.unseen.items():
-            if (flags := np.isin(rows.values[name], levels)).any():
-                found[unseen_level(name)] = flags
-        return found
-
-    @cached_property
-    def _limits(self) -> Floats:
-        return np.array(list(self.ranges.values())).reshape(-1, 2).T[:, :, None]
+        values = rows.values
+        found = {beyond_range(n): (values[n] < low) | (values[n] > high) for n, (low, high) in self.ranges.items()}
+        found |= {unseen_level(n): np.isin(values[n], levels) for n, levels in self.unseen.items()}
+        return {why: flags for why, flags in found.items() if flags.any()}
 
 
 def beyond_range(name: str) -> str:

@@ -27,38 +27,25 @@ def render_edition(edition: Edition, validation: Validation | None = None) -> st
         edition,
         evidence=evidence,
         used=used,
-        change=figures.change_axis(evidence.verdict.gain_low or 0.0, evidence.verdict.gain_high or 0.0),
         share=figures.weight_axis(model),
-        curves=figures.curves(edition),
         groups=[] if edition.public else side_by_side(edition.lenders),
         equation=Equation(edition).blocks(),
         calibration=figures.calibration(model.study, bins, horizon),
         survival=figures.survival(edition, evidence.survival.curves if evidence.survival else ()),
         left_out=left_out_of(model),
         settings=settings_of(model, edition.count),
-        validation=validation and _validation(edition, validation),
+        validation=validation,
     )
 
 
 def render_validation(model: FittedModel, validation: Validation, name: str = "", link: str = "") -> str:
     """A validation's page. `name` is the model's file or id, and `link` leads back to it."""
-    edition = Edition(model)
-    return render("validation.html", edition, validation=_validation(edition, validation), name=name, link=link)
+    return render("validation.html", Edition(model), validation=validation, name=name, link=link)
 
 
 def render_summary(model: FittedModel) -> str:
     """A fragment for a notebook, with the contents of `print(model)`."""
     return templates().get_template("summary.html").render(brief=summary.brief(model))
-
-
-def _validation(edition: Edition, found: Validation) -> dict[str, object]:
-    return {
-        "found": found,
-        "change": found.gain and figures.change_axis(found.gain.low, found.gain.high),
-        "calibration": figures.calibration(edition.model.study, {"On the new rows": found.calibration}, found.at),
-        "survival": figures.survival(edition, found.survival),
-        "decision": figures.decision(found.decision_curve, found.when),
-    }
 
 
 def render(template: str, edition: Edition, *packages: str, **values: object) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, product
 from math import ceil, floor, isnan, log10
 from typing import Self
 
@@ -28,20 +28,14 @@ class Axis:
 
     def ticks(self, most: int = 5) -> list[tuple[float, str]]:
         """The position and label of round values: at most `most`, and fewer if their labels are long."""
-        for limit in range(most, 1, -1):
-            ticks = self._round_values(limit)
-            if len(ticks) <= 2 or sum(len(label) + 2 for _, label in ticks) <= 7 * most:
-                break
-        return ticks
-
-    def _round_values(self, most: int) -> list[tuple[float, str]]:
         least = floor(log10((self.high - self.low) / most))
-        for power, digit in ((power, digit) for power in (least, least + 1) for digit in (1, 2, 5)):
+        for power, digit in product(range(least, least + 3), (1, 2, 5)):  # the last steps are wider than the axis
             step = digit * 10.0**power
             multiples = range(ceil(self.low / step), floor(self.high / step) + 1)
-            if len(multiples) <= most:
+            ticks = [(self.at(k * step), self._label(k * step, power)) for k in multiples]
+            if len(ticks) <= 2 or (len(ticks) <= most and sum(len(label) + 2 for _, label in ticks) <= 7 * most):
                 break
-        return [(self.at(k * step), self._label(k * step, power)) for k in multiples]
+        return ticks
 
     def _label(self, value: float, power: int) -> str:
         if self.shares:

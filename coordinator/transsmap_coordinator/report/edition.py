@@ -2,13 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
 
 from transsmap_coordinator.evidence.scores import Survival, in_full_cells
 from transsmap_coordinator.evidence.spans import Span
 from transsmap_coordinator.evidence.uncertainty import Estimate
 from transsmap_coordinator.model.fitted import FittedModel
-from transsmap_coordinator.model.predictor import linear_of
 from transsmap_coordinator.report.coefficients import LEVEL, Term
 from transsmap_coordinator.report.provenance import Lender, lenders_of
 from transsmap_shared.thresholds import FEW_EVENTS, FEW_PEOPLE
@@ -41,7 +39,8 @@ class Edition:
     def terms(self) -> list[Term]:
         """The shared and local coefficients of each hazard, except those that the lasso set to zero."""
         model, intervals, terms = self.model, self.model.coefficient_intervals(LEVEL), []
-        for hazard, coefficient in product(model.study.hazards, linear_of(model.study)):
+        hazards = model.record.predictor.hazards.items()
+        for hazard, coefficient in ((prefix, term) for prefix, each in hazards for term in each.terms(model.study)):
             value, small = model.coefficients[name := hazard + coefficient.name], model.evidence.small.get(name, "")
             low, high = intervals.get(name, (value, value))
             fitted: Estimate | None = Estimate(value=value, low=low, high=high)

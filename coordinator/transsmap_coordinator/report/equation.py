@@ -6,7 +6,6 @@ from math import exp, floor, log10
 
 import numpy as np
 
-from transsmap_coordinator.evidence.incidence import incidence
 from transsmap_coordinator.model.predictor import gaps_of, patient
 from transsmap_coordinator.report.coefficients import LEVEL, Term, ratio
 from transsmap_coordinator.report.edition import Edition
@@ -98,7 +97,7 @@ class Equation:
 
     def _baseline(self) -> Iterator[Block]:
         outcome, (times, whole) = self._outcome, self._stretches
-        ours, *others = self._hazards(times)
+        ours, *others = self._predictor.cumulative(times)
         last = "Competing cumulative hazard H′(t)" if others else "Survival at η = 0"
         figures = zip(times, ours, others[0] if others else np.exp(-ours), strict=True)
         yield Heading("Baseline")
@@ -122,13 +121,9 @@ class Equation:
         edition, asked = self._edition, np.array(self._edition.times)
         if not (self._predictor.competing or self._outcome.entry):
             return asked, False
-        ends = np.unique(np.concatenate([asked, *(each.times for each in self._predictor.baselines)]))
-        ends = ends[ends <= asked.max()]
+        ends = self._predictor.changes(asked)
         whole = len(ends) <= _MOST_STRETCHES and not (edition.public and edition.model.rows)
         return ends if whole else np.unique(asked), whole
-
-    def _hazards(self, times: Floats) -> Floats:
-        return np.array([each.hazard(times) for each in self._predictor.baselines])
 
     def _example(self) -> Iterator[Block]:
         study, outcome, predictor = self._study, self._outcome, self._predictor
@@ -139,20 +134,18 @@ class Equation:
         yield from (Heading("Worked example"), f"A made-up patient has {', '.join(cells)}.")
         yield from tables
         eta, etas = tables[0].rows[-1][-1], np.array([table.rows[-1][-1:] for table in tables], float)
-        mean = outcome.inverse_link(etas[0]).item()
         if not predictor.baseline:
-            result = exp(mean) if outcome.transform else mean
+            result = exp(float(eta)) if outcome.transform else outcome.inverse_link(etas).item()
             yield f"{self._predicted(eta, '', '')} = {number(significant(result, 4), 4)}."
         for at in self._edition.times:
-            when, until = duration(at, outcome.unit), self._hazards(np.array([at]))
-            if predictor.competing:  # by the printed table, with the model's own figure if that differs
-                printed = number(incidence(self._hazards(self._stretches[0]), np.exp(etas), 0 * etas, until).item(), 4)
-                exact = number(predictor.risks(etas, np.array([FROM_THE_START]), np.array([at])).item(), 4)
-                remark = f", where the model gives {exact}" * (exact != printed)
+            when, until, start = duration(at, outcome.unit), np.array([at]), np.array([FROM_THE_START])
+            risk = number(predictor.risks(etas, start, until).item(), 4)
+            if predictor.competing:
+                printed = number(predictor.risks(etas, start, until, self._stretches[0]).item(), 4)
+                remark = f", where the model gives {risk}" * (risk != printed)
                 yield f"The sum up to {when} gives a risk of {printed}{remark}."
             else:
-                risk = -np.expm1(-until.item() * mean)
-                yield f"{self._predicted(eta, _figure(until.item()), when)} = {number(risk, 4)}."
+                yield f"{self._predicted(eta, _figure(predictor.cumulative(until).item()), when)} = {risk}."
 
     def _working(self, hazard: str, values: dict[str, float]) -> Listing:
         study, predictor, rows = self._study, self._predictor.hazards[hazard], patient(values)
@@ -202,7 +195,7 @@ class Equation:
 
     def _value_of(self, term: Term) -> str:
         """How a reader gets the term's value from a patient's columns."""
-        study, factors, bounds = self._study, [], self._predictor.hazards[term.hazard].bounds(term.coefficient)
+        study, factors, bounds = self._study, [], term.coefficient.stretch or ()
         for column, level in term.coefficient.parts:
             variable, value = study.variables[column], self._column(column)
             for word, bound in zip(("max", "min"), bounds, strict=False):
