@@ -32,12 +32,13 @@ class Noise:
         """
         if not secret:
             return Noise()
-        hashes = row_hashes(data)
+        study = data.study
         if data.person is not None:  # which rows belong together counts, and their pseudonyms do not
-            np.add.at(people := np.zeros(data.people, np.uint64), data.person, hashes)
-            hashes = _scrambled(people)
-        totals = [int(hashes.sum()), int(_scrambled(hashes).sum())]  # 128 bits that do not depend on the order
-        message = json.dumps([totals, recipe(data.study), settings], sort_keys=True)
+            np.add.at(people := np.zeros(data.people, np.uint64), data.person, row_hashes(data))
+            parts = [_totals(_scrambled(people))]
+        else:
+            parts = data.map(lambda rows: _totals(_hash_rows(study, rows)))
+        message = json.dumps([np.sum(parts, axis=0).tolist(), recipe(study), settings], sort_keys=True)
         return Keyed(int.from_bytes(hmac.digest(secret, message.encode(), "sha256")))
 
     def add(self, sums: Sums, scale: float) -> Floats:
@@ -90,7 +91,12 @@ def typed_columns(study: Study, rows: Rows) -> list[Floats]:
 
 
 def row_hashes(data: Dataset) -> Hashes:
-    return np.concatenate([np.zeros(0, np.uint64), *data.map(partial(_hash_rows, data.study))])
+    return np.concatenate(data.map(partial(_hash_rows, data.study)))
+
+
+def _totals(hashes: Hashes) -> Hashes:
+    """128 bits that do not depend on the order."""
+    return np.array([hashes.sum(), _scrambled(hashes).sum()])
 
 
 def _hash_rows(study: Study, rows: Rows) -> Hashes:
