@@ -19,7 +19,6 @@ from transsmap_coordinator.config import CoordinatorConfig
 from transsmap_coordinator.fitting import fit_model
 from transsmap_shared.data.dataset import Dataset, load_dataset
 from transsmap_shared.data.figures import Comparison
-from transsmap_shared.data.gaps import count_gaps
 from transsmap_shared.errors import ConfigError, StudyError
 from transsmap_shared.study import Study
 from transsmap_shared.table import Table, as_table, read_rows
@@ -53,7 +52,7 @@ class Job:
         elif data.incomplete:
             lines.append(f"Left out for a missing value: {data.incomplete:,} rows.{data.remedy}")
             for rows in read_rows(self.table, study):
-                gaps.update(count_gaps(rows) | {name: text.null_count() for name, text in rows.labels.items()})
+                gaps.update({name: int(gap.sum()) for name, gap in rows.gaps().items()})
         if any(data.gaps.values()):
             lines.append("Rows that lack only a predictor are kept, and the value is filled in.")
         lines += [f"  {name}: {count:,} missing" for name, count in gaps.items() if count]

@@ -35,7 +35,7 @@ def predict(
 ) -> None:
     """Write the rows back, in order and as typed, with a `prediction` column."""
     from transsmap.model import load_model
-    from transsmap.predicting.predictions import predict_table
+    from transsmap.predicting.predictions import Predicted
     from transsmap.predicting.writers import write_csv, writer_for
     from transsmap_shared.errors import StorageError
     from transsmap_shared.files import replacing
@@ -50,7 +50,7 @@ def predict(
     try:
         with tempfile.TemporaryFile() as spool:
             with working(f"Predicting {data}"):
-                predicted = predict_table(fitted, table, spool, ask, impute=impute)
+                predicted = Predicted(fitted, table, spool, ask, impute=impute)
             if out:
                 with working(f"Writing {out}"), replacing(out) as scratch, scratch.open("wb") as file:
                     write(predicted, file)

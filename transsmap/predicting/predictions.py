@@ -1,8 +1,7 @@
 """A table's rows as they came, with their predictions beside them."""
 
-import io
+from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from itertools import count
 from typing import IO
 
@@ -10,106 +9,77 @@ import polars as pl
 
 from transsmap_coordinator.model.fitted import FittedModel
 from transsmap_coordinator.model.prediction import Prediction, doubtful_rows, filled_rows
-from transsmap_shared.arrays import Ints
 from transsmap_shared.table import Batch, Table
 from transsmap_shared.table.read import open_to_predict
-from transsmap_shared.table.sheet import Cells
+from transsmap_shared.table.sheet import Cells, Chunk
 from transsmap_shared.text import fold
 
-WARNING, REASON = "warning", "no_prediction_because"
+IMPUTED, WARNING, REASON = "imputed", "warning", "no_prediction_because"
 LISTED_REASONS = 3
 
 
-@dataclass
 class Predicted:
-    """The rows, kept in the file `spool`, since only the last of them settles which columns are needed."""
+    """The rows wait in the file `spool`, since only the last of them settles which columns are needed.
 
-    spool: IO[bytes]
-    header: tuple[str, ...]  # of the input
-    separator: str | None  # of the input, if it is a text file
-    added: dict[str, pl.DataType]
-    rows: int = 0
-    failed: int = 0
-    imputed: int = 0
-    outside: int = 0
-    first_reasons: list[str] = field(default_factory=list)
-    cautions: set[str] = field(default_factory=set)
-    _sizes: list[int] = field(default_factory=list)
-    _shapes: list[pl.DataFrame] = field(default_factory=list)
+    `ask` is the model's `predict_batch` with the user's options. The `schema` has the input's columns by their place,
+    since their `names` may repeat, and then the new ones.
+    """
 
-    def add(self, cells: list[Cells], lines: Ints, found: Prediction) -> None:
-        first = sorted(found.reasons)[: LISTED_REASONS - len(self.first_reasons)]
-        self.first_reasons += [f"row {lines[at]}: {found.reasons[at]}" for at in first]
-        new, warnings = {**found.columns, "imputed": found.imputed}, found.warnings
-        columns = {str(place): _series(column) for place, column in enumerate(cells)}
-        columns |= {name: pl.Series(new[name], nan_to_null=True) for name in self.added}
-        columns |= {WARNING: _remarks(warnings, len(lines)), REASON: _remarks(found.reasons, len(lines))}
-        frame, packed = pl.DataFrame(columns), io.BytesIO()
-        frame.write_ipc(packed, compression="lz4")
-        self._sizes.append(self.spool.write(packed.getbuffer()))
-        self._shapes = [pl.concat([*self._shapes, frame.clear()], how="vertical_relaxed")]
-        self.rows += len(lines)
-        self.failed += len(found.reasons)
-        self.imputed += int(found.imputed.sum())
-        self.outside += len(warnings)
-        self.cautions |= found.cautions.keys()
-
-    @property
-    def schema(self) -> pl.Schema:
-        """The input's columns by their place, since their names may repeat, and then the new ones."""
-        if not self._shapes:
-            return pl.Schema({str(place): pl.String() for place in range(len(self.header))} | self.added)
-        unused = [name for name, rows in [(WARNING, self.outside), (REASON, self.failed)] if not rows]
-        return self._shapes[0].drop(unused).schema
-
-    @property
-    def suffix(self) -> str:
-        """What keeps the new columns' names apart from the input's."""
-        taken, new = set(map(fold, self.header)), self.schema.names()[len(self.header) :]
+    def __init__(
+        self, model: FittedModel, table: Table, spool: IO[bytes], ask: Callable[[Batch], Prediction], *, impute: bool
+    ) -> None:
+        self.rows, self._spool, self._sizes = 0, spool, list[int]()
+        self._marked: Counter[str] = Counter()  # how many rows have something in each of the last columns
+        self._first_reasons: list[str] = []
+        self._cautions: set[str] = set()
+        added = dict.fromkeys(ask(model.no_rows).columns, pl.Float64) | {IMPUTED: pl.Boolean}
+        reading = open_to_predict(table, model.study, yes_no=model.yes_no)
+        self.separator, header = reading.sheet.separator, reading.sheet.header
+        places = range(len(header))
+        shapes = [self._add(chunk, places, ask(batch)) for chunk, batch in reading.batches(places)]
+        shapes = shapes or [pl.DataFrame(schema=dict.fromkeys(map(str, places), pl.String) | added)]
+        unused = [name for name in (WARNING, REASON) if not self._marked[name]]
+        unused += [] if impute or model.study.impute else [IMPUTED]
+        self.schema = pl.concat(shapes, how="vertical_relaxed").drop(unused, strict=False).schema
+        new = self.schema.names()[len(header) :]
         suffixes = (f"_{number}" if number > 1 else "" for number in count(1))
-        return next(suffix for suffix in suffixes if not any(fold(name + suffix) in taken for name in new))
+        self._suffix = next(end for end in suffixes if {*map(fold, header)}.isdisjoint(fold(n + end) for n in new))
+        self.names = [*header, *(name + self._suffix for name in new)]
 
-    @property
-    def names(self) -> list[str]:
-        suffix = self.suffix
-        return [*self.header, *(name + suffix for name in self.schema.names()[len(self.header) :])]
+    def _add(self, chunk: Chunk, places: range, found: Prediction) -> pl.DataFrame:
+        """Put a chunk's rows aside. Returns their columns, without the rows."""
+        remarks = {WARNING: found.warnings, REASON: found.reasons}
+        first = sorted(found.reasons)[: LISTED_REASONS - len(self._first_reasons)]
+        self._first_reasons += [f"row {chunk.lines[at]}: {found.reasons[at]}" for at in first]
+        self._marked.update({IMPUTED: int(found.imputed.sum())} | {name: len(remarks[name]) for name in remarks})
+        self._cautions |= found.cautions.keys()
+        self.rows += len(chunk.lines)
+        columns = {str(place): _series(chunk.cells[place]) for place in places}
+        columns |= {name: pl.Series(new, nan_to_null=True) for name, new in found.columns.items()}
+        columns[IMPUTED] = pl.Series(found.imputed)
+        frame = pl.DataFrame(columns | {name: _remarks(each, len(chunk.lines)) for name, each in remarks.items()})
+        self._sizes.append(self._spool.write(frame.write_ipc(None, compression="lz4").getbuffer()))
+        return frame.clear()
 
     def frames(self) -> Iterator[pl.DataFrame]:
-        schema = self.schema
-        self.spool.seek(0)
+        self._spool.seek(0)
         for size in self._sizes:
-            yield pl.read_ipc(self.spool.read(size)).select(schema.names()).cast(schema)
+            yield pl.read_ipc(self._spool.read(size)).select(self.schema.names()).cast(self.schema)
 
     def warning(self) -> str:
         """All that the user should know, in one message, or nothing."""
-        lines = []
-        if self.failed:
-            lines.append(
-                f"{self.failed:,} of {self.rows:,} rows have no prediction. The column {REASON}{self.suffix} says why:"
-            )
-            lines += [f"  {reason}" for reason in self.first_reasons] + ["  …"] * (self.failed > LISTED_REASONS)
-        if self.imputed:
-            lines.append(filled_rows(self.imputed, self.rows))
-        if self.outside:
-            marked = f"The column {WARNING}{self.suffix} marks them."
-            lines.append(f"{doubtful_rows(self.outside, self.rows, sorted(self.cautions))} {marked}")
-        if self.suffix:
-            lines.append(f"The input has a column of a new one's name, so the new ones end in {self.suffix}.")
+        lines, suffix = [], self._suffix
+        if failed := self._marked[REASON]:
+            lines.append(f"{failed:,} of {self.rows:,} rows have no prediction. The column {REASON}{suffix} says why:")
+            lines += [f"  {reason}" for reason in self._first_reasons] + ["  …"] * (failed > LISTED_REASONS)
+        if self._marked[IMPUTED]:
+            lines.append(filled_rows(self._marked[IMPUTED], self.rows))
+        if self._marked[WARNING]:
+            doubt = doubtful_rows(self._marked[WARNING], self.rows, sorted(self._cautions))
+            lines.append(f"{doubt} The column {WARNING}{suffix} marks them.")
+        if suffix:
+            lines.append(f"The input has a column of a new one's name, so the new ones end in {suffix}.")
         return "\n".join(lines)
-
-
-def predict_table(
-    model: FittedModel, table: Table, spool: IO[bytes], ask: Callable[[Batch], Prediction], *, impute: bool
-) -> Predicted:
-    """`ask` is the model's `predict_batch` with the user's options."""
-    added: dict[str, pl.DataType] = dict.fromkeys(ask(model.no_rows).columns, pl.Float64())
-    added |= {"imputed": pl.Boolean()} if impute or model.study.impute else {}
-    reading = open_to_predict(table, model.study, yes_no=model.yes_no)
-    predicted = Predicted(spool, reading.sheet.header, reading.sheet.separator, added)
-    places = range(len(reading.sheet.header))
-    for chunk, batch in reading.batches(places):
-        predicted.add([chunk.cells[place] for place in places], chunk.lines, ask(batch))
-    return predicted
 
 
 def _remarks(by_position: dict[int, str], rows: int) -> pl.Series:

@@ -4,10 +4,10 @@ import csv
 import io
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator
 from datetime import date, datetime
 from decimal import Decimal
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
@@ -26,6 +26,7 @@ _FORMULA = r"^(\s*[=+@-])"
 _NUMBER = "|".join(WRITTEN_WITH.values())
 _PLAIN_NUMBER = re.compile(r"0|-?(?:0\.[0-9]*[1-9]|[1-9][0-9]*(?:\.[0-9]*[1-9])?)")
 _EXCEL_DIGITS = 15
+_SHOWN_AS: dict[type, str] = {date: "yyyy-mm-dd", datetime: "yyyy-mm-dd hh:mm:ss", str: "General"}
 
 Writer = Callable[[Predicted, IO[bytes]], None]
 
@@ -65,13 +66,10 @@ def write_parquet(predicted: Predicted, file: IO[bytes]) -> None:
         while not name or name in names:  # Parquet wants every name once
             name += f"_{place + 1}"
         names[name] = None
+    frames = (frame.rename(dict(zip(frame.columns, names, strict=True))) for frame in _frames(predicted))
     schema = pl.Schema(zip(names, predicted.schema.dtypes(), strict=True))
-
-    def source(*_: object) -> Iterator[pl.DataFrame]:
-        return (frame.rename(dict(zip(frame.columns, names, strict=True))) for frame in _frames(predicted))
-
     try:
-        register_io_source(source, schema=schema).sink_parquet(file)
+        register_io_source(lambda *_: frames, schema=schema).sink_parquet(file)
     except pl.exceptions.PolarsError as cause:
         raise StorageError(f"Cannot write the Parquet file: {cause}. Check the free space.") from None
 
@@ -84,57 +82,44 @@ def write_excel(predicted: Predicted, file: IO[bytes]) -> None:
     with scratch_folder() as folder:  # xlsxwriter keeps the rows in named files until it packs them
         options = {"constant_memory": True, "remove_timezone": True, "use_zip64": True, "tmpdir": folder}
         book = xlsxwriter.Workbook(file, options)
-        with closing(_ExcelSheet(book)) as sheet:
-            sheet.write(predicted.names, retype=False)
-            for frame in _frames(predicted):
-                for cells in pl.DataFrame(list(map(_flat, frame))).iter_rows():
-                    # Only among commas between cells is 1.234 sure to be a decimal.
-                    sheet.write(cells, retype=predicted.separator == ",")
-            try:
-                book.close()
-            except xlsxwriter.exceptions.FileCreateError as cause:
-                raise StorageError(f"Cannot write the workbook: {cause}. Check the free space.") from None
+        sheet = book.add_worksheet("predictions")
+        sheet.freeze_panes(1, 0)
+        styles = {kind: book.add_format({"num_format": form}) for kind, form in _SHOWN_AS.items()}
+        rows = (cells for frame in _frames(predicted) for cells in pl.DataFrame(list(map(_flat, frame))).iter_rows())
+        try:
+            for row, cells in enumerate(chain([predicted.names], rows)):
+                retype = row > 0 and predicted.separator == ","  # only then is 1.234 sure to be a decimal
+                for column, cell in enumerate(cells):
+                    _write_cell(sheet, styles, (row, column), cell, retype=retype)
+            book.close()
+        except xlsxwriter.exceptions.FileCreateError as cause:
+            raise StorageError(f"Cannot write the workbook: {cause}. Check the free space.") from None
+        finally:
+            sheet.row_data_fh.close()
 
 
-class _ExcelSheet:
-    """Each cell is written by its type, so that no text becomes a formula or a link."""
+def _write_cell(sheet: Any, styles: dict[type, Any], at: tuple[int, int], cell: object, *, retype: bool) -> None:
+    """Each cell is written by its type, so that no text becomes a formula or a link.
 
-    def __init__(self, book: Any) -> None:
-        self._sheet, self._row = book.add_worksheet("predictions"), 0
-        self._day = book.add_format({"num_format": "yyyy-mm-dd"})
-        self._moment = book.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"})
-        self._plain = book.add_format()
-        self._sheet.freeze_panes(1, 0)
-
-    def write(self, cells: Sequence[object], *, retype: bool) -> None:
-        """With `retype`, text that Excel would show unchanged as a number becomes one; 001 stays text."""
-        for column, cell in enumerate(cells):
-            at = self._row, column
-            if isinstance(cell, bool):
-                self._sheet.write_boolean(*at, cell)
-            elif isinstance(cell, date) and cell.year >= 1900:
-                self._sheet.write_datetime(*at, cell, self._moment if isinstance(cell, datetime) else self._day)
-            elif isinstance(cell, float) and math.isfinite(cell):
-                self._sheet.write_number(*at, cell)
-            elif cell is not None:
-                self._write_text(at, str(cell), retype or isinstance(cell, int | Decimal))
-        self._row += 1
-
-    def close(self) -> None:
-        self._sheet.row_data_fh.close()
-
-    def _write_text(self, at: tuple[int, int], text: str, retype: bool) -> None:
-        if len(text) > EXCEL_CHARACTERS:
-            raise StorageError(
-                f"Row {at[0] + 1} has a cell of more than Excel's {EXCEL_CHARACTERS:,} characters. "
-                "Write a .csv or .parquet file."
-            )
-        if retype and len(text) <= _EXCEL_DIGITS and _PLAIN_NUMBER.fullmatch(text):
-            self._sheet.write_number(*at, float(text))
-        elif text.startswith("<r>"):  # xlsxwriter would pass this on as markup
-            self._sheet.write_rich_string(*at, text[:1], self._plain, text[1:])
-        else:
-            self._sheet.write_string(*at, text)
+    With `retype`, text that Excel would show unchanged as a number becomes one; 001 stays text.
+    """
+    if isinstance(cell, bool):
+        sheet.write_boolean(*at, cell)
+    elif isinstance(cell, date) and cell.year >= 1900:
+        sheet.write_datetime(*at, cell, styles[type(cell)])
+    elif isinstance(cell, float) and math.isfinite(cell):
+        sheet.write_number(*at, cell)
+    elif len(text := str(cell)) > EXCEL_CHARACTERS:
+        raise StorageError(
+            f"Row {at[0] + 1} has a cell of more than Excel's {EXCEL_CHARACTERS:,} characters. "
+            "Write a .csv or .parquet file."
+        )
+    elif (retype or isinstance(cell, int | Decimal)) and len(text) <= _EXCEL_DIGITS and _PLAIN_NUMBER.fullmatch(text):
+        sheet.write_number(*at, float(text))
+    elif text.startswith("<r>"):  # xlsxwriter would pass this on as markup
+        sheet.write_rich_string(*at, text[:1], styles[str], text[1:])
+    elif cell is not None:
+        sheet.write_string(*at, text)
 
 
 def _frames(predicted: Predicted) -> Iterator[pl.DataFrame]:

@@ -12,7 +12,6 @@ from transsmap_coordinator.evidence.uncertainty import LEVEL
 from transsmap_coordinator.model.fitted import FittedModel
 from transsmap_shared.data.digests import row_digests, table_digest
 from transsmap_shared.data.follow_up import check_spans, spans_of
-from transsmap_shared.data.gaps import usable
 from transsmap_shared.errors import TableError
 from transsmap_shared.regression.design import offset_of
 from transsmap_shared.table import Batch, TableLike, as_table, read_rows
@@ -39,7 +38,7 @@ class NewRows:
         source, study, incomplete = as_table(table, model.layout), model.study, 0
         parts, digests = [], []
         for run in read_rows(source, study, labels=[by] if by and by not in study.variables else []):
-            if len(rows := usable(study, _grouped(model, run, by))):
+            if len(rows := _grouped(model, run, by).usable(study)):
                 parts.append(_predicted(model, rows, at, source.name))
                 digests.append(row_digests(study, study.variables, rows))
             incomplete += len(run)

@@ -4,13 +4,13 @@ A category's cells are its levels, and a number with two values has two. Any oth
 the rows off its commonest value. Each stretch of a curve is a cell too. An interaction crosses its two columns' cells.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from itertools import product
 from math import prod
 from statistics import mode
-from typing import Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -22,7 +22,9 @@ from transsmap_shared.table.rows import Rows
 
 Columns = tuple[str, ...]
 Cell = tuple[int, ...]
+R = TypeVar("R")
 _ALL, _EVENTS, _OTHERS = range(3)
+_EVENT = ""  # beside a chunk's columns, whether each row has the event
 _PLENTY = 100  # people beyond min_cell, at which a count of ids may stop
 
 
@@ -32,24 +34,27 @@ class _Cut:
 
     column: str
     labels: tuple[str, ...]
-    category: bool = False
     usual: Floats | None = None
-    """A number's value in cell 0: one, or one for each cell of the column that it is crossed with."""
+    """A number's value in cell 0: one, or one for each cell of the cut `within` which it is taken."""
+    within: "_Cut | None" = None
     continuous: bool = False
     stretch: tuple[float, float] | None = None
     """The bounds of cell 1. A value at a knot counts toward the stretch that ends there, unless that is the first."""
 
-    def cells(self, values: Floats, within: Ints | int = 0) -> Ints | Flags:
+    def cells(self, rows: Rows) -> Ints | Flags:
+        values = rows.values[self.column]
         if self.stretch:
             low, high = self.stretch
             return (values > low) & (values <= high) if np.isfinite(low) else values < high
-        return values.astype(np.intp) if self.usual is None else values != self.usual[within]
+        if self.usual is None:
+            return values.astype(np.intp)
+        return np.not_equal(values, self.usual[self.within.cells(rows).astype(np.intp) if self.within else 0])
 
     def behind(self, level: int | None) -> tuple[int, ...]:
         """The cells that a coefficient compares: at `level`, or at the baseline if that is None."""
-        if self.category:
-            return (0,) if level is None else (level, 0)
-        return (1,) if self.continuous else (0, 1)
+        if self.continuous or self.usual is not None:
+            return (1,) if self.continuous else (0, 1)
+        return (0,) if level is None else (level, 0)
 
 
 @dataclass(frozen=True)
@@ -65,18 +70,17 @@ class Cells:
     def count(cls, data: Dataset, rules: Rules = DEFAULT_RULES) -> Self:
         study, linear = data.study, data.study.coefficients + data.study.local_coefficients
         groups = [(study.outcome.column,), *dict.fromkeys(map(_columns, linear))]
-        per_row = () if data.person is None else (data.person,)
-        cuts = _choose_cuts(data, groups, 2 * rules.min_cell, per_row)
+        cuts = _choose_cuts(data, groups, 2 * rules.min_cell)
         for each in linear:
             if each.stretch:
                 labels = ("elsewhere", each.name.removeprefix(column := each.parts[0][0])[1:-1])
                 cuts[each.name,] = (_Cut(column, labels, continuous=True, stretch=each.stretch),)
-        parts = data.map(partial(_tally, study, cuts, rules.min_cell + _PLENTY), *per_row)
-        tallies = {}
+        outcome, tallies = cuts[study.outcome.column,][0], {}
+        parts = _by_person(data, partial(_tally, study, outcome, cuts, rules.min_cell + _PLENTY))
         for columns, crossed in cuts.items():
             shape = (*(len(cut.labels) for cut in crossed), 3)
             found, size = [part[columns] for part in parts], prod(shape)
-            if per_row:
+            if study.id:
                 found = [np.bincount(np.unique(np.concatenate(found)) % size, minlength=size)]
             tallies[columns] = reduce(np.add, found).reshape(shape)
         return cls(study, rules, cuts, tallies)
@@ -144,41 +148,30 @@ def _columns(term: Coefficient) -> Columns:
     return tuple(column for column, _ in term.parts)
 
 
-def _choose_cuts(
-    data: Dataset, groups: list[Columns], enough: int, per_row: tuple[Ints, ...]
-) -> dict[Columns, tuple[_Cut, ...]]:
+def _by_person(data: Dataset, work: Callable[[Rows], R]) -> list[R]:
+    """A pass in which each row is numbered by its person, where the study has an `id`."""
+    if data.person is None:
+        return data.map(work)
+    return data.map(lambda rows, person: work(Rows(rows.values, person)), data.person)
+
+
+def _choose_cuts(data: Dataset, groups: list[Columns], enough: int) -> dict[Columns, tuple[_Cut, ...]]:
     """If few are off a value, it is the commonest among any `enough` people, so the first ones tell."""
     study, variables = data.study, data.study.variables
-    numbers = [name for name, *crossed in groups if not crossed and not variables[name].levels]
-    seen = data.map(lambda rows: [_two_values(rows.values[name][_known(study, rows, [name])]) for name in numbers])
-    plain = {
-        name: _Cut(name, tuple(f"= {level}" for level in variable.levels), category=True)
-        for name, variable in variables.items()
-        if variable.levels
-    }
+    plain = {name: _Cut(name, tuple(f"= {each}" for each in v.levels)) for name, v in variables.items() if v.levels}
+    numbers = [name for name, *crossed in groups if not crossed and name not in plain]
+    seen = data.map(lambda rows: [_two_values(_known(study, rows, name).values[name]) for name in numbers])
     for name, values in zip(numbers, zip(*seen, strict=True), strict=True):
         if len(distinct := set().union(*values)) == 2:
-            plain[name] = _Cut(name, ("at its lower value", "at its higher value"), usual=np.array([min(distinct)]))
-    wanted = {
-        (name, other): plain.get(other or "")
-        for columns in groups
-        for name in columns
-        if name not in plain
-        for other in [next((each for each in columns if each != name and each in plain), None)]
-    }
-    heads = data.map(partial(_heads, study, wanted, enough), *per_row)
-    labels = ("at its commonest value", "off its commonest value")
-    continuous = {}
-    for key in wanted:
-        usual = [_commonest(cell, enough) for cell in zip(*(each[key] for each in heads), strict=True)]
-        continuous[key] = _Cut(key[0], labels, usual=np.array(usual), continuous=True)
-    return {
-        columns: tuple(
-            plain.get(name) or continuous[name, next((each for each in columns if each in plain), None)]
-            for name in columns
-        )
-        for columns in groups
-    }
+            plain[name] = _Cut(name, ("at its lower value", "at its higher value"), np.array([min(distinct)]))
+    within = {columns: next((plain[name] for name in columns if name in plain), None) for columns in groups}
+    wanted = [(columns, name) for columns in groups for name in columns if name not in plain]
+    heads = _by_person(data, lambda rows: [_heads(study, rows, name, within[each], enough) for each, name in wanted])
+    labels, continuous = ("at its commonest value", "off its commonest value"), {}
+    for (columns, name), parts in zip(wanted, zip(*heads, strict=True), strict=True):
+        usual = [_commonest(cell, enough) for cell in zip(*parts, strict=True)]
+        continuous[columns, name] = _Cut(name, labels, np.array(usual), within[columns], continuous=True)
+    return {columns: tuple(plain.get(name) or continuous[columns, name] for name in columns) for columns in groups}
 
 
 def _two_values(values: Floats) -> set[float]:
@@ -190,30 +183,23 @@ def _two_values(values: Floats) -> set[float]:
     return found
 
 
-def _known(study: Study, rows: Rows, columns: list[str]) -> Ints | slice:
+def _known(study: Study, rows: Rows, *columns: str) -> Rows:
     """The rows that have a value in each of the columns."""
-    return np.flatnonzero(~np.isnan(sum(rows.values[name] * 0 for name in columns))) if study.impute else slice(None)
+    return Rows({name: rows.values[name] for name in columns}, rows.lines).complete() if study.impute else rows
 
 
-def _heads(
-    study: Study, wanted: Mapping[tuple[str, str | None], _Cut | None], enough: int, rows: Rows, *person: Ints
-) -> dict[tuple[str, str | None], list[dict[int, float]]]:
-    """For each number, in each cell that it is crossed with, a value of each of the first people."""
-    heads: dict[tuple[str, str | None], list[dict[int, float]]] = {}
-    everyone, who = np.arange(len(rows)), person[0] if person else rows.lines
-    for (name, other), cut in wanted.items():
-        members = [known := everyone[_known(study, rows, [name, other or name])]]
-        if cut:
-            cells = cut.cells(rows.values[cut.column][known])
-            members = [known[cells == index] for index in range(len(cut.labels))]
-        if person:
-            members = [at[np.sort(np.unique(who[at], return_index=True)[1])] for at in members]
-        firsts = [at[:enough] for at in members]
-        heads[name, other] = [dict(zip(who[at].tolist(), rows.values[name][at].tolist(), strict=True)) for at in firsts]
+def _heads(study: Study, rows: Rows, name: str, within: _Cut | None, enough: int) -> list[dict[int, float]]:
+    """For a number, in each cell that it is crossed with, a value of each of the first people."""
+    rows, heads = _known(study, rows, name, within.column if within else name), []
+    cells = within.cells(rows) if within else None
+    for members in (cells == index for index in range(len(within.labels))) if within else [slice(None)]:
+        who, values = rows.lines[members], rows.values[name][members]
+        first = np.sort(np.unique(who, return_index=True)[1])[:enough] if study.id else slice(enough)
+        heads.append(dict(zip(who[first].tolist(), values[first].tolist(), strict=True)))
     return heads
 
 
-def _commonest(heads: Iterable[dict[int, float]], enough: int) -> float:
+def _commonest(heads: Sequence[dict[int, float]], enough: int) -> float:
     by_person: dict[int, float] = {}
     for head in heads:
         by_person |= head | by_person if len(by_person) < enough else {}
@@ -221,33 +207,27 @@ def _commonest(heads: Iterable[dict[int, float]], enough: int) -> float:
 
 
 def _tally(
-    study: Study, cuts: Mapping[Columns, tuple[_Cut, ...]], plenty: int, rows: Rows, *person: Ints
+    study: Study, outcome: _Cut, cuts: Mapping[Columns, tuple[_Cut, ...]], plenty: int, rows: Rows
 ) -> dict[Columns, Ints]:
     """Rows by cell or, with people, (person, cell) for `plenty` of each cell, to be counted once across chunks."""
-    outcome = cuts[study.outcome.column,][0]
+    events: Any
     if not outcome.continuous:
-        events = outcome.cells(rows.values[outcome.column]) > 0
+        events = outcome.cells(rows) > 0
     else:
         events = np.zeros(len(rows), bool) if study.outcome.quadratic else study.outcome.events(rows.values)
-    tallies = {}
+    rows, tallies = Rows({**rows.values, _EVENT: events}, rows.lines), {}
     for columns, crossed in cuts.items():
-        known = _known(study, rows, [cut.column for cut in crossed])
-        values, size = [rows.values[cut.column][known] for cut in crossed], 3 * prod(len(cut.labels) for cut in crossed)
-        if len(crossed) == 1:
-            cell = crossed[0].cells(values[0])
-        else:
-            within = next((cut.cells(v) + 0 for cut, v in zip(crossed, values, strict=True) if not cut.continuous), 0)
-            first, second = (
-                cut.cells(v, within if cut.continuous else 0) for cut, v in zip(crossed, values, strict=True)
-            )
-            cell = first * len(crossed[1].labels) + second
-        if person:
-            code = person[0][known] * size + 3 * cell
+        known = _known(study, rows, _EVENT, *(cut.column for cut in crossed))
+        cell, size, events = crossed[0].cells(known), len(crossed[0].labels), known.values[_EVENT]
+        for cut in crossed[1:]:
+            cell, size = cell * len(cut.labels) + cut.cells(known), size * len(cut.labels)
+        if study.id:
+            code = 3 * (known.lines * size + cell)
             tallies[columns] = _some_of_each(
-                np.append(code, code + np.where(events[known], _EVENTS, _OTHERS)), size, plenty
+                np.append(code, code + np.where(events, _EVENTS, _OTHERS)), 3 * size, plenty
             )
         else:
-            everyone, with_event = _count(cell, size // 3), _count(cell.compress(events[known]), size // 3)
+            everyone, with_event = _count(cell, size), _count(cell.compress(events), size)
             tallies[columns] = np.array([everyone, with_event, everyone - with_event]).T.ravel()
     return tallies
 

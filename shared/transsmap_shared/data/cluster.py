@@ -1,15 +1,15 @@
 """A table whose chunks stay on a Dask cluster. Dask schedules each pass, and reads a lost part again."""
 
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, compress
+from operator import itemgetter
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from transsmap_shared.data.chunks import Chunks
-from transsmap_shared.data.gaps import usable
+from transsmap_shared.data.chunks import Chunks, Jobs
 from transsmap_shared.errors import ConfigError, TableError, TranssmapError, require_extra
 from transsmap_shared.study import Study
 from transsmap_shared.table import Layout, Table, as_table, read_rows
@@ -21,45 +21,15 @@ from transsmap_shared.table.sheet import Sheet
 
 CONNECT_SECONDS = 10
 
-R = TypeVar("R")
 
+@dataclass
+class _Counts:
+    """A worker's word on its part. A failure is a value, since Dask would log an exception and the cell it quotes."""
 
-def is_distributed(table: Table) -> bool:
-    return table.scheduler is not None or is_dask(table.source)
-
-
-@dataclass(frozen=True)
-class _Part:
-    """What a worker read. A failure is a value, since Dask would log an exception and the cell it quotes."""
-
-    rows: Rows | None = None
+    left_out: LeftOut
     read: int = 0
+    usable: int = 0
     failure: TranssmapError | None = None
-    left_out: LeftOut | None = None
-
-
-@dataclass(frozen=True)
-class _ClusterStore:
-    parts: Sequence[Any]
-    client: Any
-    """None where Dask's own threads do the work."""
-    remote = True
-
-    def apply(self, jobs: Sequence[Callable[[Any], R]]) -> list[R]:
-        import dask
-
-        tasks = [dask.delayed(_Job(job), pure=False)(part) for job, part in zip(jobs, self.parts, strict=True)]
-        return list(dask.compute(*tasks, scheduler=self.client))
-
-
-class _Job:
-    """Hides a job's arrays from Dask, which would look through them for collections."""
-
-    def __init__(self, work: Callable[[Any], Any]) -> None:
-        self._work = work
-
-    def __call__(self, part: Any) -> Any:
-        return self._work(part)
 
 
 class _FileInFolder(Table):
@@ -76,26 +46,30 @@ def distribute(study: Study, table: Table, labels: Sequence[str]) -> tuple[Chunk
     require_extra("dask", "distributed", "A table on a cluster")
     import dask
 
-    client = _client(table.scheduler)
-    read = dask.delayed(_Job(partial(_read, study, table.layout, tuple(labels))), pure=False)
-    parts = [read(piece) for piece in _pieces(table)]
-    if client:
-        parts = client.persist(parts)
-    counts = _ClusterStore(parts, client).apply([_count] * len(parts))
+    client, read = _client(table.scheduler), partial(_read, study, table.layout, labels)
+    parts = [dask.delayed(read, pure=False)(piece) for piece in _pieces(table)]
+    parts, run = client.persist(parts) if client else parts, partial(_on_cluster, client)
+    if table.scheduler:
+        weakref.finalize(run, client.close)
+    counts: list[_Counts] = run([itemgetter(0)] * len(parts), parts)
     left_out = LeftOut(study)
-    for number, (_, part) in enumerate(counts, 1):
-        if failure := part.failure:
+    for number, each in enumerate(counts, 1):
+        if failure := each.failure:
             raise type(failure)(f"In part {number} of {len(parts)}, with rows counted from its start: {failure}")
-        left_out.merge(part.left_out or LeftOut(study))
+        left_out.merge(each.left_out)
     if problems := [f"{table.name}: {problem}" for problem in left_out.found()]:
         raise TableError("\n".join(problems))
-    starts = list(accumulate((part.read for _, part in counts), initial=0))
-    used = [index for index, (size, _) in enumerate(counts) if size]
-    store = _ClusterStore([parts[index] for index in used], client)
-    if table.scheduler:
-        weakref.finalize(store, client.close)
-    views = tuple(partial(_rows_from, starts[index]) for index in used)
-    return Chunks(store, tuple(counts[index][0] for index in used), views), starts[-1]
+    sizes, starts = [each.usable for each in counts], list(accumulate((each.read for each in counts), initial=0))
+    views = [partial(_rows_from, start) for start in compress(starts, sizes)]
+    return Chunks(list(compress(parts, sizes)), list(filter(None, sizes)), views, run), starts[-1]
+
+
+def _on_cluster(client: Any, jobs: Jobs[Any], parts: Sequence[Any]) -> list[Any]:
+    """Without a `client`, Dask's own threads do the work."""
+    import dask
+
+    tasks = [dask.delayed(job, pure=False, traverse=False)(part) for job, part in zip(jobs, parts, strict=True)]
+    return list(dask.compute(*tasks, scheduler=client))
 
 
 def _client(address: str | None) -> Any:
@@ -122,23 +96,17 @@ def _pieces(table: Table) -> list[Any]:
     return [_FileInFolder(folder, file, table.layout) for file in parquet_files(folder)]
 
 
-def _read(study: Study, layout: Layout, labels: Sequence[str], piece: Any) -> _Part:
+def _read(study: Study, layout: Layout, labels: Sequence[str], piece: Any) -> tuple[_Counts, Rows | None]:
+    counts, kept = _Counts(LeftOut(study)), []
     try:
-        runs = list(read_rows(as_table(piece, layout), study, labels=labels, part=True))
+        for run in read_rows(as_table(piece, layout), study, labels=labels, part=True):
+            kept.append(run.usable(study))
+            counts.left_out.add(run)
+            counts.read += len(run)
     except TranssmapError as failure:
-        return _Part(failure=failure)
-    if not runs:
-        return _Part()
-    left_out = LeftOut(study)
-    for run in runs:
-        left_out.add(run)
-    return _Part(Rows.join([usable(study, run) for run in runs]), sum(map(len, runs)), left_out=left_out)
+        return replace(counts, failure=failure), None
+    return replace(counts, usable=sum(map(len, kept))), Rows.join(kept) if kept else None
 
 
-def _count(part: _Part) -> tuple[int, _Part]:
-    return len(part.rows or ()), replace(part, rows=None)
-
-
-def _rows_from(start: int, part: _Part) -> Rows:
-    assert part.rows is not None
-    return replace(part.rows, lines=part.rows.lines + start)
+def _rows_from(start: int, part: tuple[_Counts, Rows]) -> Rows:
+    return replace(part[1], lines=part[1].lines + start)

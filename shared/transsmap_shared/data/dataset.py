@@ -1,7 +1,7 @@
 """A site's usable rows: those that have every value the study needs, or that `impute` can fill."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self, TypeVar
 
@@ -10,13 +10,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from transsmap_shared.arrays import Flags, Ints
-from transsmap_shared.data.chunks import Chunks, LocalStore
-from transsmap_shared.data.cluster import distribute, is_distributed
+from transsmap_shared.data.chunks import Chunks
+from transsmap_shared.data.cluster import distribute
 from transsmap_shared.data.follow_up import check_spans, spans_of
-from transsmap_shared.data.gaps import count_gaps, usable
 from transsmap_shared.errors import warn
 from transsmap_shared.study import Study
 from transsmap_shared.table import Layout, TableLike, as_table, read_rows
+from transsmap_shared.table.layout import PLAIN
 from transsmap_shared.table.rows import Rows
 
 SAMPLE_ROWS = 100_000
@@ -35,23 +35,27 @@ class Dataset:
     chunks: Chunks[Rows]
     incomplete: int = 0
     """How many rows were left out for a missing value."""
-    layout: Layout = field(default_factory=Layout)
+    layout: Layout = PLAIN
 
     @classmethod
-    def from_rows(cls, study: Study, runs: Iterable[Rows]) -> Self:
-        store, sizes, read = LocalStore(), [], 0
-        for run in _cache_sized(runs):
-            read += len(run)
-            if len(kept := usable(study, run)):
-                store.add(kept, 8 * len(kept) * (1 + len(kept.values) + 2 * len(kept.labels)))
-                sizes.append(len(kept))
-        return cls(study, Chunks.of(store, sizes), read - sum(sizes)).settled()
+    def from_rows(cls, study: Study, runs: Iterable[Rows], layout: Layout = PLAIN) -> Self:
+        read = 0
+
+        def usable() -> Iterator[Rows]:
+            nonlocal read
+            for run in runs:
+                read += len(run)
+                for start in range(0, len(run), _CACHE_ROWS):
+                    yield run.take(slice(start, start + _CACHE_ROWS)).usable(study)
+
+        chunks = Chunks.stored(filter(len, usable()))
+        return cls(study, chunks, read - sum(chunks.sizes), layout).settled()
 
     def settled(self) -> Self:
         """In one chunk if the outcome's loss needs that, and without the columns that `impute` has no value for."""
         data = self
-        if not self.study.outcome.separable and (len(self.chunks.sizes) > 1 or self.chunks.store.remote) and self.n:
-            data = replace(self, chunks=Chunks.of(LocalStore([self.collect(np.ones(self.n, bool))]), [self.n]))
+        if not self.study.outcome.separable and (len(self.chunks.sizes) > 1 or self.chunks.remote) and self.n:
+            data = replace(self, chunks=Chunks.of([self.collect(np.ones(self.n, bool))]))
         supplied = self.study.linear if self.study.baseline == "shared" else {}  # by the network model
         empty = [name for name, count in data.gaps.items() if count == self.n and name not in supplied]
         if not empty or all(term.columns.keys() & {*empty, *self.study.absent} for term in self.study.terms):
@@ -82,8 +86,9 @@ class Dataset:
     @cached_property
     def gaps(self) -> dict[str, int]:
         """With `impute`, how many of the rows lack each predictor."""
-        counts = self.map(count_gaps) if self.study.impute else []
-        return {name: sum(each[name] for each in counts) for name in self.study.fillable if counts}
+        names = self.study.fillable if self.study.impute and self.n else ()
+        counts = self.map(lambda rows: [int(np.isnan(rows.values[name]).sum()) for name in names]) if names else []
+        return dict(zip(names, map(sum, zip(*counts, strict=True)), strict=True))
 
     @cached_property
     def person(self) -> Ints | None:
@@ -121,11 +126,11 @@ class Dataset:
 
     def compact(self, keep: Flags) -> Self:
         """Like `where`, for many passes over a few rows: it joins them, unless they would leave a cluster."""
-        return self.where(keep) if self.chunks.store.remote else self.from_rows(self.study, [self.collect(keep)])
+        return self.where(keep) if self.chunks.remote else self.from_rows(self.study, [self.collect(keep)])
 
     def collect(self, keep: Flags) -> Rows:
-        """A copy of the chosen rows, in one piece."""
-        return Rows.join(self.map(Rows.take, keep))
+        """The chosen rows, in one piece. They may be the table's own arrays, so they are not to be changed."""
+        return Rows.join(self.where(keep).map(lambda rows: rows))
 
     def numbered(self, label: str) -> Ints:
         """A label column as numbers from 0, in order of first appearance."""
@@ -135,21 +140,14 @@ class Dataset:
         return order[np.searchsorted(hashes[first[order]], hashes)]
 
 
-def _cache_sized(runs: Iterable[Rows]) -> Iterator[Rows]:
-    for run in runs:
-        for start in range(0, len(run), _CACHE_ROWS):
-            yield run.take(slice(start, start + _CACHE_ROWS))
-
-
 def load_dataset(study: Study, table: TableLike, *, labels: Sequence[str] = ()) -> Dataset:
     source = as_table(table)
-    if is_distributed(source):
+    if source.remote:
         chunks, read = distribute(study, source, labels)
         data = Dataset(study, chunks, read - sum(chunks.sizes), source.layout).settled()
     else:
-        data = replace(
-            Dataset.from_rows(study, read_rows(source, study, labels=labels)), layout=source.layout_as_read(study)
-        )
+        runs = read_rows(source, study, labels=labels)  # which opens the table, and so learns its header
+        data = Dataset.from_rows(study, runs, source.layout_as_read(study))
     if study.outcome.time and data.n:
         check_spans(study, np.concatenate(data.map(partial(spans_of, study))), data.person, source)
     return data

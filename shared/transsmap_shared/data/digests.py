@@ -25,7 +25,7 @@ _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 def remembered(release: Release, data: Dataset) -> Release:
     """The release, whose rows stay in `ORIGINS` for as long as it lives. A cluster's rows stay with its workers."""
-    if data.chunks.store.remote:
+    if data.chunks.remote:
         return release
     shared = {column for each in data.study.coefficients for column, _ in each.parts}
     columns = tuple(sorted(shared | data.study.outcome.variables.keys() & data.study.variables.keys()))

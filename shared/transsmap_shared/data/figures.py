@@ -82,15 +82,21 @@ def in_sql(column: str) -> str:
 def compare(study: Study, over_rows: Pass) -> list[Comparison]:
     """Each column's mean and spread, or its shares, beside the study's figures.
 
-    Args:
-        study: A column without figures is described, and never doubted.
-        over_rows: Makes one pass over the rows. They may lack some of the study's columns.
+    Parameters
+    ----------
+    study
+        A column without figures is described, and never doubted.
+    over_rows
+        Makes one pass over the rows. They may lack some of the study's columns, and have others.
 
-    Returns:
-        One entry for each column that has a value.
+    Returns
+    -------
+    list of Comparison
+        One for each column that has a value.
 
-    Example:
-        [each.message() for each in compare(data.study, data.map) if each.doubt]
+    Examples
+    --------
+    >>> [each.message() for each in compare(data.study, data.map) if each.doubt]  # doctest: +SKIP
     """
     parts = over_rows(partial(_sums, study))
     sums = {name: np.sum([part[name] for part in parts], axis=0) for name in (parts[0] if parts else ())}
@@ -129,8 +135,8 @@ def beside(found: Sequence[Comparison]) -> str:
 def _sums(study: Study, rows: Rows) -> dict[str, Floats]:
     """A category's counts; a number's count, sum, squares, and count of values that are neither 0 nor 1."""
     found, outcome = {}, study.outcome
-    for name, values in rows.values.items():
-        variable, known = study.variables[name], values[~np.isnan(values)]
+    for name in study.variables.keys() & rows.values.keys():
+        variable, known = study.variables[name], rows.values[name][~np.isnan(rows.values[name])]
         if variable.levels:
             found[name] = np.bincount(known.astype(int), minlength=len(variable.levels)).astype(float)
         elif variable.role != "time":

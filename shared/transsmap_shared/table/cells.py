@@ -199,7 +199,6 @@ class LevelRule:
         for index, level in enumerate(levels):
             if level not in recoded:
                 self._texts.setdefault(fold(level), index)
-        self._as_declared = {level: self._texts[fold(level)] for level in levels if fold(level) in self._texts}
         self._numbers = self._by_value(lambda text: _TRUTH.get(text, _code_value(text)))
         self._unpadded = self._by_value(lambda text: float(text) if text.isdecimal() else None)
 
@@ -213,8 +212,6 @@ class LevelRule:
 
     def read(self, cell: object, label: str | None = None) -> float:
         """The level's index. `label` is the cell's value label, in a file that has them."""
-        if label is None and type(cell) is str and cell in self._as_declared:
-            return self._as_declared[cell]
         text = fold(as_text(cell))
         for spelling in (label and fold(label), isinstance(cell, str) and fold(cell), text):
             if spelling and spelling in self._texts:

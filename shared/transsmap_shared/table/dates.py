@@ -27,15 +27,22 @@ LIKE_A_DATE = re.compile(r"\s*\d{1,4}[-/.]\w{1,9}[-/.]\d{1,4}\b")
 def as_days(cell: object, pattern: str | None = None) -> float | None:
     """The days from 1 January 1970 to the date in a cell, by the clock on the site's own wall.
 
-    Args:
-        cell: A date, or a text or number that may spell one.
-        pattern: How the site writes dates that could be read two ways, as `strptime` takes it.
+    Parameters
+    ----------
+    cell
+        A date, or a text or number that may spell one.
+    pattern
+        How the site writes dates that could be read two ways, as `strptime` takes it.
 
-    Returns:
+    Returns
+    -------
+    float or None
         The days, or None if the cell is not certainly a date.
 
-    Example:
-        as_days("21.03.2019") and as_days("03/21/19", "%m/%d/%y") both give 17976.0.
+    Examples
+    --------
+    >>> as_days("21.03.2019"), as_days("03/21/19", "%m/%d/%y")
+    (17976.0, 17976.0)
     """
     if isinstance(cell, date):
         moment = cell if isinstance(cell, datetime) else datetime(cell.year, cell.month, cell.day)
@@ -48,12 +55,9 @@ def as_days(cell: object, pattern: str | None = None) -> float | None:
             return as_days(datetime.strptime(text, pattern))
     for spelling in _UNMISTAKABLE:
         if found := spelling.fullmatch(text):
-            month = found["month"].lower()
-            parts = found["year"], _MONTHS.index(month) + 1 if month in _MONTHS else month, found["day"]
-            year, month_number, day, hour, minute = (
-                int(part or 0) for part in (*parts, *found.group("hour", "minute"))
-            )
+            year, day, hour, minute = (int(part or 0) for part in found.group("year", "day", "hour", "minute"))
+            month = int(found["month"]) if found["month"].isdigit() else 1 + _MONTHS.index(found["month"].lower())
             with suppress(ValueError):
-                moment = datetime(year, month_number, day, hour, minute)
+                moment = datetime(year, month, day, hour, minute)
                 return (moment - EPOCH) / DAY + float(found["second"] or 0) / DAY.total_seconds()
     return None

@@ -235,11 +235,20 @@ def _constant(node: Node) -> Any:
 def parse(text: str) -> Node:
     """A SQL expression as a tree of allowed operations.
 
-    Args:
-        text: As polars reads it, such as "weight / power(height / 100, 2)".
+    Parameters
+    ----------
+    text
+        As polars reads it.
 
-    Returns:
+    Returns
+    -------
+    Node
         The tree. A ValueError says what is wrong with the expression.
+
+    Examples
+    --------
+    >>> parse("weight / power(height / 100, 2)").columns
+    ('weight', 'height')
     """
     if len(text) > MAX_CHARACTERS or _copies(text) > 4 * MAX_PARTS:
         raise ValueError(_TOO_LARGE + f" The limit is {MAX_CHARACTERS:,} characters." * (len(text) > MAX_CHARACTERS))

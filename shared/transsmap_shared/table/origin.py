@@ -14,8 +14,7 @@ from transsmap_shared.settings import ConfigPath, check_settings
 from transsmap_shared.study import Study
 from transsmap_shared.table.formats.delimited import open_delimited
 from transsmap_shared.table.formats.excel import open_excel
-from transsmap_shared.table.formats.frames import open_frame
-from transsmap_shared.table.formats.lines import TextFile
+from transsmap_shared.table.formats.frames import is_dask, open_frame
 from transsmap_shared.table.formats.parquet import open_parquet
 from transsmap_shared.table.formats.sql import Query, open_query, without_password
 from transsmap_shared.table.formats.stats_files import READERS, open_stats_file
@@ -98,6 +97,11 @@ class Table:
             return str(self.source)
         return "the query's result" if isinstance(self.source, Query) else "the table"
 
+    @property
+    def remote(self) -> bool:
+        """Whether its rows are on a cluster, and stay there."""
+        return self.scheduler is not None or is_dask(self.source)
+
     def open(self, columns: Iterable[str]) -> Sheet:
         """The cells as stored. The names `columns` tell the header from any title above it."""
         if isinstance(self.source, Path):
@@ -148,7 +152,7 @@ def _open_file(path: Path, wanted: Collection[str], layout: Layout) -> Sheet:
         return open_excel(path, wanted, layout.sheet)
     if path.suffix.lower() in READERS:
         return open_stats_file(path, layout.encoding)
-    return open_delimited(TextFile.at(path, layout.encoding, zipped=start.startswith(b"\x1f\x8b")), wanted)
+    return open_delimited(path, wanted, layout.encoding)
 
 
 def _names(given: object) -> object:
@@ -186,11 +190,9 @@ class TableSettings(Layout):
 
     def table(self, data: Path | None = None) -> Table:
         """This site's rows, or those of the file `data` in their place."""
-        layout = Layout(**{key: getattr(self, key) for key in Layout.model_fields})
-        if data:
-            return as_table(data, layout)
-        if self.data:
-            return Table(self.data, scheduler=self.scheduler, **layout.model_dump())
-        if self.database is None or self.query is None:
+        layout = {key: getattr(self, key) for key in Layout.model_fields}
+        if rows := data or self.data:
+            return Table(rows, scheduler=None if data else self.scheduler, **layout)
+        if self.database is None:
             raise ConfigError("The config names no rows. Add the key 'data', or 'database' and 'query'.")
-        return as_table(Query(self.database, self.query, self.password_env), layout)
+        return Table(self.database, query=self.query, password_env=self.password_env, **layout)

@@ -11,7 +11,6 @@ from transsmap_shared.arrays import Ints
 from transsmap_shared.study import Study
 from transsmap_shared.table.cells import Missing
 from transsmap_shared.table.columns import read_labels
-from transsmap_shared.table.formats.frames import is_dask
 from transsmap_shared.table.origin import Table
 from transsmap_shared.table.reading import Reading
 from transsmap_shared.table.sheet import Cells, Coded, holds_numbers
@@ -85,9 +84,8 @@ def repeating_identifier(table: Table, study: Study) -> str | None:
         if _rank_of_name(sheet.header[at]) or not _is_measured(cells)
     }
     ranks = {at: likeness_to_person(sheet.header[at], some) for at, some in glances.items()}
-    remote = table.scheduler or is_dask(table.source)  # a cluster's rows stay where they are
     for at in sorted(filter(ranks.get, ranks), key=lambda at: -ranks[at]):
-        chunks = chain([first], () if remote else islice(sheet.chunks([at]), 1, None))
+        chunks = chain([first], () if table.remote else islice(sheet.chunks([at]), 1, None))
         if repeats(ranks[at], glances[at], (keys_of(chunk.cells[at], missing) for chunk in chunks)):
             return sheet.header[at].strip()
     return None

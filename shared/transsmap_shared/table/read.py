@@ -48,8 +48,11 @@ def _strictly(reading: Reading) -> Iterator[Rows]:
     for chunk, rows, faults in reading.run([0] if reading.sheet.hand_made else []):
         headers = shape.add(chunk, rows.values, faults)
         for name, bad in faults.items():
-            below = {position: fault for position, fault in bad.items() if position not in headers}
-            problems.add_cells(reading.title(name), below, chunk.lines, by_cell=name in categories)
+            title = reading.title(name)
+            for position in sorted(bad.keys() - headers):
+                fault = bad[position]  # each undeclared level is a kind of fault of its own
+                kind = fault.cell if name in categories else fault.why[:12]
+                problems.add_row(int(chunk.lines[position]), fault.describe(title), column=title, kind=kind)
         faulty.update(faults)
         if outcome in rows.values:
             status.add(chunk.cells[reading.places[outcome]], rows.values[outcome], faults.get(outcome, {}))

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from transsmap_shared.arrays import Flags, Floats, Ints
+from transsmap_shared.study import Study
 
 
 @dataclass(frozen=True)
@@ -34,15 +35,20 @@ class Rows:
             {name: column[picked] for name, column in self.labels.items()},
         )
 
-    def gaps(self) -> dict[str, Flags]:
-        """Which rows lack a value, for each column that has a gap."""
-        gaps = {name: gap for name, column in self.values.items() if (gap := np.isnan(column)).any()}
-        return gaps | {name: text.is_null().to_numpy() for name, text in self.labels.items() if text.null_count()}
+    def gaps(self, but_for: Collection[str] = ()) -> dict[str, Flags]:
+        """Which rows lack a value, for each column that has a gap, other than the typed columns `but_for`."""
+        gaps = {name: np.isnan(column) for name, column in self.values.items() if name not in but_for}
+        gaps |= {name: text.is_null().to_numpy() | gaps.get(name, False) for name, text in self.labels.items()}
+        return {name: gap for name, gap in gaps.items() if np.count_nonzero(gap)}
 
     def complete(self, but_for: Collection[str] = ()) -> Self:
-        """The rows that lack nothing, outside the columns `but_for`."""
-        gaps = [gap for name, gap in self.gaps().items() if name not in but_for]
+        """The rows that lack nothing."""
+        gaps = list(self.gaps(but_for).values())
         return self.take(~np.any(gaps, axis=0)) if gaps else self
+
+    def usable(self, study: Study) -> Self:
+        """The rows that lack nothing or, with `impute`, nothing but predictors."""
+        return self.complete(study.fillable if study.impute else ())
 
     @classmethod
     def join(cls, runs: list[Self]) -> Self:

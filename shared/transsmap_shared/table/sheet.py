@@ -19,9 +19,6 @@ MAX_CELL_CHARACTERS = 131_072
 MAX_TITLE_ROWS = 100
 SHORT_SERIES = 2048  # up to here, Python is quicker than starting a polars query
 
-_A_DAY = {"ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
-_CALENDAR_DAYS = (-719_162, 2_932_896)  # from 1970
-
 
 @dataclass(frozen=True)
 class Coded:
@@ -57,28 +54,10 @@ class Sheet:
     unreadable: Mapping[int, str] = field(default_factory=dict)  # a column's place -> why, and what to do
 
 
-def numbered(start: int, count: int) -> Ints:
-    """Row numbers from the position `start`, as a spreadsheet with the header in row 1 shows them."""
-    return np.arange(start + 2, start + 2 + count)
-
-
 def narrowed(numbers: pl.Series) -> pl.Series:
     """As integers if all are whole. Some formats have floats only, and 17 must not come back as 17.0."""
     whole = numbers.cast(pl.Int64, strict=False)
     return whole if whole.eq_missing(numbers).all() else numbers
-
-
-def legible(column: pl.Series) -> pl.Series:
-    """As text, if it has a date outside the years 1 to 9999. Such a date becomes the number that stores it."""
-    if not isinstance(column.dtype, pl.Date | pl.Datetime):
-        return column
-    stored = column.to_physical()
-    days = stored // (1 if isinstance(column.dtype, pl.Date) else _A_DAY[column.dtype.time_unit])
-    impossible = ~days.is_between(*_CALENDAR_DAYS).fill_null(True)
-    if not impossible.any():
-        return column
-    possible = stored.set(impossible, None).cast(column.dtype)
-    return stored.cast(pl.String).zip_with(impossible, possible.cast(pl.String))
 
 
 def header_score(row: Sequence[str | None], wanted: Collection[str]) -> tuple[int, int]:

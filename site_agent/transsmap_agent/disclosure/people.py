@@ -1,18 +1,20 @@
 """Every rule counts people, so a release must know whose rows are whose."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from transsmap_shared.arrays import Floats, Ints
 from transsmap_shared.data.cell_counts import counted
-from transsmap_shared.data.chunks import MEMORY_BYTES, Chunks, LocalStore
+from transsmap_shared.data.chunks import Chunks
 from transsmap_shared.data.dataset import Dataset
 from transsmap_shared.data.rules import Rules
 from transsmap_shared.errors import DisclosureError
 from transsmap_shared.study import Study
 from transsmap_shared.table import Table
 from transsmap_shared.table.people import repeating_identifier
+from transsmap_shared.table.rows import Rows
 from transsmap_shared.thresholds import FEW_PEOPLE
 
 IN_A_CONFIG = "set one_row_per_person = true for this study in site.toml"
@@ -53,17 +55,18 @@ def by_person(data: Dataset) -> Dataset:
     person, seams = data.person, np.cumsum(data.chunks.sizes[:-1], dtype=np.intp)
     if (person[1:] >= person[:-1]).all() and (person[seams] > person[seams - 1]).all():
         return data
-    store, sizes, visits = LocalStore(), [], np.bincount(person)
+    visits = np.bincount(person)
     chunk_of = np.cumsum(visits) // _CHUNK_ROWS
     batch_of = chunk_of // (_BATCH_ROWS // _CHUNK_ROWS)
-    for number in np.unique(batch_of):
-        chosen = (batch_of == number)[person]
-        rows, theirs = data.collect(chosen), person[chosen]
-        order = np.argsort(theirs, kind="stable")
-        for part in np.split(order, np.flatnonzero(np.diff(chunk_of[theirs[order]])) + 1):
-            store.add(rows.take(part), 2 * MEMORY_BYTES * (data.n > _BATCH_ROWS))  # a large table's copy goes to disk
-            sizes.append(len(part))
-    grouped = replace(data, chunks=Chunks.of(store, sizes)).settled()
+
+    def gathered() -> Iterator[Rows]:
+        for number in np.unique(batch_of):
+            chosen = (batch_of == number)[person]
+            rows, theirs = data.collect(chosen), person[chosen]
+            order = np.argsort(theirs, kind="stable")
+            yield from map(rows.take, np.split(order, np.flatnonzero(np.diff(chunk_of[theirs[order]])) + 1))
+
+    grouped = replace(data, chunks=Chunks.stored(gathered(), on_disk=data.n > _BATCH_ROWS)).settled()
     vars(grouped)["person"] = np.repeat(np.arange(len(visits)), visits)  # numbering them again takes four such arrays
     return grouped
 

@@ -113,7 +113,7 @@ def coarse(errors: Floats) -> Floats:
 
 def _in_fixed_order(data: Dataset) -> Dataset:
     """The lasso deals rows into folds by their order. Under one secret, two orders must not give two fits."""
-    if not data.study.penalty or data.chunks.store.remote or not 0 < data.n <= SAMPLE_ROWS:
+    if not data.study.penalty or data.chunks.remote or not 0 < data.n <= SAMPLE_ROWS:
         return data
     rows = data.collect(np.ones(data.n, bool)).take(np.argsort(row_hashes(data)))
     return replace(data, chunks=Dataset.from_rows(data.study, [rows]).chunks)

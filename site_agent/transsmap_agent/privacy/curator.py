@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from transsmap_agent.privacy.noise import Noise, Sums
 from transsmap_shared.arrays import Floats, Ints
-from transsmap_shared.data.chunks import Chunks, LocalStore
+from transsmap_shared.data.chunks import Chunks
 from transsmap_shared.data.dataset import Dataset
 from transsmap_shared.table.rows import Rows
 
@@ -128,7 +128,7 @@ def _blocks(data: Dataset) -> tuple[Chunks[Rows], Ints | None]:
     if not data.n:
         labels = {data.study.id: pl.Series(dtype=pl.String)} if data.study.id else {}
         nobody = Rows(dict.fromkeys(data.study.variables, np.zeros(0)), np.zeros(0, np.intp), labels)
-        return Chunks.of(LocalStore([nobody]), [0]), None
+        return Chunks.of([nobody]), None
     if data.study.outcome.separable:
         return data.chunks, data.person
     rows, person, cuts = Rows.join(data.map(lambda rows: rows)), data.person, np.arange(0, data.n, _BLOCK_ROWS)
@@ -137,7 +137,7 @@ def _blocks(data: Dataset) -> tuple[Chunks[Rows], Ints | None]:
         rows, person = rows.take(order), person[order]
         cuts = np.unique(np.searchsorted(person, person[cuts]))
     blocks = [rows.take(slice(*ends)) for ends in pairwise([*cuts, data.n])]
-    return Chunks.of(LocalStore(blocks), [len(block) for block in blocks]), person
+    return Chunks.of(blocks), person
 
 
 def _quietly(work: Callable[..., Any], *arguments: object) -> Any:

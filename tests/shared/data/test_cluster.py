@@ -58,13 +58,13 @@ def test_a_target_fits_and_predicts_on_a_dask_frame(client):
 
 
 def test_workers_return_summaries_for_a_release(client, monkeypatch):
-    returned, apply = [], cluster_module._ClusterStore.apply
+    returned, apply = [], cluster_module._on_cluster
 
-    def watched(store, jobs):
-        returned.append(apply(store, jobs))
+    def watched(*arguments):
+        returned.append(apply(*arguments))
         return returned[-1]
 
-    monkeypatch.setattr(cluster_module._ClusterStore, "apply", watched)
+    monkeypatch.setattr(cluster_module, "_on_cluster", watched)
     table = rows(50_000)
     transsmap.release(study(smooth={}), spread(table), "site")
     assert returned

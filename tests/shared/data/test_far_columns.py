@@ -8,6 +8,7 @@ import pytest
 
 from transsmap_shared.data.dataset import load_dataset
 from transsmap_shared.data.figures import compare, stopping
+from transsmap_shared.errors import TranssmapWarning
 from transsmap_shared.study import Study
 from transsmap_shared.table import Table
 
@@ -94,3 +95,10 @@ def test_no_ward_is_told_to_convert_an_honest_column_though_one_has_hardly_any_c
     found = [each for ward in wards.partition_by("site") for each in compare(study, load_dataset(study, ward).map)]
     assert any(each.column == "coma_score" and each.doubt and not each.stops for each in found)
     assert [each.message() for each in found if "derive" in each.message()] == []
+
+
+def test_a_column_that_impute_has_no_value_for_is_not_compared():
+    study = Study.from_dict(STUDY.model_dump(exclude_defaults=True) | {"impute": True})
+    with pytest.warns(TranssmapWarning, match="No usable row has a value for 'temp'"):
+        data = load_dataset(study, rows() | {"temp": [None] * 300})
+    assert {each.column for each in compare(data.study, data.map)} == STUDY.variables.keys() - {"temp"}

@@ -46,7 +46,8 @@ class LeftOut:
         groups = [outcome == value for value in range(self._size)]
         self._rows += [np.count_nonzero(group) for group in groups]
         self._blank += int(np.count_nonzero(unknown))
-        gaps = {name: gaps[name] for name in sorted(gaps) if not (study.impute and name in study.fillable)}
+        gaps = rows.gaps(study.fillable) if study.impute else gaps
+        gaps = {name: gaps[name] for name in sorted(gaps.keys() - {study.outcome.column})}
         if gaps:
             gaps[_ANY] = np.logical_or.reduce(list(gaps.values()))
         people = people_of(rows.lines, rows.labels.get(study.id or "") if gaps else None)

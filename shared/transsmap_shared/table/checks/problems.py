@@ -1,11 +1,9 @@
 """Everything that is wrong with a table, gathered so that one run lists it all."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from transsmap_shared.arrays import Ints
 from transsmap_shared.errors import TableError
-from transsmap_shared.table.columns import Fault
 
 LISTED_ROWS = 5
 LISTED_KINDS = 10
@@ -47,12 +45,6 @@ class Problems:
         alike.count += 1
         if len(alike.rows) < LISTED_ROWS:
             alike.rows.append(row)
-
-    def add_cells(self, column: str, faults: Mapping[int, Fault], lines: Ints, *, by_cell: bool) -> None:
-        """With `by_cell`, each spelling is a kind of its own, as each undeclared level is."""
-        for position, fault in faults.items():
-            kind = fault.cell if by_cell else fault.why[:12]
-            self.add_row(int(lines[position]), fault.describe(column), column=column, kind=kind)
 
     def error(self, advice: str = "") -> TableError:
         kinds = sorted((each for kinds in self._kinds.values() for each in kinds.values()), key=lambda k: k.rows)

@@ -23,27 +23,27 @@ def other_unit(column: CodeFinder) -> str | None:
     no wider than that. A long tail has no such gap, and a lone value is left to the fit.
     """
     values, people, lines = column.kept
-    order = values.argsort()
-    zeros, known = values[order].searchsorted([0, np.inf], "right")
-    if known - zeros < _LEAST_DISTINCT + FEW_EVENTS or values[order[0]] < 0:
+    ordered = np.sort(values)
+    zeros, known = ordered.searchsorted([0, np.inf], "right").tolist()
+    if known - zeros < _LEAST_DISTINCT + FEW_EVENTS or ordered[0] < 0:
         return None
-    order = order[zeros:known]
-    logs = np.log(values[order])
+    logs = np.log(ordered := ordered[zeros:known])
     for cut in (logs[1:] - logs[:-1] >= math.log(LEAST_GAP)).nonzero()[0].tolist():
         few, many = sorted([slice(cut + 1), slice(cut + 1, None)], key=lambda part: len(logs[part]))
         if len(set(logs[few].tolist())) < FEW_EVENTS:
             continue
-        least, most = values[order[many][[0, -1]]]
+        least, most = ordered[many][[0, -1]]
         usual = np.log(column.first[(least <= column.first) & (column.first <= most)])
         if len(np.unique(usual)) < _LEAST_DISTINCT:
             continue
-        gap, odd, (low, middle, high) = logs[cut + 1] - logs[cut], order[few], np.percentile(usual, [10, 50, 90])
+        gap, (low, middle, high) = logs[cut + 1] - logs[cut], np.percentile(usual, [10, 50, 90])
         theirs = np.percentile(logs[few], [25, 50, 75])
         factor, spread = np.exp(abs(theirs[1] - middle)), high - low
         # On a scale that reaches down to zero, a few small values are any factor away from the rest.
         if theirs[1] < middle and (factor < _FACTOR_BELOW or zeros):
             continue
         apart = gap >= (2.2 if factor >= SURE_FACTOR else 4) * spread and np.ptp(theirs) <= 1.2 * spread
+        odd = np.flatnonzero((values > most) | ((values > 0) & (values < least)))
         if apart and len(np.unique(people[odd])) >= FEW_EVENTS:
             rows = ", ".join(map(str, np.sort(lines[odd])[:_LISTED_ROWS])) + " and others" * (len(odd) > _LISTED_ROWS)
             return (

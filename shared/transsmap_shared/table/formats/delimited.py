@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from transsmap_shared.errors import TableError
-from transsmap_shared.table.formats.lines import BLOCK_BYTES, TextFile, not_text
+from transsmap_shared.table.formats.lines import BLOCK_BYTES, blocks, encoding_at, not_text
 from transsmap_shared.table.sheet import (
     CHUNK_ROWS,
     MAX_CELL_CHARACTERS,
@@ -31,8 +31,8 @@ QUOTE, NEWLINE = b'"\n'
 _SPACES = " \t\n\xa0\u3000"  # a row of nothing else is blank
 
 
-def open_delimited(file: TextFile, wanted: Collection[str]) -> Sheet:
-    path, first = file.path, next(file.blocks(), b"")
+def open_delimited(path: Path, wanted: Collection[str], encoding: str | None) -> Sheet:
+    first = next(blocks(path, encoding := encoding or encoding_at(path)), b"")
     if not first.strip():
         raise TableError(f"{path} is empty. Export the table again, with its header.")
     top = [line.decode() for line in islice(io.BytesIO(first), 2 * MAX_TITLE_ROWS)]
@@ -48,7 +48,7 @@ def open_delimited(file: TextFile, wanted: Collection[str]) -> Sheet:
     check_width(str(path), len(header))
     named = max((place + 1 for place, name in enumerate(header) if name.strip()), default=1)
     spaced = len(header) > 1 and top[skip - 1].count(separator + " ") >= len(header) - 1
-    body = _Body(file, separator, spaced, len(header), named, row, len("".join(top[:skip]).encode()))
+    body = _Body(path, encoding, separator, spaced, len(header), named, row, len("".join(top[:skip]).encode()))
     return Sheet(tuple(header), body.chunks, separator, hand_made=True)
 
 
@@ -83,7 +83,8 @@ def _too_long(path: Path, row: int) -> TableError:
 class _Body:
     """The rows below the header."""
 
-    file: TextFile
+    path: Path
+    encoding: str
     separator: str
     spaced: bool  # a space follows each separator
     width: int
@@ -92,7 +93,7 @@ class _Body:
     offset: int  # where the rows start in the first block
 
     def chunks(self, places: Sequence[int]) -> Iterator[Chunk]:
-        source = self.file.blocks()
+        source = blocks(self.path, self.encoding)
         row = self.header_row + 1
         for block in filter(None, chain([next(source)[self.offset :]], source)):
             frame = self._parse_regular(block, places)
@@ -142,8 +143,7 @@ class _Body:
         self, block: bytes, source: Iterator[bytes], places: Sequence[int], row: int
     ) -> Generator[Chunk, None, int]:
         """Parse as a spreadsheet does, until a row ends with a block. Returns the next row's number."""
-        rows: list[list[str | None]] = []
-        lines: list[int] = []
+        rows: dict[int, list[str | None]] = {}
         ragged: dict[int, str] = {}
         for cells in self._records(block, source, row):
             if "".join(cells).strip(_SPACES):
@@ -151,14 +151,13 @@ class _Body:
                     ragged[len(rows)] = self._why_ragged(len(cells))
                     # `predict` writes the row back, so the surplus stays, in the last column.
                     cells[self.width - 1 :] = [self.separator.join(cells[self.width - 1 :])]
-                rows.append([cells[place] or None if place < len(cells) else None for place in places])
-                lines.append(row)
+                rows[row] = [cells[place] or None if place < len(cells) else None for place in places]
             row += 1
             if len(rows) == CHUNK_ROWS or len(rows) * len(places) > BLOCK_BYTES // 8:
-                yield _chunk(rows, places, lines, ragged)
-                rows, lines, ragged = [], [], {}
+                yield _chunk(rows, places, ragged)
+                rows, ragged = {}, {}
         if rows:
-            yield _chunk(rows, places, lines, ragged)
+            yield _chunk(rows, places, ragged)
         return row
 
     def _records(self, block: bytes, source: Iterator[bytes], row: int) -> Iterator[list[str]]:
@@ -171,14 +170,14 @@ class _Body:
                 for line in io.BytesIO(current):
                     size = size + len(line) if mid_record else len(line)
                     if size > BLOCK_BYTES:
-                        raise _too_long(self.file.path, row)
+                        raise _too_long(self.path, row)
                     mid_record = True
                     yield line.decode()
                 if not mid_record:
                     return
                 if not (current := next(source, b"")):
                     raise TableError(
-                        f"{self.file.path}, row {row}: a quotation mark opens a cell and is never closed. "
+                        f"{self.path}, row {row}: a quotation mark opens a cell and is never closed. "
                         "Close or remove it."
                     )
 
@@ -188,7 +187,7 @@ class _Body:
                 yield cells
                 row += 1
         except csv.Error:
-            raise _too_long(self.file.path, row) from None
+            raise _too_long(self.path, row) from None
 
     def _why_ragged(self, count: int) -> str:
         fix = "Complete the row, or delete it if it is a note."
@@ -197,6 +196,6 @@ class _Body:
         return f"the row has {count} cell{'s' * (count != 1)}, but the header has {self.width}. {fix}"
 
 
-def _chunk(rows: list[list[str | None]], places: Sequence[int], lines: list[int], ragged: dict[int, str]) -> Chunk:
-    columns = (pl.Series(column, dtype=pl.String) for column in zip(*rows, strict=True))
-    return Chunk(dict(zip(places, columns, strict=True)), np.array(lines), ragged)
+def _chunk(rows: dict[int, list[str | None]], places: Sequence[int], ragged: dict[int, str]) -> Chunk:
+    columns = (pl.Series(column, dtype=pl.String) for column in zip(*rows.values(), strict=True))
+    return Chunk(dict(zip(places, columns, strict=True)), np.array(list(rows)), ragged)

@@ -5,9 +5,8 @@ import io
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Self, cast
+from typing import IO, cast
 
 from transsmap_shared.errors import TableError
 from transsmap_shared.text import NAME_THE_ENCODING, encoding_of
@@ -19,38 +18,31 @@ SAMPLE_BYTES = 1 << 23
 """How much of a file decides its encoding."""
 
 
-@dataclass(frozen=True)
-class TextFile:
-    path: Path
-    zipped: bool
-    encoding: str
+def encoding_at(path: Path) -> str:
+    with _opened(path) as file:
+        sample = file.read(SAMPLE_BYTES)
+    if len(sample) == SAMPLE_BYTES:  # cut it between characters: at a line end, and in pairs for UTF-16
+        sample = sample[: (max(sample.rfind(b"\n"), sample.rfind(b"\r")) + 1) // 2 * 2]
+    if (encoding := encoding_of(sample)) is None:
+        raise not_text(path)
+    return encoding
 
-    @classmethod
-    def at(cls, path: Path, encoding: str | None, *, zipped: bool) -> Self:
-        if encoding is None:
-            with _opened(path, zipped) as file:
-                sample = file.read(SAMPLE_BYTES)
-            if len(sample) == SAMPLE_BYTES:  # cut it between characters: at a line end, and in pairs for UTF-16
-                sample = sample[: (max(sample.rfind(b"\n"), sample.rfind(b"\r")) + 1) // 2 * 2]
-            if (encoding := encoding_of(sample)) is None:
-                raise not_text(path)
-        return cls(path, zipped, encoding)
 
-    def blocks(self) -> Iterator[bytes]:
-        """Blocks of UTF-8, each line of which ends in a line feed."""
-        try:
-            with _opened(self.path, self.zipped) as file, io.TextIOWrapper(file, self.encoding, newline="") as text:
-                start = text.read(1).removeprefix("\ufeff")
-                while block := start + text.read(BLOCK_BYTES):
-                    start, rest = "", text.readline(BLOCK_BYTES)
-                    if len(rest) == BLOCK_BYTES:
-                        raise TableError(
-                            f"{self.path} has a line longer than the limit of {BLOCK_BYTES:,} bytes. "
-                            "Check that it is the right file."
-                        )
-                    yield _with_line_feeds((block + rest).encode())
-        except UnicodeError:
-            raise TableError(f"{self.path} is not {self.encoding} text throughout. {NAME_THE_ENCODING}") from None
+def blocks(path: Path, encoding: str) -> Iterator[bytes]:
+    """Blocks of UTF-8, each line of which ends in a line feed."""
+    try:
+        with _opened(path) as file, io.TextIOWrapper(file, encoding, newline="") as text:
+            start = text.read(1).removeprefix("\ufeff")
+            while block := start + text.read(BLOCK_BYTES):
+                start, rest = "", text.readline(BLOCK_BYTES)
+                if len(rest) == BLOCK_BYTES:
+                    raise TableError(
+                        f"{path} has a line longer than the limit of {BLOCK_BYTES:,} bytes. "
+                        "Check that it is the right file."
+                    )
+                yield _with_line_feeds((block + rest).encode())
+    except UnicodeError:
+        raise TableError(f"{path} is not {encoding} text throughout. {NAME_THE_ENCODING}") from None
 
 
 def not_text(path: Path) -> TableError:
@@ -61,10 +53,10 @@ def not_text(path: Path) -> TableError:
 
 
 @contextmanager
-def _opened(path: Path, zipped: bool) -> Iterator[IO[bytes]]:
+def _opened(path: Path) -> Iterator[IO[bytes]]:
     try:
-        with gzip.open(path) if zipped else path.open("rb") as file:
-            yield cast(IO[bytes], file)
+        with path.open("rb") as file:
+            yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if file.peek(2).startswith(b"\x1f\x8b") else file
     except (OSError, EOFError, zlib.error) as cause:
         raise TableError(f"Cannot read {path}: {cause}. Copy or export it again.") from None
 

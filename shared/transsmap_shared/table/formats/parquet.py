@@ -8,7 +8,8 @@ from urllib.parse import unquote
 import polars as pl
 
 from transsmap_shared.errors import TableError
-from transsmap_shared.table.sheet import CHUNK_ROWS, Chunk, Sheet, legible, numbered
+from transsmap_shared.table.formats.frames import in_pieces
+from transsmap_shared.table.sheet import CHUNK_ROWS, Sheet
 
 SUFFIXES = (".parquet", ".pq", ".parq")
 READ_ROWS = 8 * CHUNK_ROWS  # a row group is decoded whole, and writers make them of up to this size
@@ -43,8 +44,8 @@ def open_parquet(path: Path, only: Sequence[Path] = ()) -> Sheet:
     with _reading(files[0]):
         names = scan(files[0]).collect_schema().names()
 
-    def chunks(places: Sequence[int]) -> Iterator[Chunk]:
-        done, step = 0, min(READ_ROWS, READ_CELLS // len(places))
+    def pieces(places: Sequence[int]) -> Iterator[list[pl.Series]]:
+        step = min(READ_ROWS, READ_CELLS // len(places))
         for file in files:
             with _reading(file):
                 whole = scan(file)
@@ -53,11 +54,9 @@ def open_parquet(path: Path, only: Sequence[Path] = ()) -> Sheet:
                     raise TableError(f"{file} lacks the column {min(lacking)!r}, which {files[0].name} has.")
                 picked = whole.select(pl.nth(own[names[place]]).alias(str(place)) for place in places)
                 for start in range(0, whole.select(pl.len()).collect().item(), step):
-                    for part in picked.slice(start, step).collect().iter_slices(CHUNK_ROWS):
-                        yield Chunk(dict(zip(places, map(legible, part), strict=True)), numbered(done, part.height))
-                        done += part.height
+                    yield picked.slice(start, step).collect().get_columns()
 
-    return Sheet(tuple(names), chunks)
+    return in_pieces(names, pieces)
 
 
 def _partition(below_root: Path) -> dict[str, str | None]:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote_plus
 
 from transsmap_shared.errors import ConfigError, TableError, require_extra
-from transsmap_shared.table.sheet import Chunk, Sheet, numbered
+from transsmap_shared.table.formats.frames import in_pieces
+from transsmap_shared.table.sheet import Sheet
 
 if TYPE_CHECKING:
     from sqlalchemy import URL, CursorResult
@@ -47,14 +48,12 @@ def open_query(query: Query) -> Sheet:
     with _running(query) as result:
         header = tuple(result.keys())
 
-    def chunks(places: Sequence[int]) -> Iterator[Chunk]:
-        done = 0
+    def pieces(places: Sequence[int]) -> Iterator[list[list[Any]]]:
         with _running(query) as result:
             for rows in result.partitions(FETCH_ROWS):
-                yield Chunk({place: [row[place] for row in rows] for place in places}, numbered(done, len(rows)))
-                done += len(rows)
+                yield [[row[place] for row in rows] for place in places]
 
-    return Sheet(header, chunks)
+    return in_pieces(header, pieces)
 
 
 @contextmanager

@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from transsmap_shared.errors import TableError, require_extra
-from transsmap_shared.table.sheet import CHUNK_ROWS, Chunk, Sheet, legible, narrowed, numbered
+from transsmap_shared.table.formats.frames import in_pieces
+from transsmap_shared.table.sheet import CHUNK_ROWS, Sheet, narrowed
 from transsmap_shared.text import NAME_THE_ENCODING
 
 READERS = {
@@ -29,24 +32,20 @@ def open_stats_file(path: Path, encoding: str | None) -> Sheet:
     names: list[str] = meta.column_names
     labels = meta.variable_value_labels or _catalogue_labels(path, encoding, meta.variable_to_label)
 
-    def chunks(places: Sequence[int]) -> Iterator[Chunk]:
-        used, done, count = [names[place] for place in places], 0, CHUNK_ROWS
-        while count == CHUNK_ROWS:
-            frame, _ = _read(reader, path, encoding, usecols=used, row_offset=done, row_limit=CHUNK_ROWS)
-            if count := frame.height:
-                yield Chunk({place: _tidy(frame.get_column(names[place])) for place in places}, numbered(done, count))
-            done += count
+    def pieces(places: Sequence[int]) -> Iterator[list[pl.Series]]:
+        used = [names[place] for place in places]
+        for start in count(step=CHUNK_ROWS):
+            frame, _ = _read(reader, path, encoding, usecols=used, row_offset=start, row_limit=CHUNK_ROWS)
+            if frame.height:
+                yield [narrowed(c.fill_nan(None)) if c.dtype.is_float() else c for c in map(frame.get_column, used)]
+            if frame.height < CHUNK_ROWS:
+                return
 
-    return Sheet(
-        tuple(names),
-        chunks,
+    return replace(
+        in_pieces(names, pieces),
         value_labels={names.index(name): labels[name] for name in labels},
         column_labels={place: label for place, label in enumerate(meta.column_labels) if label},
     )
-
-
-def _tidy(column: pl.Series) -> pl.Series:
-    return narrowed(column.fill_nan(None)) if column.dtype.is_float() else legible(column)
 
 
 def _catalogue_labels(path: Path, encoding: str | None, formats: dict[str, str]) -> dict[str, dict[Any, str]]:
