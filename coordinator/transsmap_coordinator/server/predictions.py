@@ -73,15 +73,15 @@ async def predict(id: Id, call: Call) -> Response:
     id, model = await load(id, call)
 
     def reply() -> Response:
-        found = answer(id, model, Question.read(body, call.config.limits.rows), model.layout)
+        found = answer(id, model, Question.read(body, call.config.limits.rows))
         call.service.monitor.count_rows(len(found.predictions), failed=len(found.reasons))
         return json_reply(found.model_dump_json(exclude_unset=True))
 
     return reply() if len(body) <= SMALL_BODY_BYTES else await to_thread.run_sync(reply, limiter=call.service.parsing)
 
 
-def answer(id: str, model: FittedModel, question: Question, layout: Layout) -> Answer:
-    found = prediction_for(model, question, layout)
+def answer(id: str, model: FittedModel, question: Question) -> Answer:
+    found = prediction_for(model, question, model.layout)
     arrays = {"predictions": found.values, "lower": found.lower, "upper": found.upper}
     numbers = {key: _numbers(values) for key, values in arrays.items() if values is not None}
     if question.explain:

@@ -79,7 +79,7 @@ def test_a_slip_or_another_unit_is_doubted(name, typed):
 
 
 def ask(model, rows):
-    return answer("id", model, Question(rows=rows), model.layout)
+    return answer("id", model, Question(rows=rows))
 
 
 @pytest.mark.parametrize(
@@ -126,7 +126,7 @@ def test_with_competing_causes_and_late_entry_the_api_gives_and_explains_the_mod
     assert [(each.label, each.required) for each in fields_of(model)[-2:]] == [("Risk from", True), ("Risk by", True)]
     assert [(each.name, each.required) for each in inputs_of("id", model).inputs[-1:]] == [("start", False)]
     patient, times = {"dose": 120, "ward": "b", "age": 70}, [100, 300]
-    found = answer("id", model, Question(rows=[patient, patient | {"start": 50}], at=times, explain=True), model.layout)
+    found = answer("id", model, Question(rows=[patient, patient | {"start": 50}], at=times, explain=True))
     expected = model.predict({name: [value] * 2 for name, value in patient.items()} | {"start": [0, 50]}, at=times)
     assert np.array(found.predictions) == pytest.approx(expected) and found.effects.keys() == patient.keys()
     assert -np.expm1(-np.exp(np.sum([found.baseline, *found.effects.values()], axis=0))) == pytest.approx(expected)
@@ -140,9 +140,9 @@ def test_a_predict_token_is_told_no_patients_extreme_value_or_time(method):
     model = saved_fit(study_of("cox"), rows, method=method)
     told = inputs_of("id", model)
     said = [told.model_dump_json(), *(each.hint for each in fields_of(model))]
-    said += [answer("id", model, Question(rows=[{"dose": 900, "ward": "a", "age": 5}], at=9), model.layout).warnings[0]]
+    said += [answer("id", model, Question(rows=[{"dose": 900, "ward": "a", "age": 5}], at=9)).warnings[0]]
     with pytest.raises(Exception, match="past the") as refused:
-        answer("id", model, Question(rows=[], at=9999), model.layout)
+        answer("id", model, Question(rows=[], at=9999))
     numbers = set(map(float, re.findall(r"\d+(?:\.\d+)?", " ".join([*said, str(refused.value)]))))
     assert told.follow_up in numbers and not numbers & {*extremes}
 
