@@ -19,6 +19,7 @@ from transsmap_coordinator.model.prediction import Prediction
 from transsmap_coordinator.model.predictor import Predictor, entry_of, patient
 from transsmap_coordinator.model.record import Appendix, Record
 from transsmap_coordinator.model.risks import Risks
+from transsmap_coordinator.sources.trust import TARGET
 from transsmap_shared.arrays import Flags, Floats
 from transsmap_shared.errors import ConfigError, StorageError, warn
 from transsmap_shared.files import PathLike, read_small, write_atomically
@@ -48,8 +49,9 @@ class FittedModel:
         self.method, self.folds, self.seed, self.rows = record.method, record.folds, record.seed, record.rows
         self.releases, self.papers, self.network = record.releases, record.papers, record.network
         self.left_out, self.stale = dict(record.left_out), dict(record.stale)
-        self.weights = dict(record.weights)
-        self.competing_weights = dict(record.competing_weights)
+        self.weights, self.competing_weights = dict(record.weights), dict(record.competing_weights)
+        self.sources = [site for site in self.weights | self.competing_weights if site != TARGET]
+        """The sites that it borrowed from, for either hazard."""
         self.coefficients = record.predictor.all_coefficients
         self.follow_up = record.predictor.baseline.follow_up if record.predictor.baseline else None
 
@@ -362,7 +364,7 @@ class FittedModel:
         return self.from_json, (self.to_json(),)
 
     def __repr__(self) -> str:
-        return f"<Model of {self.study.name!r}: {self.method}, {self.rows} rows, {len(self.weights) - 1} sources>"
+        return f"<Model of {self.study.name!r}: {self.method}, {self.rows} rows, {len(self.sources)} sources>"
 
     def to_json(self) -> str:
         return ModelFile(model=self.record, evidence=self.evidence, appendix=self.appendix).to_json()

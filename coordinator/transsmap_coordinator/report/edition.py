@@ -107,7 +107,7 @@ class Edition:
         ]
         if model.follow_up is not None:
             found += [f"The baseline and the survival curves, except at round times with {FEW_EVENTS} new events."]
-        if len(model.weights) > 1:
+        if model.sources:
             own = ", ".join(plain(name) for name in model.evidence.small)
             found += [f"The target's own fit of {own}, which rests on few people or events."] * bool(own)
             found += ["Each source's own coefficients, which are for the members of the network."]

@@ -36,17 +36,18 @@ class Lender:
 
 def lenders_of(model: FittedModel) -> list[Lender]:
     """Those that were used, from the heaviest down, and then those that were screened out."""
+    used = set(model.sources)
 
     def lender(
         site: str, given: Mapping[str, float | None], release: Release | None, paper: Published | None
     ) -> Lender:
         odd, down = model.evidence.odd_units.get(site, ()), without_places(model.stale.get(site, ""))
-        return Lender(site, given, site in model.weights, odd, down, release, paper)
+        return Lender(site, given, site in used, odd, down, release, paper)
 
     releases = *model.releases, *model.record.screened
     found = [lender(each.site, borrow(each, model.study).coefficients, each, None) for each in releases]
     found += [lender(each.name, each.on_scale_of(model.study)[0], None, each) for each in model.papers]
-    return sorted(found, key=lambda each: -model.weights[each.site] if each.used else 1)
+    return sorted(found, key=lambda each: -model.weights.get(each.site, 0) if each.used else 1)
 
 
 def side_by_side(lenders: Sequence[Lender]) -> list[list[Lender]]:

@@ -34,7 +34,7 @@ def brief(model: FittedModel) -> Iterator[Block]:
     )
     yield model.evidence.verdict.sentence
     for name, value, without in risk_scores(model):
-        others = f" with the sources and {number(without)} without" if len(model.weights) > 1 else ""
+        others = f" with the sources and {number(without)} without" if model.sources else ""
         yield Note(f"{name}: {number(value)}{others}.")
     yield from map(Note, [disagreement(model), proportional_hazards(model)])
     yield from map(Note, [*(model.network.notes if model.network else ()), BLURRED * model.evidence.blurred])
@@ -43,7 +43,7 @@ def brief(model: FittedModel) -> Iterator[Block]:
         yield _weights(model, used)
     if left_out := {site: cause for site, cause in model.left_out.items() if site not in model.weights}:
         yield from (Heading("Left out:"), list(_causes(left_out)))
-    if kept := {site: cause for site, cause in model.stale.items() if site in model.weights}:
+    if kept := {site: cause for site, cause in model.stale.items() if site in model.sources}:
         yield from (Heading("Down, so a kept copy is used:"), list(_causes(kept)))
     yield model.notice
 
@@ -72,7 +72,7 @@ def effect(study: Study) -> str:
 
 def fitted_on(model: FittedModel) -> str:
     """Such as "120 rows, with 15 events, and 3 sources"."""
-    sources = len(model.weights) - 1
+    sources = len(model.sources)
     parts = [model.evidence.counts.words * bool(model.rows), counted(sources, "source") * bool(sources)]
     return ", and ".join(filter(None, parts))
 
@@ -123,9 +123,9 @@ def _weights(model: FittedModel, used: list[Lender]) -> Listing:
     for site, remarks in [(TARGET, ""), *((each.site, "; ".join(_remarks(each))) for each in used[:MOST_SITES])]:
         span = "{:.2f} to {:.2f}".format(*stability[site]) if site in stability else ""
         other = [f"{competing.get(site, 0):.3f}"] if competing else []
-        rows.append([site, f"{model.weights[site]:.3f}", span, *other, remarks])
+        rows.append([site, f"{model.weights.get(site, 0):.3f}", span, *other, remarks])
     header = ["Site", "Weight", "Likely range" * bool(stability), *["Competing hazard"] * bool(competing), ""]
-    if rest := [model.weights[each.site] for each in used[MOST_SITES:]]:
+    if rest := [model.weights.get(each.site, 0) for each in used[MOST_SITES:]]:
         rows.append([f"({len(rest):,} more)", f"{sum(rest):.3f}", *[""] * (len(header) - 2)])
     notes = [] if model.evidence.weights_unique else [f"The weights are not unique. {NOT_UNIQUE}"]
     return Listing(header, rows, len(header) - 2, notes)
@@ -149,7 +149,7 @@ def coefficients(model: FittedModel) -> Listing:
         columns[title] = [ratio(fit.value) for fit in fits]
     if model.errors:
         columns[f"{LEVEL:.0%} interval"] = [fit.span(ratio if title else number) for fit in fits]
-    if len(model.weights) > 1 and model.evidence.own_coefficients:
+    if model.sources and model.evidence.own_coefficients:
         columns["Target alone"] = ["" if term.own is None else number(term.own) for term in listed]
     notes = []
     if zeros := len(model.coefficients) - len(terms):

@@ -93,7 +93,7 @@ def _predicted(model: FittedModel, rows: Rows, at: float | None, origin: str) ->
         begins = np.full(len(rows), min(model.record.predictor.baselines[0].begins, at or 0.0))
         from_zero = replace(rows, values={**rows.values, outcome.entry: begins})
     found = model.predict_batch(Batch(from_zero, {}), kind="mean", level=None if outcome.risk else LEVEL, at=at)
-    fits = {"ours": model.record.predictor} | ({"alone": model.alone} if model.alone and len(model.weights) > 1 else {})
+    fits = {"ours": model.record.predictor} | ({"alone": model.alone} if model.alone and model.sources else {})
     columns: dict[str, Any] = {"y": outcome.response(rows.values), "offset": offset_of(study, rows)}
     with np.errstate(over="ignore", invalid="ignore"):
         for name, fit in fits.items():

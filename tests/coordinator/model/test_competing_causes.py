@@ -7,6 +7,7 @@ import pytest
 import transsmap
 from support.simulated import study, with_cell
 from transsmap.sklearn import TranssmapSurvivalAnalysis
+from transsmap_coordinator.report import render_report
 from transsmap_coordinator.report.edition import Edition
 from transsmap_coordinator.report.markdown import as_markdown
 
@@ -110,6 +111,11 @@ def test_a_paper_lends_to_the_hazard_that_it_names():
     fitted = transsmap.fit(PLAIN, cohort(60), papers)
     assert (set(fitted.weights), set(fitted.competing_weights)) == ({"target", "relapse"}, {"target", "death"})
     assert not fitted.left_out and "competing/x2" in as_markdown(Edition(fitted))
+    only = transsmap.fit(PLAIN, cohort(60), papers[1:])
+    assert "and 1 source" in " ".join(str(only).split()) and f"{only.competing_weights['death']:.3f}" in str(only)
+    assert "borrows coefficients from death" in as_markdown(Edition(only))
+    assert "With the sources" in render_report(only) and ">left out<" not in render_report(only)
+    assert only.validate(cohort(300, 1), at=200).gain
 
 
 def test_a_target_that_saw_no_competing_cause_still_gets_a_model():
