@@ -61,10 +61,11 @@ class Keyed(Noise):
 @lru_cache
 def gaussian(scale: float) -> Any:
     """OpenDP's discrete Gaussian mechanism. It takes no seed, and saturates instead of overflowing."""
-    import opendp.prelude as dp  # slow to import, and a target never needs it
+    from opendp import domains, measurements, metrics, mod  # its prelude would import scikit-learn, which takes seconds
 
-    dp.enable_features("contrib")
-    return dp.m.make_gaussian(dp.vector_domain(dp.atom_domain(T="i64")), dp.l2_distance(T="f64"), scale)
+    mod.enable_features("contrib")
+    whole_numbers = domains.vector_domain(domains.atom_domain(T="i64"))
+    return measurements.make_gaussian(whole_numbers, metrics.l2_distance(T="f64"), scale)
 
 
 def recipe(study: Study) -> object:

@@ -35,3 +35,8 @@ def test_a_meaningless_budget_is_refused(bad):
 def test_a_budget_is_worked_out_without_opendp():
     code = "import sys, transsmap_agent.privacy as p; p.Budget.of(1); sys.exit('opendp' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_noise_is_drawn_without_the_slow_imports_of_opendps_extras():
+    code = "import sys, transsmap_agent.privacy as p; p.Noise().normal(1); sys.exit('sklearn' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
