@@ -52,9 +52,9 @@ class _Cut:
 
     def behind(self, level: int | None) -> tuple[int, ...]:
         """The cells that a coefficient compares: at `level`, or at the baseline if that is None."""
-        if self.continuous or self.usual is not None:
-            return (1,) if self.continuous else (0, 1)
-        return (0,) if level is None else (level, 0)
+        if self.usual is None and not self.stretch:
+            return (0,) if level is None else (level, 0)
+        return (1,) if self.continuous else (0, 1)
 
 
 @dataclass(frozen=True)
@@ -223,9 +223,8 @@ def _tally(
             cell, size = cell * len(cut.labels) + cut.cells(known), size * len(cut.labels)
         if study.id:
             code = 3 * (known.lines * size + cell)
-            tallies[columns] = _some_of_each(
-                np.append(code, code + np.where(events, _EVENTS, _OTHERS)), 3 * size, plenty
-            )
+            codes = np.append(code + _ALL, code + np.where(events, _EVENTS, _OTHERS))
+            tallies[columns] = _some_of_each(codes, 3 * size, plenty)
         else:
             everyone, with_event = _count(cell, size), _count(cell.compress(events), size)
             tallies[columns] = np.array([everyone, with_event, everyone - with_event]).T.ravel()

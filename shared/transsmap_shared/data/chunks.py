@@ -61,7 +61,7 @@ class Chunks(Generic[T]):
     def stored(chunks: Iterable[Rows], *, on_disk: bool = False) -> "Chunks[Rows]":
         """Those past MEMORY_BYTES, or all if `on_disk`, wait in a scratch file."""
         scratch, room = _Scratch(), 0 if on_disk else MEMORY_BYTES
-        parts, sizes, views = [], [], list[Callable[[Any], Rows]]()
+        parts, sizes, views = [], [], []
         for rows in chunks:
             room -= 8 * len(rows) * (1 + len(rows.values) + 2 * len(rows.labels))
             parts.append(rows if room >= 0 else scratch.put(rows))
@@ -117,13 +117,13 @@ class _Scratch:
             ) from None
         return position
 
-    def get(self, position: int) -> Any:
+    def get(self, position: Any) -> Any:
         with self._reading:
             self._file.seek(position)
             return pickle.load(self._file)
 
 
-def _same(chunk: T) -> T:
+def _same(chunk: Any) -> Any:
     return chunk
 
 

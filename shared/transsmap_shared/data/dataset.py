@@ -86,9 +86,10 @@ class Dataset:
     @cached_property
     def gaps(self) -> dict[str, int]:
         """With `impute`, how many of the rows lack each predictor."""
-        names = self.study.fillable if self.study.impute and self.n else ()
-        counts = self.map(lambda rows: [int(np.isnan(rows.values[name]).sum()) for name in names]) if names else []
-        return dict(zip(names, map(sum, zip(*counts, strict=True)), strict=True))
+        if not (self.study.impute and self.n):
+            return {}
+        counts = self.map(lambda rows: {name: int(gap.sum()) for name, gap in rows.gaps().items()})
+        return {name: sum(each.get(name, 0) for each in counts) for name in self.study.fillable}
 
     @cached_property
     def person(self) -> Ints | None:

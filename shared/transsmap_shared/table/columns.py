@@ -133,10 +133,8 @@ def read_labels(cells: Cells, missing: Missing) -> pl.Series:
     if isinstance(cells, pl.Series) and (cells.dtype == pl.String or cells.dtype.is_integer()):
         text = cells.cast(pl.String)
         # Most identifiers are plainly their own label, and too many to take one by one.
-        plain = text.str.contains(r"^[A-Za-z_-]*[A-Za-z0-9_][A-Za-z0-9_-]*$") & ~text.str.to_lowercase().is_in(
-            list(missing.texts)
-        )
-        at = (~plain).arg_true()
+        plain = text.str.contains(r"^[A-Za-z_-]*[A-Za-z0-9_][A-Za-z0-9_-]*$")
+        at = (~plain | text.str.to_lowercase().is_in(list(missing.texts))).arg_true()
         return text.clone().scatter(at, _labels_by_spelling(text[at], missing)) if len(at) else text
     return _labels_by_spelling(cells, missing)
 

@@ -75,15 +75,16 @@ def _strictly(reading: Reading) -> Iterator[Rows]:
 def _lacking(reading: Reading, left_out: LeftOut, faulty: Collection[str]) -> Iterator[str]:
     """The columns that have no value at all, and those that have none on a row with the outcome."""
     study, outcome = reading.study, reading.study.outcome.column
-    sound = [name for name in reading.places if name not in faulty]
-    for name in filter(left_out.empty.__contains__, sound):
+    empty = [name for name in reading.places if name in left_out.empty and name not in faulty]
+    apart = [name for name in reading.places if name in left_out.apart and name not in (*faulty, *empty)]
+    for name in empty:
         optional = name in study.fillable
         if not (optional and study.impute):  # with which the fit does without it, and says so
             fix = "If this site never records it, list it as 'absent'." if optional else "Check the export."
             yield f"the column {reading.title(name)} is empty: every value is missing. {fix}"
-    apart = ", ".join(reading.title(name) for name in sound if name in left_out.apart - left_out.empty)
-    if apart and outcome in sound and outcome not in left_out.empty:
-        yield f"no row that has {reading.title(outcome)} has a value for {apart}. {SEPARATE_ROWS}"
+    if apart and outcome in reading.places and outcome not in (*faulty, *empty):
+        titles = ", ".join(map(reading.title, apart))
+        yield f"no row that has {reading.title(outcome)} has a value for {titles}. {SEPARATE_ROWS}"
 
 
 def _leniently(reading: Reading) -> Iterator[Rows]:

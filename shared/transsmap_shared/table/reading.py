@@ -80,9 +80,8 @@ class Reading:
                 del wanted[name]
         unknown = {column for name in self.study.outcome.variables for column in layout.behind(name)}
         unknown -= {column for name in wanted for column in layout.behind(name)}
-        return wanted, [
-            each for each in layout.conditions(given) if has(each.columns) and not unknown & {*each.columns}
-        ]
+        conditions = [each for each in layout.conditions(given) if unknown.isdisjoint(each.columns)]
+        return wanted, [each for each in conditions if has(each.columns)]
 
     def _refuse_shared_columns(self, places: Mapping[str, int]) -> None:
         owners: dict[int, str] = {}
@@ -114,7 +113,7 @@ class Reading:
             values, faults = {}, {}
             for name, reader in readers.items():
                 values[name], bad = reader.read(chunk.cells[reader.place])
-                if reader.met_truth and self._yes_no is None and (~np.isin(np.nan_to_num(values[name]), (0, 1))).any():
+                if reader.met_truth and self._yes_no is None and not np.isin(np.nan_to_num(values[name]), (0, 1)).all():
                     reader.rule = self._rule(name, measured=True)
                     values[name], bad = reader.read(chunk.cells[reader.place])
                 if chunk.ragged:  # its cells may have slid into the wrong columns

@@ -266,3 +266,8 @@ def test_a_recoded_category_answers_to_the_studys_levels_and_to_its_own_codes(wh
     )
     layout = {"columns": {"sex": "kjonn"}, "levels": {"sex": {"male": 1, "female": 2}}, "where": where}
     assert read({"y": [1, 2, 3], "kjonn": [1, 2, 2]}, study, **layout).values["y"].tolist() == [2, 3]
+
+
+def test_a_condition_on_a_column_that_new_rows_have_twice_is_not_skipped():
+    with pytest.raises(TableError, match="where = 'age > 17': the header has a duplicate"):
+        read_to_predict(Table({"x": [1], "age": [5], "AGE": [5]}, where="age > 17"), STUDY)

@@ -25,8 +25,7 @@ class LeftOut:
     """Counts the rows by outcome, and those among them that lack each value which the fit needs."""
 
     def __init__(self, study: Study, labels: Iterable[str] = ()) -> None:
-        self._study, outcome = study, study.outcome
-        self._levels = outcome.variables[outcome.column].levels
+        self._study, self._levels = study, study.variables[study.outcome.column].levels
         self._size = len(self._levels or "01")
         self._rows, self._blank = np.zeros(self._size), 0
         self._lacking: dict[str, Floats] = defaultdict(partial(np.zeros, (2, self._size)))  # rows, then people

@@ -29,7 +29,7 @@ class Status:
     def __init__(self, study: Study, layout: Layout, value_labels: Mapping[Any, str] | None) -> None:
         self._outcome, self._layout = study.outcome, layout
         self._labels = {as_text(code): label for code, label in (value_labels or {}).items()}
-        self._levels = self._outcome.variables[self._outcome.column].levels or ()
+        self._levels = study.variables[study.outcome.column].levels or ()
         self._seen: set[str] = set()
         self._unknown: set[str] = set()
         self._called_missing: Counter[str] = Counter()
