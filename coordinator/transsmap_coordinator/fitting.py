@@ -78,16 +78,23 @@ def network_model(
 ) -> FittedModel:
     """The model that the sources agree on, for a site with no rows. It depends on the study and on them alone.
 
-    Args:
-        study: One with `baseline = "shared"`. Its local and smooth terms differ by site, so the model has none.
-        sources: Checked against the study, each from another site.
-        site, left_out, stale, layout: For the record, as in `fit_model`.
+    Parameters
+    ----------
+    study
+        One with `baseline = "shared"`. Its local and smooth terms differ by site, so the model has none.
+    sources
+        Checked against the study, each from another site.
+    site, left_out, stale, layout
+        For the record, as in `fit_model`.
 
-    Returns:
+    Returns
+    -------
+    FittedModel
         A model with no `rows`, whose `network` says who took part.
 
-    Example:
-        >>> network_model(study, [Borrowed.of(release) for release in releases]).network.members[0].share
+    Examples
+    --------
+    >>> network_model(study, [Borrowed.of(release) for release in releases]).network.members[0].share
     """
     if study.baseline != "shared":
         raise FitError(
@@ -126,6 +133,11 @@ def _warn_of(panel: Panel, study: Study) -> None:
         warn(f"{name} is left out{study.outcome.of_hazard}. {reason}")
     for column in panel.apart:
         warn(stands_apart(column))
+    if panel.network and not panel.network.has_baseline:
+        warn(
+            "No source has released a baseline, so the network's is only the study's figure. A private release "
+            'holds one if it is made under baseline = "shared": have the sites run `transsmap agent release --amend`.'
+        )
 
 
 def _evidence(examiner: Examiner, *competing: Examiner) -> Evidence:

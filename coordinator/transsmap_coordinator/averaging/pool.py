@@ -74,6 +74,10 @@ class Pool:
         return self.scale.study.baseline == "shared"
 
     @property
+    def has_baseline(self) -> bool:
+        return bool(self.likelihoods.response[..., self.scale.p :].any())
+
+    @property
     def out_of_line(self) -> dict[int, str]:
         return dict.fromkeys(np.flatnonzero(self.consensus.standing == 0).tolist(), OUT_OF_LINE)
 

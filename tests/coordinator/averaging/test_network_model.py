@@ -177,7 +177,8 @@ def test_sources_of_every_kind_are_mixed_and_those_outside_the_proof_are_named()
     assert [each.kind for each in model.network.members] == ["blurred", "exact", *["private"] * 3]
     assert "does not cover o0, o1" in " ".join(model.network.notes)
     assert min(each.standing for each in model.network.members) > 0.5 and model.weights["o1"] > 0.15
-    assert transsmap.fit(shared(), None, others).network.thin
+    with pytest.warns(transsmap.TranssmapWarning, match="No source has released a baseline.*--amend"):
+        assert transsmap.fit(shared(), None, others).network.thin
 
 
 def test_a_few_tiny_sites_are_too_thin_and_their_intervals_show_it():
