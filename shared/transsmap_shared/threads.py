@@ -7,9 +7,15 @@ import scipy.linalg  # noqa: F401 - its library must be loaded before the contro
 from threadpoolctl import ThreadpoolController
 
 
-def one_blas_thread() -> AbstractContextManager[object]:
-    """NumPy and SciPy each bring a pool of threads, and one spins while the other works."""
-    limit: AbstractContextManager[object] = _controller().limit(limits=1, user_api="blas")
+def one_blas_thread(*, but_factorisations: bool = False) -> AbstractContextManager[object]:
+    """NumPy and SciPy each bring a pool of threads, and one spins while the other works.
+
+    With `but_factorisations`, SciPy keeps its threads, which pays where the matrices are large.
+    """
+    pools = _controller()
+    if but_factorisations:
+        pools = pools.select(filepath=[each["filepath"] for each in pools.info() if "numpy.libs" in each["filepath"]])
+    limit: AbstractContextManager[object] = pools.limit(limits=1, user_api="blas")
     return limit
 
 

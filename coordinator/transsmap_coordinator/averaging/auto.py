@@ -14,7 +14,7 @@ from transsmap_coordinator.averaging.panel import Panel
 from transsmap_coordinator.averaging.priors import Pilot, Weighed
 from transsmap_coordinator.averaging.screening import ill_fitting, screened
 from transsmap_shared.arrays import Floats
-from transsmap_shared.regression.solvers import Prior, invert, maximise
+from transsmap_shared.regression.solvers import Prior, invert
 from transsmap_shared.thresholds import ROWS_FOR_FOLDS
 
 WEIGHT_PENALTY = 10.0
@@ -65,7 +65,7 @@ class _Choice:
         logs[0] += _NETWORK_LOG_ODDS if self.panel.network else 0.0
         found = []
         for share, each in zip(softmax(logs), priors, strict=True):
-            theta = maximise(expand, each.prior, self.start, tolerance=0.01)
+            theta = target.whole(each.prior, self.start)
             found.append(Posterior(share, each.prior, theta, expand(theta)[0], self.dispersion))
         return found
 

@@ -1,6 +1,5 @@
 """Trans-SMAP: average the candidates with the weights that cross-validate best on the target's rows."""
 
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -26,9 +25,8 @@ class WeightedFit:
 
     @classmethod
     def of(cls, target: Folded, panel: Panel, method: Method) -> Self:
-        with one_blas_thread() if target.basis.size < _WIDE else nullcontext():
-            shortlist = method.shortlist(target, panel)
-        return cls._among(shortlist)
+        with one_blas_thread(but_factorisations=target.basis.size >= _WIDE):
+            return cls._among(method.shortlist(target, panel))
 
     def again(self, part: Folded, panel: Panel, method: Method) -> Self:
         """The same method on a part of the rows.
@@ -36,8 +34,8 @@ class WeightedFit:
         With very many rows and shared coefficients, the few numbers that set the priors are kept. They can flatter the
         fit by about a degree of freedom each, which is lost in the noise of a thousand.
         """
-        if self.shortlist.again and min(part.design.n, part.basis.p) >= _WIDE:
-            return self._among(self.shortlist.again(part))
+        if (again := self.shortlist.again) and min(part.design.n, part.basis.p) >= _WIDE:
+            method = replace(method, shortlist=lambda part, _: again(part))
         return self.of(part, panel, method)
 
     @classmethod

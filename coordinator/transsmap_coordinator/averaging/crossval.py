@@ -71,8 +71,8 @@ class Folded:
     fold: Ints
     count: int
     learner: Learner
-    sums: _Sums | None = None
-    """Those of a larger table, if these rows are all of its folds but the `absent`."""
+    parent: "Folded | None" = None
+    """If these rows are a larger table less its `absent` fold, that table. It keeps their columns and their sums."""
     absent: frozenset[int] = frozenset()
 
     @classmethod
@@ -83,14 +83,19 @@ class Folded:
 
     def take(self, rows: Flags, folds: int) -> Self:
         """Some of the rows, in `folds` folds. If they are all but one of the present folds, no row is summed again."""
-        part, out = self.of(self.table.take(rows), folds, self.learner), self.fold[rows.argmin()]
+        bare = replace(self.table, design=replace(self.design, matrix=self.design.matrix[:, :0]))
+        part, out = self.of(bare.take(rows), folds, self.learner), int(self.fold[rows.argmin()])
         same = np.array_equal(rows, self.fold != out) and np.array_equal(
             part.fold + (part.fold >= out), self.fold[rows]
         )
-        if not same or self.absent or not self.design.outcome.quadratic or self.learner.sparse or self._one_each:
-            return part
-        part.design.remember(self._sums.without([absent := frozenset({int(out)})])[0])
-        return replace(part, sums=self._sums, absent=absent)
+        if not same or self.parent or not self.design.outcome.quadratic or self.learner.sparse or self._one_each:
+            return replace(part, table=self.table.take(rows))
+        part.design.remember(self._sums.without([frozenset({out})])[0])
+        return replace(part, parent=self, absent=frozenset({out}))
+
+    def free(self) -> None:
+        """Let go of the folds' Gram matrices, which are most of a wide fit's memory. They come back if needed."""
+        vars(self).pop("_sums", None)
 
     @property
     def _one_each(self) -> bool:
@@ -159,6 +164,12 @@ class Folded:
         training = [self.absent | {j} for j in range(len(self._sums.folds)) if j not in self.absent]
         return self._sums.fit(prior, [*training, self.absent])
 
+    def whole(self, prior: Prior, start: Floats) -> Floats:
+        """θ from all the rows, under a prior with one centre."""
+        if self.design.outcome.quadratic and 1 < self.count < len(self.fold):
+            return np.asarray(self._sums.fit(prior, [self.absent])[0, 0])
+        return maximise(self.design.expand, prior, start, tolerance=0.01)
+
     def near(self, theta: Floats) -> Self:
         """With the squared error that matches the loss near θ, on which each fold's fit is one Newton step."""
         working = self.design.working(theta)
@@ -166,6 +177,10 @@ class Folded:
 
     def candidates(self, thetas: Floats, credit: Floats) -> Candidates:
         """From θ by training set and candidate."""
+        if self.parent:
+            (out,) = self.absent
+            found = self.parent.candidates(np.insert(thetas, out, 0.0, axis=0), credit)
+            return replace(found, held_out=found.held_out[:, self.parent.fold != out])
         if self._one_each:
             eta = np.einsum("id,ikd->ki", self.design.matrix, thetas[self.fold])
         elif self.count * thetas.shape[1] <= _FEW_FITS:
@@ -184,7 +199,9 @@ class Folded:
 
     @cached_property
     def _sums(self) -> _Sums:
-        return self.sums or _Sums(self.design.gram(), [self.design.take(rows).gram() for rows in self.members])
+        if self.parent:
+            return self.parent._sums
+        return _Sums(self.design.gram(), [self.design.take(rows).gram() for rows in self.members])
 
     def _leaving_one_out(self, prior: Prior) -> Floats:
         """Without row i, θ moves by −A⁻¹xᵢeᵢ/(1 − hᵢ). A row with hᵢ near 1 gets a fit of its own."""

@@ -107,7 +107,8 @@ class Pilot:
         A shared intercept that `on_beta` does not cover is drawn to the study's figure, as if by one row.
         """
         penalty, basis = self.fit.prior.penalty.copy(), self.basis
-        penalty[: self.borrowed, : self.borrowed] = np.eye(self.borrowed)
+        penalty[: self.borrowed, : self.borrowed] = 0.0
+        np.fill_diagonal(penalty[: self.borrowed, : self.borrowed], 1.0)
         penalty[: len(on_beta), : len(on_beta)] = on_beta
         free = basis.departures
         penalty[free, free] = self.fit.dispersion * _departure(basis)[free] / (departure or 1.0) ** 2
@@ -171,8 +172,11 @@ class Pilot:
             return Weighed(prior, volume + np.log(prior.penalty.diagonal()[basis.departures]).sum())
 
         sizes = DEPARTURES if basis.departures.any() else DEPARTURES[:1]
-        points = (at(*each, size) for each in map(penalty, grid) for size in sizes)
-        logs = [each.on(self.fit.gram, self.fit.dispersion).log_evidence for each in points]
+
+        def logs_at(on_beta: Floats, volume: float) -> list[float]:
+            return [at(on_beta, volume, size).on(self.fit.gram, self.fit.dispersion).log_evidence for size in sizes]
+
+        logs = [log for value in grid for log in logs_at(*penalty(value))]
         value, size = np.exp(softmax(logs) @ np.log(list(product(grid, sizes))))
         return replace(at(*penalty(value), size), log_evidence=float(logsumexp(logs) - np.log(len(logs))))
 

@@ -1,8 +1,7 @@
 """The target's rows, checked and dealt into folds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -17,11 +16,10 @@ from transsmap_shared.arrays import Ints
 from transsmap_shared.data.dataset import SAMPLE_ROWS, Dataset, load_dataset
 from transsmap_shared.errors import ConfigError, FitError, warn
 from transsmap_shared.regression.basis import Basis
-from transsmap_shared.regression.blocks import Blocked, worth_summarising
+from transsmap_shared.regression.blocks import Blocked, Sample, worth_summarising
 from transsmap_shared.regression.learners import LocalFit
 from transsmap_shared.study import Study
 from transsmap_shared.table import TableLike
-from transsmap_shared.table.rows import Rows
 from transsmap_shared.thresholds import ROWS_FOR_FOLDS
 
 MIN_PEOPLE = 10
@@ -34,7 +32,7 @@ def load_target(study: Study, table: TableLike, folds: int | str) -> Dataset:
 
 @dataclass(frozen=True)
 class Target:
-    data: Dataset
+    sample: Sample
     method: Method
     folded: Folded
     block: Ints
@@ -50,26 +48,22 @@ class Target:
         _check(data, updates=data.study.baseline == "shared" and not method.textbook and bool(sources))
         learner = method.learner(data.study)
         if method.textbook:
-            basis, wild = Basis.of(data, learner.shape), tuple[str, ...]()
+            sample, wild, pool = Sample(data, Basis.of(data, learner.shape)), tuple[str, ...](), None
         else:
-            data, basis, wild = bound_wild_values(data, learner.shape)
-        pool = None if method.textbook else Pool.of(data.study, sources, lambda: data.collect(data.sampled))
-        basis = pool.basis(basis) if pool and pool.shared else basis
+            sample, wild = bound_wild_values(data, learner.shape)
+            if (pool := Pool.of(data.study, sources, lambda: sample.rows)) and pool.shared:
+                sample = replace(sample, basis=pool.basis(sample.basis))
+        data, basis = sample.data, sample.basis
         block, count = (np.zeros(data.n, np.intp), 1) if _too_few(data) else assign_blocks(data, folds, seed)
         if count > 1 and _worth_a_quadratic(data, basis, block, method):
             table = Blocked.summarised(data, basis, block, LocalFit.of(data, learner, basis).fit.theta)
         else:
-            table = Blocked.of(data, basis, block)
-        return cls(data, method, Folded.of(table, count, learner), block, count, wild, pool)
-
-    @cached_property
-    def sample(self) -> Rows:
-        """The rows that the evidence comes from."""
-        return self.data.collect(self.data.sampled)
+            table = Blocked.of(sample, block)
+        return cls(sample, method, Folded.of(table, count, learner), block, count, wild, pool)
 
     @property
-    def sample_people(self) -> Ints:
-        return np.arange(len(self.sample)) if self.data.person is None else self.data.person[self.data.sampled]
+    def data(self) -> Dataset:
+        return self.sample.data
 
 
 def _worth_a_quadratic(data: Dataset, basis: Basis, block: Ints, method: Method) -> bool:

@@ -19,6 +19,7 @@ from transsmap_shared.arrays import Floats, Ints
 from transsmap_shared.data.dataset import SAMPLE_ROWS, Dataset
 from transsmap_shared.errors import warn
 from transsmap_shared.regression.basis import Basis, Shape
+from transsmap_shared.regression.blocks import Sample
 from transsmap_shared.regression.design import Design, modelled
 from transsmap_shared.regression.factors import Cholesky
 from transsmap_shared.regression.smoothness import Penalties
@@ -45,21 +46,21 @@ class _Wild:
     """The row's cells as the fit takes them, on the modelled scale."""
 
 
-def bound_wild_values(data: Dataset, shape: Shape) -> tuple[Dataset, Basis, tuple[str, ...]]:
-    """The rows with each wild value moved in, their basis, and the columns to blame. A `range` confirms any value."""
+def bound_wild_values(data: Dataset, shape: Shape) -> tuple[Sample, tuple[str, ...]]:
+    """The rows with each wild value moved in, and the columns to blame. A `range` confirms any value."""
     names = [name for name, each in data.study.predictors.items() if _in_doubt(data, name)]
     tails = zip(names, _tails(data, names), strict=True)
     wild = [_Wild(tail.position, name, {name: tail.bound}) for name, tail in tails if tail.matters]
-    basis = Basis.of(data := _with(data, wild), shape)
-    if more := _wild_outcomes(data, basis, wild):
-        basis = Basis.of(data := _with(data, more), shape)
+    sample = Sample(data := _with(data, wild), Basis.of(data, shape))
+    if more := _wild_outcomes(sample, wild):
+        sample = Sample(data := _with(data, more), Basis.of(data, shape))
     for position, column in dict.fromkeys((each.position, each.column) for each in wild + more):
         (line,) = data.collect(np.arange(data.n) == position).lines
         warn(
             f"Row {line} has a wild value: its {column!r} lies far from what the other rows suggest, so it counts as "
             "no more extreme than they are. Correct the cell or, if it is real, confirm it with a 'range' in the study."
         )
-    return data, basis, tuple(each.column for each in wild + more)
+    return sample, tuple(each.column for each in wild + more)
 
 
 def _in_doubt(data: Dataset, name: str) -> bool:
@@ -84,12 +85,13 @@ def _bounded(study: Study, wild: list[_Wild], rows: Rows, positions: Ints) -> Ro
     return replace(rows, values=values)
 
 
-def _wild_outcomes(data: Dataset, basis: Basis, known: list[_Wild]) -> list[_Wild]:
+def _wild_outcomes(sample: Sample, known: list[_Wild]) -> list[_Wild]:
     """A row that lies wildly far from the fit to the others, which is blamed on its least usual value.
 
     A row that is `known` for a wild predictor may lie no farther than the median row: if the predictor was real,
     moving it in has left its effect in the residual.
     """
+    data, basis = sample.data, sample.basis
     study, outcome, column = data.study, data.study.outcome, data.study.outcome.column
     if study.variables[column].levels or not (known or _in_doubt(data, column)):
         return []
@@ -103,8 +105,8 @@ def _wild_outcomes(data: Dataset, basis: Basis, known: list[_Wild]) -> list[_Wil
     if not (suspects or known or outcome.quadratic):
         return []
     # Only the outcome's own long tail can excuse a long tail of residuals, and a logarithm has removed that.
-    rows, index = data.collect(data.sampled), 0.0 if outcome.transform else tail.index
-    design, blamed, found = basis.design(rows), {each.position: each.column for each in known}, []
+    index = 0.0 if outcome.transform else tail.index
+    design, blamed, found = sample.design, {each.position: each.column for each in known}, []
     if outcome.quadratic and (misfit := _Tail.of(_surprises(basis, design, None)[0])).wildness(index) > 1 / 3:
         suspects.append(misfit.position)
     for position in dict.fromkeys([*blamed, *suspects]):
@@ -113,7 +115,7 @@ def _wild_outcomes(data: Dataset, basis: Basis, known: list[_Wild]) -> list[_Wil
         if position in blamed:
             blame, limit = blamed[position], float(np.median(surprises))
         elif misfit.position == position and misfit.wildness(index) > 1:
-            blame, limit = _least_usual(study, rows, position), misfit.distances[1]
+            blame, limit = _least_usual(study, sample.rows, position), misfit.distances[1]
         else:
             continue
         if surprises[position] > limit and (position in blamed or (_in_doubt(data, blame) and _in_doubt(data, column))):

@@ -27,7 +27,7 @@ from transsmap_shared.data.cell_counts import small_cells
 from transsmap_shared.data.dataset import Dataset
 from transsmap_shared.data.digests import row_digests, table_digest
 from transsmap_shared.progress import progress
-from transsmap_shared.regression.design import Design, offset_of
+from transsmap_shared.regression.design import offset_of
 from transsmap_shared.study.outcomes import COMPETING
 
 OUTER_FOLDS = 5
@@ -58,7 +58,8 @@ class Examiner:
         """With the examiner of the `competing` causes' hazard, the figures are those of the cumulative incidence."""
         hazards = {"": self} | ({COMPETING: competing} if competing else {})
         basis, counts = self.target.folded.basis, Counts.of(self.target.data)
-        y, borrows = basis.outcome.response(self.target.sample.values), any(each._borrows for each in hazards.values())
+        y = basis.outcome.response(self.target.sample.rows.values)
+        borrows = any(each._borrows for each in hazards.values())
         held_out = np.stack([each._held_out() for each in hazards.values()], axis=1)
         alone = Scored.of(basis.outcome, y, held_out[1], self._person)
         ours = Scored.of(basis.outcome, y, held_out[0], self._person) if borrows else alone
@@ -91,15 +92,10 @@ class Examiner:
     def _alone(self) -> WeightedFit:
         return self.fit.alone()
 
-    @cached_property
-    def _design(self) -> Design:
-        folded = self.target.folded
-        real = len(folded.fold) == len(self.target.sample) == self.target.data.n  # neither stand-ins nor a sample
-        return folded.design if real else folded.basis.design(self.target.sample)
-
     @property
     def _person(self) -> People:
-        return None if self.target.data.person is None else self.target.sample_people
+        data = self.target.data
+        return None if data.person is None else data.person[data.sampled]
 
     def _part(self, block: Ints) -> Ints:
         """Each block's outer part. Folds stay whole where there are enough, since a fold column may mark clusters."""
@@ -121,12 +117,13 @@ class Examiner:
             return [fit.theta, fit.alone().theta]
 
         thetas = [fitted(outer) for outer in range(OUTER_FOLDS)]
+        target.folded.free()
         part = self._part(target.block[target.data.sampled])
-        etas = (np.array(thetas) @ self._design.matrix.T)[part, :, np.arange(len(part))].T
-        return np.asarray(basis.y_centre + basis.y_scale * etas + offset_of(basis.study, target.sample))
+        etas = (np.array(thetas) @ target.sample.design.matrix.T)[part, :, np.arange(len(part))].T
+        return np.asarray(basis.y_centre + basis.y_scale * etas + offset_of(basis.study, target.sample.rows))
 
     def _spans(self) -> dict[str, Span]:
-        basis, values = self.target.folded.basis, self.target.sample.values
+        basis, values = self.target.folded.basis, self.target.sample.rows.values
         return {
             name: span
             for name in [*basis.study.curves, *basis.splines]
@@ -141,7 +138,7 @@ class Examiner:
 
     def _survival(self, scored: Timed, small: dict[str, str]) -> TimeToEvent:
         """Each term with enough events is tested for proportional hazards, at a level that allows for their number."""
-        basis, matrix, theta = self.target.folded.basis, self._design.matrix, self._alone.theta
+        basis, matrix, theta = self.target.folded.basis, self.target.sample.design.matrix, self._alone.theta
         slots = zip(basis.linear, basis.slots, strict=True)
         columns = {each.name: matrix[:, slot] for each, slot in slots if each.name not in small}
         columns |= {name: matrix[:, at] @ theta[at] for name, at in basis.spans.items() if name in basis.study.smooth}

@@ -44,7 +44,7 @@ class Conversion:
         own = Scope.of(target.data, borrowed) if target else None
         self.scope = own if own and not self.pool else Scope.of_figures(study, borrowed, own)
         self._typical = (
-            typical_patient(study, target.sample, self._basis.commonest, self.scope.yes_no) if target else {}
+            typical_patient(study, target.sample.rows, self._basis.commonest, self.scope.yes_no) if target else {}
         )
         self._typical |= {} if self.has_folds else typical_by_figures(study)
         self.predictor = self._predictor(self._theta, self.pool)
@@ -77,7 +77,7 @@ class Conversion:
             centres=centres,
             curves=curves,
             gaps=dict(zip(gaps_of(study), (self._probes[1:] @ scaled).tolist(), strict=True)),
-            limits=curve_limits(study, self.target.sample if self.target else None),
+            limits=curve_limits(study, self.target.sample.rows if self.target else None),
         )
         if not study.outcome.has_intercept:
             baseline = self._baseline(predictor, float(self._probes[0] @ scaled), pool)
@@ -94,7 +94,7 @@ class Conversion:
         """
         basis, origin = self._basis, np.zeros(self._basis.size)
         if not basis.outcome.has_intercept and self.target and not self.pool:
-            design = basis.design(self.target.sample)
+            design = self.target.sample.design
             origin = np.average(design.matrix, 0, basis.outcome.linearise(design.y, design.eta(self._theta))[0] ** 2)
         elif not basis.outcome.has_intercept:
             origin[basis.p] = 1.0
@@ -131,7 +131,7 @@ class Conversion:
         if self.pool and not self.has_folds:
             return float(np.exp(self.pool.dispersion * self._basis.y_scale**2 / 2))
         assert self.target
-        study, rows = self._basis.study, self.target.sample
+        study, rows = self._basis.study, self.target.sample.rows
         return float(np.exp(study.outcome.response(rows.values) - predictor.eta(study, rows)).mean())
 
     def _baseline(self, predictor: Predictor, shift: float, pool: Pool | None) -> Baseline:

@@ -135,12 +135,17 @@ def _numeric(study: Study) -> list[str]:
 
 def _survey(study: Study, rows: Rows) -> tuple[Floats, dict[str, Flags]]:
     """Each number's extremes and whether it is ever other than 0 and 1, and which levels occur."""
-    names = _numeric(study)
-    values = np.array([rows.values[name] for name in names]).reshape(len(names), len(rows))
-    ends = [extreme.reduce(values, axis=1, initial=np.nan) for extreme in (np.fmin, np.fmax)]
+    numbers = [
+        (np.fmin.reduce(values, initial=np.nan), np.fmax.reduce(values, initial=np.nan), _measured(values))
+        for values in map(rows.values.__getitem__, _numeric(study))
+    ]
     present = {
         name: np.bincount(np.fmin(rows.values[name], len(levels)).astype(int), minlength=len(levels))[: len(levels)] > 0
         for name in study.fillable
         if (levels := study.variables[name].levels)
     }
-    return np.array([*ends, ((values != 0) & (values != 1) & ~np.isnan(values)).any(axis=1)]), present
+    return np.reshape(numbers, (-1, 3)).T, present
+
+
+def _measured(values: Floats) -> bool:
+    return bool(((values != 0) & (values != 1) & ~np.isnan(values)).any())

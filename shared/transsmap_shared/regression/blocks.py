@@ -37,6 +37,22 @@ def worth_summarising(n: int, basis: Basis, block: Ints) -> bool:
 
 
 @dataclass(frozen=True)
+class Sample:
+    """The rows that checks and evidence come from, and their design. Unless the table is large, that is all of it."""
+
+    data: Dataset
+    basis: Basis
+
+    @cached_property
+    def rows(self) -> Rows:
+        return self.data.collect(self.data.sampled)
+
+    @cached_property
+    def design(self) -> Design:
+        return self.basis.design(self.rows)
+
+
+@dataclass(frozen=True)
 class Blocked:
     """A whole table's design, in memory."""
 
@@ -45,11 +61,13 @@ class Blocked:
     block: Ints
 
     @classmethod
-    def of(cls, data: Dataset, basis: Basis, block: Ints) -> Self:
-        """The rows themselves, or their stand-ins where those are exact and far fewer."""
+    def of(cls, sample: Sample, block: Ints) -> Self:
+        """All the table's rows, or their stand-ins where those lose nothing and are far fewer."""
+        data, basis = sample.data, sample.basis
         if basis.outcome.quadratic and worth_summarising(data.n, basis, block):
             return cls.summarised(data, basis, block, None)
-        return cls(basis, basis.design(data.collect(np.ones(data.n, bool))), block)
+        design = sample.design if data.sampled.all() else basis.design(data.collect(np.ones(data.n, bool)))
+        return cls(basis, design, block)
 
     @classmethod
     def summarised(cls, data: Dataset, basis: Basis, block: Ints, theta: Floats | None) -> Self:

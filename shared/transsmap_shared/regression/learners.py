@@ -10,7 +10,7 @@ from transsmap_shared.arrays import Flags, Floats
 from transsmap_shared.data.chunks import Chunks
 from transsmap_shared.data.dataset import SAMPLE_ROWS, Dataset
 from transsmap_shared.regression.basis import Basis, Shape
-from transsmap_shared.regression.blocks import BLOCKS, Blocked, deal
+from transsmap_shared.regression.blocks import BLOCKS, Blocked, Sample, deal
 from transsmap_shared.regression.design import Design
 from transsmap_shared.regression.lasso import Grid, Profile, fit_lasso, lasso_smoothness
 from transsmap_shared.regression.smoothness import Penalties, SmoothFit, fit_smooth
@@ -70,7 +70,7 @@ class LocalFit:
         basis, start = basis or Basis.of(data, learner.shape), None
         designs = data.chunks.then(basis.design).kept(8 * (basis.size + 2))
         if learner.sparse:
-            return cls(basis, designs, learner.tune(Blocked.of(data, basis, deal(data, BLOCKS, 0))))
+            return cls(basis, designs, learner.tune(Blocked.of(Sample(data, basis), deal(data, BLOCKS, 0))))
         if data.n > SAMPLE_ROWS and not basis.outcome.quadratic:
             few = np.arange(data.n) % (data.n // _WARM_UP_ROWS) == 0
             start = cls.of(data.compact(few), learner, basis).fit.theta

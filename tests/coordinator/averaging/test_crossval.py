@@ -19,9 +19,11 @@ def test_a_part_gets_the_fits_that_its_own_rows_give(folds, reused, out):
     whole = Target.of(load_dataset(study(), rows()), "refit", folds, 0).folded
     kept = whole.table.block % 5 != out
     part, afresh = whole.take(kept, folds), Folded.of(whole.table.take(kept), folds, whole.learner)
-    assert bool(part.sums) == reused
+    assert bool(part.parent) == reused
     np.testing.assert_allclose(part.design.gram(), afresh.design.gram(), atol=1e-10)
     np.testing.assert_allclose(part.own_thetas, afresh.own_thetas, atol=1e-10)
+    ours, theirs = (each.candidates(each.own_thetas, np.ones((1, 1))) for each in (part, afresh))
+    np.testing.assert_allclose(ours.held_out, theirs.held_out, atol=1e-10)
 
 
 def wide_rows(family, beta, seed):

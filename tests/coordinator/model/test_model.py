@@ -112,7 +112,7 @@ def test_with_impute_in_the_study_a_row_is_filled_as_in_the_fit(family):
     target = Target.of(load_target(rich_study(family), table, 5), "refit", 5, 0)
     basis = target.folded.basis
     theta = WeightedFit.of(target.folded, Panel.of([], basis), target.method).theta
-    eta = basis.design(target.sample).eta(theta)
+    eta = basis.design(target.sample.rows).eta(theta)
     expected = basis.y_centre + basis.y_scale * eta if family == "gaussian" else basis.outcome.inverse_link(eta)
     found = transsmap.fit(rich_study(family), table, method="refit").predict_details(table)
     both = (table["x1"].is_null() & table["ward"].is_null()).to_numpy()
