@@ -13,6 +13,7 @@ from transsmap_shared.table.rows import Rows
 
 _QUANTILES = (np.arange(1000) + 0.5) / 1000
 _WIDEST = 4.0  # standard deviations, beyond which a spline is flat unless its column has a range
+_STEPS = 1 << 13  # of a spline's table, which is several times quicker to read than the spline
 BITS, _FRACTION_BITS = 24, 14  # a standard column is held to ±1,024, in steps of 2⁻¹⁴
 
 
@@ -55,7 +56,8 @@ class Design:
         lines, whole, at = self.scale.columns(rows).T, np.ones((len(whitener), len(rows))), 1 + self.linear
         whole[1:at] = lines[: self.linear]
         for (spline, low, high), line in zip(self.splines, lines[self.linear :], strict=True):
-            whole[at : (at := at + spline.c.shape[1])] = spline(np.clip(line, low, high)).T
+            nearest = np.rint((np.clip(line, low, high) - low) * (_STEPS / (high - low))).astype(np.intp)
+            whole[at : (at := at + len(spline))] = spline.take(nearest, axis=1)
         whole *= 2.0**_FRACTION_BITS
         np.rint(np.clip(whole, -(2.0**BITS), 2.0**BITS, out=whole), out=whole)
         return np.asarray((whitener / 2.0**_FRACTION_BITS) @ whole)
@@ -72,10 +74,10 @@ def short(factor: Floats, bits: int) -> Floats:
 
 
 @lru_cache(maxsize=64)
-def _spline(low: float, high: float, df: int, degree: int) -> BSpline:
+def _spline(low: float, high: float, df: int, degree: int) -> Floats:
     """A basis as R's bs() gives, for a standard normal cut to [low, high], and orthonormal under that law.
 
-    The end pieces run on beyond the outer knots, so the curves span the column's whole range.
+    The end pieces run on beyond the outer knots. Each line holds a curve's values, in even steps from `low` to `high`.
     """
     points = ndtri(ndtr(low) + _QUANTILES * (ndtr(high) - ndtr(low)))
     knots = np.pad(np.quantile(points, np.linspace(0, 1, df - degree + 2)), degree, mode="edge")
@@ -83,4 +85,5 @@ def _spline(low: float, high: float, df: int, degree: int) -> BSpline:
     means = basis.mean(axis=0)
     _, sizes, axes = np.linalg.svd((basis - means) / np.sqrt(len(points)), full_matrices=False)
     whiten = axes[:df].T / sizes[:df]
-    return BSpline(knots, whiten - means @ whiten, degree)  # B-splines add up to 1, so this centres them
+    curves = BSpline(knots, whiten - means @ whiten, degree)  # B-splines add up to 1, so this centres them
+    return np.ascontiguousarray(curves(np.linspace(low, high, _STEPS + 1)).T)
