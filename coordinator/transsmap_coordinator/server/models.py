@@ -1,5 +1,6 @@
 """A stored model's life, and the record of who did what. The pages call these routes' functions too."""
 
+from contextlib import suppress
 from typing import Annotated
 
 from anyio import to_thread
@@ -18,6 +19,7 @@ from transsmap_coordinator.server.service import ANALYSTS, Call, api_router
 from transsmap_coordinator.sources.trust import TARGET
 from transsmap_coordinator.store import CURRENT, Status
 from transsmap_shared.errors import StorageError
+from transsmap_shared.service.backup import GARBLED
 
 MODELS_IN_MEMORY = 16
 
@@ -176,12 +178,14 @@ async def in_memory(id: str, call: Call) -> FittedModel:
 
 
 def _listed(id: str, summary: str, status: Status) -> Listed:
-    try:
-        fit = from_json(summary)
-        derived = {"sources": len(fit["weights"].keys() - {TARGET}), "borrowing": fit["verdict"]["word"]}
-        return Listed.model_validate(fit | derived | {"id": id, "status": status})
-    except (ValueError, LookupError, TypeError, AttributeError):  # a damaged model is listed, so it can be deleted
-        return Listed(id=id, status=status, created="", study="", method="", rows=0, sources=0, borrowing="unknown")
+    """A damaged model is listed with what can be read of it, so that it can be recognised and deleted."""
+    fields = {"created": "", "study": "", "method": "", "rows": 0, "sources": 0, "borrowing": "unknown"}
+    with suppress(*GARBLED):
+        fit = from_json(summary, allow_partial=True)
+        fields |= {key: fit[key] for key, blank in fields.items() if isinstance(fit.get(key), type(blank))}
+        fields["sources"] = len(set(fit.get("weights", ())) - {TARGET})
+        fields["borrowing"] = str(fit["verdict"]["word"])
+    return Listed.model_validate(fields | {"id": id, "status": status})
 
 
 def _with_validations(model: FittedModel, call: Call) -> FittedModel:

@@ -73,6 +73,23 @@ def test_a_damaged_model_is_listed_and_can_be_deleted_but_not_approved(up):
     assert (ask(up.ward).json()["model"], up.analyst.delete("/v1/models/bad").status_code) == ("good", 204)
 
 
+@pytest.mark.parametrize(
+    ("damage", "lost"),
+    [
+        ("json_remove(summary, '$.verdict')", {"borrowing": "unknown"}),
+        ("json_remove(summary, '$.weights')", {"sources": 0}),
+        ("json_set(summary, '$.rows', 'many')", {"rows": 0}),
+        ("substr(summary, 1, length(summary) - 9)", {}),
+    ],
+)
+def test_a_partly_damaged_model_is_listed_with_what_can_be_read_of_it(up, damage, lost):
+    up.keep(model_of(), "worn")
+    (whole,) = up.analyst.get("/v1/models").json()["models"]
+    with up.store.database.write() as db:
+        db.execute(f"UPDATE models SET summary = {damage}")
+    assert up.analyst.get("/v1/models").json()["models"] == [whole | lost]
+
+
 @pytest.mark.parametrize("kind", ["gaussian", "log", "binomial", "poisson"])
 def test_the_inputs_give_an_example_that_gets_a_prediction_and_no_patients_value(up, kind):
     up.keep(model_of(kind), kind)
