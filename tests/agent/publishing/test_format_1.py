@@ -9,7 +9,7 @@ import pytest
 from support.commands import invoke
 from support.crashes import cut_short
 from support.site import ROUTE, Site, bearer
-from support.states import contents
+from support.states import contents, tamper
 
 OLD = Path(__file__).parents[1] / "format_1"
 SEEN = json.loads((OLD / "seen.json").read_text())
@@ -68,6 +68,13 @@ def test_doctor_and_backup_leave_it_to_the_old_version_and_the_backup_can_be_res
     site.state.unlink()
     site.run("restore", site.folder / "backup")
     assert_whole(site)
+
+
+def test_its_audit_log_is_verified_without_migrating_it(site):
+    assert site.run("audit", "--json") == SEEN["audit"].strip()
+    assert site.state.read_bytes() == (OLD / "agent.sqlite").read_bytes()
+    tamper(site.state, "UPDATE tokens SET revoked = NOT revoked")
+    assert "disagrees" in site.refused("audit")
 
 
 def test_a_migration_cut_short_at_any_write_loses_nothing(site):

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from support.site import Site
-from support.states import contents
+from support.states import contents, tamper
 
 OLD = Path(__file__).with_name("format_2")
 SEEN = json.loads((OLD / "seen.json").read_text())
@@ -34,6 +34,13 @@ def test_the_same_rows_give_the_same_bytes_at_no_cost(site):
     assert site.run("audit", "--json").startswith(SEEN["audit"].strip())
     assert (site.run("key"), site.run("budget")) == (SEEN["key"], budget)
     assert contents(site.state)["history"] == contents(OLD / "agent.sqlite")["history"]
+
+
+def test_its_audit_log_is_verified_without_migrating_it(site):
+    assert site.run("audit", "--json") == SEEN["audit"].strip()
+    assert site.state.read_bytes() == (OLD / "agent.sqlite").read_bytes()
+    tamper(site.state, "DELETE FROM history")
+    assert "disagrees" in site.refused("audit")
 
 
 def test_a_private_release_counts_its_own_cost_and_any_other_counts_as_one_release_without_a_proof(site):

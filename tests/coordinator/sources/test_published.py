@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import tomli_w
 
-from support.network import gathered
+from support.network import STUDY, gathered
 from transsmap_coordinator.sources.address import Source
 from transsmap_coordinator.sources.published import Published
+from transsmap_coordinator.store import Store
 from transsmap_shared.errors import ReleaseError
 from transsmap_shared.study import Study
 
@@ -123,6 +124,13 @@ def test_a_paper_arrives_in_memory_or_as_a_file_and_goes_by_the_name_it_is_liste
     assert found.sources[0].coefficients == {"x": 0.9, "ward[b]": None, "ward[c]": None}
     assert "Did you mean 'x'" in found.left_out["slip"]
     assert Published.model_validate_json(misspelt.model_dump_json()) == misspelt
+
+
+def test_a_networks_paper_is_used_and_not_taken_for_a_listed_source_of_its_name(tmp_path):
+    store, lee = Store(tmp_path).sources, {"name": "Lee", "scale": "coefficient", "effects": {"x": 0.9}}
+    found = gathered(Source(file=tmp_path / "lost.json", name="Lee"), network=[Published.from_dict(lee)], store=store)
+    assert [each.site for each in found.sources] == ["Lee"]
+    assert store.memories(STUDY.name)["lee"].problem == found.left_out["Lee (2)"]
 
 
 def test_one_slope_serves_every_stretch_of_a_curve_that_has_none_of_its_own():
