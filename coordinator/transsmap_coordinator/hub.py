@@ -35,7 +35,7 @@ def roll_of(config: CoordinatorConfig, study: Study, store: SourceStore) -> Roll
     """The members' keys, and the validation releases that they have signed with those keys, as they stand now."""
     members, memories = with_members(config, study.name, store).sources, store.memories(study.name)
     signers = {
-        fold(name): Signer(site=name, key=memory.public_key, floor=memory.floor)
+        fold(name): Signer(site=name, key=memory.public_key, floor=memory.floor, withdrew=memory.withdrew)
         for name in members
         if (memory := memories.get(fold(name))) and memory.public_key
     }

@@ -101,6 +101,16 @@ def test_only_the_sites_own_withdrawal_removes_it_and_an_old_release_cannot_brin
     assert "replay" in found["left_out"]["2.json"] and "Delft" not in found["validation"]["sites"]
 
 
+def test_a_site_that_comes_back_gets_its_validation_back_at_no_cost(here):
+    with_validations(here)
+    spent = run("agent", "budget", "2.toml").out
+    run("agent", "withdraw", "2.toml", "--out", "in/gone.json")
+    run("agent", "release", "2.toml", "--out", "in/back.json")
+    assert "Delft" not in build()["validation"]["sites"]
+    run("agent", "validate", "2.toml", "network.json", "--out", "in/again.json")
+    assert build()["validation"]["sites"] == SITES and run("agent", "budget", "2.toml").out == spent
+
+
 def test_a_changed_key_is_refused_until_it_is_confirmed(here):
     run("agent", "release", site(here, "delft", 8), "--out", "in/impostor.json")
     assert {"2.json", "impostor.json"} == build()["left_out"].keys()
@@ -138,6 +148,19 @@ def test_a_row_that_lacks_only_a_predictor_is_in_the_validation(here):
     config, rows = site(here, "Faro", 8, n=1000), pl.read_csv(here / "8.csv")
     rows.with_columns(age=pl.when(pl.int_range(1000) % 2 == 0).then("age")).write_csv(here / "8.csv")
     assert json.loads(run("agent", "validate", config, "network.json").out)["people"] > 750
+
+
+@pytest.mark.parametrize("gaps", [0, 500])
+def test_a_sites_own_study_needs_no_figures_since_the_networks_bound_each_person(here, gaps):
+    linear = {"age": {}, "crp": {"transform": "log"}, "smoker": {}, "ward": {"levels": ["c", "a", "b"]}}
+    bare = {"name": "trial", "outcome": {"column": "y", "family": "binomial"}, "linear": linear}
+    (here / "bare.toml").write_text(tomli_w.dumps(bare))
+    config, rows = site(here, "Faro", 8, n=1000, study="bare.toml"), pl.read_csv(here / "8.csv")
+    rows.with_columns(age=pl.when(pl.int_range(1000) >= gaps).then("age")).write_csv(here / "8.csv")
+    run("agent", "validate", config, "network.json", "--out", "in/faro.json")
+    ours, usual = (json.loads((here / file).read_text()) for file in ("in/faro.json", "v0.json"))
+    assert all(ours[key] == usual[key] for key in ("privacy", "plan", "noise")) and ours["people"] > 750
+    assert build()["validation"]["sites"] == ["Faro"]
 
 
 def test_after_a_late_joiner_the_validation_is_of_the_earlier_model(here):

@@ -158,7 +158,7 @@ def receive_push(config: CoordinatorConfig, store: SourceStore, site: str, body:
     if len(body) > MAX_RELEASE_BYTES:
         raise ReleaseError(f"It is larger than the limit of {MAX_RELEASE_BYTES:,} bytes for a release.")
     message = read_message(body)
-    with store.revising(study.name) as memories:
+    with store.revising(study.name, only=fold(name)) as memories:
         memories[fold(name)] = take(study, config.source(name), message, memories.get(fold(name), Memory()))
     if isinstance(message, Withdrawal):
         return Receipt(site=name, release=message.withdrawn, withdrawn=True)

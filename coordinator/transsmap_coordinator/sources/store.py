@@ -41,10 +41,13 @@ class SourceStore:
             return _memories(db, study)
 
     @contextmanager
-    def revising(self, study: str) -> Iterator[dict[str, Memory]]:
-        """Yield the `memories`, to be changed. Nothing else comes between, so nothing can undo a withdrawal."""
+    def revising(self, study: str, only: str | None = None) -> Iterator[dict[str, Memory]]:
+        """Yield the `memories`, or `only` one site's, to be changed.
+
+        Nothing else comes between, so nothing can undo a withdrawal.
+        """
         with self._database.write() as db:
-            before = _memories(db, study)
+            before = _memories(db, study, only)
             after = dict(before)
             yield after
             for site, each in after.items():
@@ -67,14 +70,16 @@ def _keep(db: sqlite3.Connection, study: str, site: str, memory: Memory) -> None
         db.execute("INSERT INTO validations VALUES (?, ?, ?, ?)", (study, site, each.validates, each.to_json()))
 
 
-def _memories(db: sqlite3.Connection, study: str) -> dict[str, Memory]:
-    query = "SELECT site, public_key, CAST(release AS BLOB), tried, problem, floor FROM sources WHERE study = ?"
-    memories = {site: _memory(*columns) for site, *columns in db.execute(query, (study,))}
-    query = "SELECT site, CAST(document AS BLOB) FROM validations WHERE study = ? ORDER BY rowid"
-    for site, document in db.execute(query, (study,)):
+def _memories(db: sqlite3.Connection, study: str, only: str | None = None) -> dict[str, Memory]:
+    wanted = "study = ? AND site = coalesce(?, site)"
+    query = f"SELECT site, public_key, CAST(release AS BLOB), tried, problem, floor FROM sources WHERE {wanted}"
+    memories = {site: _memory(*columns) for site, *columns in db.execute(query, (study, only))}
+    query = f"SELECT site, CAST(document AS BLOB) FROM validations WHERE {wanted} ORDER BY rowid"
+    for site, document in db.execute(query, (study, only)):
         with suppress(ReleaseError):  # its site can push a damaged one again, at no cost
-            memory = memories.get(site, Memory())
-            memories[site] = replace(memory, validations=(*memory.validations, ValidationRelease.from_json(document)))
+            memory, validation = memories.get(site, Memory()), ValidationRelease.from_json(document)
+            if validation.order >= memory.withdrew:  # a backup may bring back one that a withdrawal had ended
+                memories[site] = replace(memory, validations=(*memory.validations, validation))
     return memories
 
 

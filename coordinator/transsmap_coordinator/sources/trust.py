@@ -44,6 +44,11 @@ class Memory:
     floor: int = 0  # the order of the latest that it signed with that key: nothing earlier is taken
     validations: tuple[ValidationRelease, ...] = ()  # the last one of each model, the oldest first
 
+    @property
+    def withdrew(self) -> int:
+        """The order of its withdrawal while that stands, and else 0."""
+        return self.floor if self.problem == _WITHDRAWN else 0
+
 
 class Ruling(NamedTuple):
     """With both `borrowed` and a `problem`, a kept release stands in for a source that is down."""
@@ -109,7 +114,7 @@ def take(study: Study, source: Source, message: AnyMessage, memory: Memory) -> M
     _check_sender(message, source, memory)
     if message.fingerprint != study.fingerprint:
         raise ReleaseError("It validates a model with other terms. The site must validate the current network.json.")
-    _check_order(message.order, 0)
+    _check_order(message.order, memory.withdrew)
     others = [each for each in memory.validations if each.validates != message.validates]
     return replace(memory, public_key=memory.public_key or message.public_key, validations=(*others, message))
 

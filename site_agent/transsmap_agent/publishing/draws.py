@@ -14,7 +14,7 @@ from transsmap_agent.kinds import Kind, Prepared
 from transsmap_agent.publishing import audit, history, ledger
 from transsmap_agent.publishing.history import Drawn, Record
 from transsmap_agent.publishing.snapshot import Snapshot
-from transsmap_agent.publishing.state import State, publish, signed
+from transsmap_agent.publishing.state import State, offered, publish
 from transsmap_shared.data.dataset import Dataset
 from transsmap_shared.data.figures import refusal, stopping
 from transsmap_shared.errors import DisclosureError, TableError
@@ -103,7 +103,7 @@ class Draw:
             if isinstance(message, Release):
                 return publish(db, message, kind, **subject.audited(message))
             audit.append(db, "validation", study=message.study, release=message.id, **subject.audited(message))
-            return signed(db, message)
+            return offered(db, message)
 
 
 def plan_release(subject: Subject, state: State | None, *, amend: bool = False) -> Draw:

@@ -14,6 +14,7 @@ from transsmap_agent.publishing import audit, history, ledger
 from transsmap_shared.errors import ConfigError
 from transsmap_shared.release.sequence import is_ahead
 from transsmap_shared.release.signing import Signable, public_key_of, sign
+from transsmap_shared.release.validation import ValidationRelease
 from transsmap_shared.release.wire import Release, Withdrawal
 from transsmap_shared.service import tokens
 from transsmap_shared.service.database import Database, Since, locked
@@ -100,7 +101,7 @@ class State:
             if found and found.withdrawn:
                 return [("withdrawal", found.id, signed(db, Withdrawal.of(found.release)))]
             release = [("release", found.id, found.document)] if found else []
-            return release + ([("validation", validation.id, signed(db, validation))] if validation else [])
+            return release + ([("validation", validation.id, offered(db, validation))] if validation else [])
 
     def withdraw(self, study: str | None) -> Published:
         """Stop serving a study's release. The name may be left out if there is only one."""
@@ -134,6 +135,13 @@ def publish(db: sqlite3.Connection, release: Release, kind: str, **details: audi
     values = (release.study, release.id, document, entry.number)
     db.execute("INSERT OR REPLACE INTO published VALUES (?, ?, ?, 0, ?, 0)", values)
     return document
+
+
+def offered(db: sqlite3.Connection, validation: ValidationRelease) -> bytes:
+    """Signed, and numbered no earlier than the study's release, so that it comes back with one that was withdrawn."""
+    if standing := all_published(db).get(validation.study):
+        validation = validation.model_copy(update={"sequence": max(validation.order, standing.release.order)})
+    return signed(db, validation)
 
 
 def all_published(db: sqlite3.Connection) -> dict[str, Published]:

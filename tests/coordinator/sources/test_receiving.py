@@ -3,10 +3,13 @@
 import pytest
 
 from support.network import STUDY, Target, gathered, key_of, release_of, signed
+from support.states import ruin
 from transsmap_coordinator.config import CoordinatorConfig
+from transsmap_coordinator.hub import roll_of
+from transsmap_coordinator.restoring import CoordinatorKeeper
 from transsmap_coordinator.run import try_sources
 from transsmap_coordinator.server.members import NotPushingError, members_of, receive_push
-from transsmap_coordinator.sources.trust import ReplayError
+from transsmap_coordinator.sources.trust import Memory, ReplayError
 from transsmap_coordinator.store import Store
 from transsmap_shared.errors import ReleaseError
 from transsmap_shared.release.signing import sign
@@ -35,6 +38,14 @@ def inbox(tmp_path):
 
 def withdrawal_of(release, by="MN"):
     return sign(Withdrawal.of(release), key_of(by))
+
+
+def validation_beside(release, model="a"):
+    """Of the same site, and with the same number."""
+    fields = release.model_dump(include={"format", "id", "site", "study", "fingerprint", "date", "sequence"})
+    fields |= {"privacy": Guarantee(epsilon=1, delta=1e-6, rho=0.02), "people": 90.0, "noise": (1.0, 1.0, 1.0)}
+    fields |= {"plan": Plan(centre=0, spread=1, groups=4, scales={}), "table": [[1.0, 2.0]] * 4, "patients": {}}
+    return sign(ValidationRelease(validates=model, **fields), key_of(release.site))
 
 
 def test_a_fit_uses_what_was_pushed_last(inbox):
@@ -111,12 +122,44 @@ def test_a_sites_latest_validations_outlast_its_next_release_and_end_with_its_wi
         return [each.validates for each in inbox.store.memories(STUDY.name)["mn"].validations]
 
     release = signed("MN")
-    fields = release.model_dump(include={"format", "id", "site", "study", "fingerprint", "date", "sequence"})
-    fields |= {"privacy": Guarantee(epsilon=1, delta=1e-6, rho=0.02), "people": 90.0, "noise": (1.0, 1.0, 1.0)}
-    fields |= {"plan": Plan(centre=0, spread=1, groups=4, scales={}), "table": [[1.0, 2.0]] * 4, "patients": {}}
     for model in "abcdefghijkc":
-        inbox.push(sign(ValidationRelease(validates=model, **fields), key_of("MN")))
+        inbox.push(validation_beside(release, model))
     inbox.push(release)
     assert inbox.fit().releases == [release] and kept() == list("bdefghijkc")
     inbox.push(withdrawal_of(release))
     assert kept() == []
+
+
+def test_a_validation_from_before_a_withdrawal_is_refused_and_one_from_after_it_is_taken(inbox):
+    inbox.push(release := signed("MN"))
+    inbox.push(gone := withdrawal_of(release))
+    inbox.fit()
+    with pytest.raises(ReplayError):
+        inbox.push(validation_beside(release))
+    roll = roll_of(inbox.config, STUDY, inbox.store)
+    assert (roll.validations, roll.signers["mn"].withdrew) == ((), gone.sequence)
+    again = signed("MN", id=release.id, sequence=gone.sequence)
+    inbox.push(later := validation_beside(again))  # an agent sends both at once, so either may come first
+    inbox.push(again)
+    assert roll_of(inbox.config, STUDY, inbox.store).validations == (later,)
+
+
+def test_a_restore_brings_back_no_validation_that_was_withdrawn_since(inbox, tmp_path):
+    keeper = CoordinatorKeeper(inbox.config)
+    inbox.push(release := signed("MN"))
+    inbox.push(validation_beside(release))
+    keeper.back_up(tmp_path / "backup")
+    inbox.push(withdrawal_of(release))
+    ruin(keeper.path, "models")
+    assert keeper.restore(tmp_path / "backup")
+    assert roll_of(inbox.config, STUDY, inbox.store).validations == ()
+
+
+def test_a_push_reads_nothing_of_the_other_sites(inbox, monkeypatch):
+    with inbox.store.revising(STUDY.name) as memories:
+        theirs = memories["ky"] = Memory(release=signed("KY"), validations=(validation_beside(signed("KY")),))
+    with monkeypatch.context() as patch:
+        for kind in ("Release", "ValidationRelease"):
+            patch.delattr(f"transsmap_coordinator.sources.store.{kind}")
+        inbox.push(signed("MN"))
+    assert inbox.store.memories(STUDY.name)["ky"].validations == theirs.validations
