@@ -3,7 +3,7 @@
 import math
 import re
 import sys
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import timedelta
 from decimal import Decimal
 from functools import lru_cache
@@ -98,6 +98,11 @@ class Missing:
         return None if fold(text) in self.texts and not text.isdigit() else text
 
 
+def limits_among(numbers: Mapping[str, float]) -> dict[str, float]:
+    """Those of a site's `numbers` that stand for a measurement, as ">9" and "9+" do. They are no codes for a gap."""
+    return {text: number for text, number in numbers.items() if any(map(str.isdigit, text)) and not readings(text)}
+
+
 class NumberRule:
     """`numbers` gives a number to a text such as "<9". With `yes_no`, true and false are 1 and 0."""
 
@@ -107,6 +112,7 @@ class NumberRule:
         self.variable, self.missing, self.yes_no = variable, Missing(missing), yes_no
         self._fix = _FIXES.get(variable.role, "Fix the cell, or list it under 'missing'.")
         self._numbers = {_squeezed(text): number for text, number in numbers}
+        self._limits = limits_among(self._numbers)
         low, high = variable.range or (-sys.float_info.max, sys.float_info.max)
         low, self.high = min(low, in_four_bytes(low)), max(high, in_four_bytes(high))
         self.low = max(low, math.ulp(0) if variable.log else 0 if variable.count or variable.role == "time" else low)
@@ -119,7 +125,7 @@ class NumberRule:
         value = cell if type(cell) is float else as_number(cell)
         if value is None:
             value = math.nan if cell is None else self._parse(str(cell), settle)
-        if math.isnan(value) or value in self.missing.numbers:
+        if math.isnan(value) or (value in self.missing.numbers and _squeezed(str(cell)) not in self._limits):
             return math.nan
         if self.low <= value <= self.high and (not self.variable.count or value.is_integer()):
             return value

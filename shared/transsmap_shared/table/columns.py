@@ -13,7 +13,7 @@ from transsmap_shared.study import Variable
 from transsmap_shared.table.cells import BadCell, LevelRule, Missing, NumberRule, is_truth, number_rule
 from transsmap_shared.table.marks import Marks
 from transsmap_shared.table.numbers import OTHER_MARK, WRITTEN_WITH, Mark
-from transsmap_shared.table.sheet import Cells, Sheet, coded, holds_numbers, taken
+from transsmap_shared.table.sheet import Cells, Sheet, as_floats, coded, holds_numbers, taken
 
 FEW_CELLS = 16
 QUOTED_CHARACTERS = 40
@@ -55,7 +55,7 @@ class ColumnReader:
         if isinstance(cells, list) and set(map(type, cells)) <= {float, type(None)}:
             cells = np.array(cells, dtype=float)
         if isinstance(self.rule, NumberRule) and holds_numbers(cells):
-            values = np.asarray(cells.cast(pl.Float64) if isinstance(cells, pl.Series) else cells, float)
+            values = as_floats(cells)
             return self._mend(values, cells, _suspects(values, self.rule))
         if isinstance(self.rule, NumberRule) and isinstance(cells, pl.Series) and cells.dtype == pl.String:
             values = self._parse_plain(cells)

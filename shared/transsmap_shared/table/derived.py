@@ -18,7 +18,7 @@ from transsmap_shared.table.expressions import Evaluation, Kind, Node
 from transsmap_shared.table.header import Header
 from transsmap_shared.table.marks import Marks
 from transsmap_shared.table.origin import Table
-from transsmap_shared.table.sheet import Cells, Chunk, Coded, Sheet, coded, holds_numbers
+from transsmap_shared.table.sheet import Cells, Chunk, Coded, Sheet, as_floats, coded, holds_numbers
 
 Purpose = Literal["fit", "part", "private", "predict"]
 """A `part` of a table may have no row within `where`. For a `private` release, nothing is said of any row."""
@@ -38,13 +38,8 @@ class Derivation:
     """The derived columns that are asked for, which get places past the end of the header, and the `conditions`."""
 
     def __init__(self, table: Table, study: Study, header: Header, conditions: list[Node], purpose: Purpose) -> None:
-        self._table, self._layout, self._study, self._header, self._purpose = (
-            table,
-            table.layout,
-            study,
-            header,
-            purpose,
-        )
+        self._table, self._layout = table, table.layout
+        self._study, self._header, self._purpose = study, header, purpose
         self.places: dict[str, int] = {}
         self._inputs: dict[str, int] = {}
         self._formulas: dict[int, _Formula] = {}
@@ -81,10 +76,11 @@ class Derivation:
         stored = {*beside, *self._inputs.values()}
         marks = marks_for(self._purpose, self._table, self._header.sheet, stored)
         readers = {column: self._reader(column, marks) for column in self._inputs}
-        finders, kept_any = (
-            {column: CodeFinder(readers[column].value_labels) for column in self._unbounded(places)},
-            False,
-        )
+        finders = {
+            column: CodeFinder(readers[column].value_labels, self._numbers(column))
+            for column in self._unbounded(places)
+        }
+        kept_any = False
         for chunk in marks.chunks({*places, *stored} - formulas.keys()):
             rows, inside = _Rows(chunk, readers, self._layout.dates), np.ones(len(chunk.lines), bool)
             for condition in self._conditions:
@@ -120,12 +116,16 @@ class Derivation:
                 yield from (column for column, how in formula.node.reads(formula.kind) if how != "text")
 
     def _reader(self, column: str, marks: Marks) -> ColumnReader:
-        """A column has the missing codes and the `numbers` of each of the study's columns that comes from it alone."""
-        study, layout = self._study, self._layout
-        names = [column, *(name for name in study.variables if layout.behind(name) == (column,))]
-        missing = [code for name in names for code in layout.missing_of(study, name)]
-        numbers = [pair for name in names for pair in layout.numbers.get(name, {}).items()]
+        missing = [code for name in self._names(column) for code in self._layout.missing_of(self._study, name)]
+        numbers = self._numbers(column).items()
         return ColumnReader.of_numbers(self._header.sheet, self._inputs[column], marks, missing, numbers)
+
+    def _numbers(self, column: str) -> dict[str, float]:
+        return dict(pair for name in self._names(column) for pair in self._layout.numbers.get(name, {}).items())
+
+    def _names(self, column: str) -> list[str]:
+        """A column has the missing codes and the `numbers` of each of the study's columns that comes from it alone."""
+        return [column, *(name for name in self._study.variables if self._layout.behind(name) == (column,))]
 
 
 def marks_for(purpose: Purpose, table: Table, sheet: Sheet, places: Collection[int]) -> Marks:
@@ -188,4 +188,4 @@ def _may_hold_dates(cells: Cells) -> bool:
     """False only where `as_days` would find none, which spares a column of measurements the search."""
     if isinstance(cells, pl.Series) and cells.dtype == pl.String:
         return cells.str.contains(r"[A-Za-z].*\d|\d[-/.]\d+[-/.]\d|^\s*\d{8}").any()
-    return not holds_numbers(cells) or bool((np.asarray(cells, float) > 19e6).any())
+    return not holds_numbers(cells) or bool((as_floats(cells) > 19e6).any())

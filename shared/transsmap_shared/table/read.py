@@ -7,6 +7,7 @@ from transsmap_shared.errors import TableError
 from transsmap_shared.study import Study
 from transsmap_shared.table.checks.left_out import LeftOut
 from transsmap_shared.table.checks.measures import Measures
+from transsmap_shared.table.checks.missing_codes import CodeFinder
 from transsmap_shared.table.checks.shape import SEPARATE_ROWS, Shape
 from transsmap_shared.table.checks.status import Status
 from transsmap_shared.table.origin import Table, TableLike, as_table
@@ -43,7 +44,8 @@ def _strictly(reading: Reading) -> Iterator[Rows]:
     categories = {name: reading.places.get(name) for name, variable in study.variables.items() if variable.levels}
     shape, left_out = Shape(problems, reading.sheet, categories), LeftOut(study, reading.places)
     labels = {name: reading.sheet.value_labels.get(place) for name, place in reading.places.items()}
-    measures = Measures(study, {name: labels[name] for name in reading.numeric})
+    numbers = reading.table.layout.numbers
+    measures = Measures(study, {name: CodeFinder(labels[name], numbers.get(name, {})) for name in reading.numeric})
     status, faulty = Status(study, reading.table.layout, labels.get(outcome := study.outcome.column)), set[str]()
     for chunk, rows, faults in reading.run([0] if reading.sheet.hand_made else []):
         headers = shape.add(chunk, rows.values, faults)

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from transsmap_shared.arrays import Flags, Ints
+from transsmap_shared.arrays import Flags, Floats, Ints
 from transsmap_shared.errors import TableError
 from transsmap_shared.text import fold
 
@@ -78,6 +78,11 @@ def holds_numbers(cells: Cells) -> bool:
     if isinstance(cells, np.ndarray):
         return cells.dtype.kind in "fiu"
     return isinstance(cells, pl.Series) and cells.dtype.is_numeric()
+
+
+def as_floats(cells: Cells) -> Floats:
+    """Of a column that `holds_numbers`. NumPy has no type for polars' decimals or its widest integers."""
+    return np.asarray(cells.cast(pl.Float64) if isinstance(cells, pl.Series) else cells, float)
 
 
 def taken(cells: Cells, at: Ints) -> Cells:

@@ -38,6 +38,7 @@ NUMERALS += [
 ]
 NUMERALS += ["1,23,4", "1234,567", "1 23", "1\t234", "0 123", "1.234.5", "1,234 567", "0." + "3" * 40, "true", "n/a"]
 NUMERALS += ["999.9", "999,90", "-8.0", ">90", "> 90", ">  90", ">9 0", "<90", "2024-01-02", "n / a", "", None]
+NUMERALS += [">999.9", "> 999.9"]  # a limit whose number is also the column's missing code
 
 
 def disguises(text):
@@ -88,7 +89,7 @@ def models():
     linear = {name: {"levels": levels} for name, levels in LEVELS.items()}
     linear |= {"x": {"missing": ["999.9"]}, "age": {}, "flag": {}}
     keys = {"name": "s", "missing": ["-8"], "impute": True, "outcome": {"column": "y"}, "linear": linear}
-    layout = {"numbers": {"x": {">90": 100}}, "where": "age >= 18 and age < 90"}
+    layout = {"numbers": {"x": {">90": 100, ">999.9": 999.9}}, "where": "age >= 18 and age < 90"}
     rows = {name.upper(): cells for name, cells in rows.items()} | {"y": random.normal(size=200)}
     tables = {decimal: transsmap.Table(rows, decimal=decimal, **layout) for decimal in (None, ",", ".")}
     return {decimal: transsmap.fit(Study.from_dict(keys), table, method="refit") for decimal, table in tables.items()}

@@ -151,6 +151,14 @@ def test_a_code_counts_in_its_own_column_only_and_a_limit_is_a_question():
     np.testing.assert_equal(values["creatinine"][:2], [0.2, np.nan])
 
 
+def test_a_limit_that_lands_on_a_usual_code_is_read_once_it_is_answered():
+    join(ROWS.with_columns(age=pl.when(pl.int_range(pl.len()) < 15).then(pl.lit(">99")).otherwise("age")))
+    answer("site.toml", "The limit itself")
+    done = invoke("check", "site.toml")
+    assert done.code == 0, done.err
+    assert "150 are usable" in done.out
+
+
 def test_a_repeating_identifier_is_a_question():
     join(ROWS.with_columns(patient_id=np.arange(150) // 3))
     assert "Is each row a different person?" in questions()[0]

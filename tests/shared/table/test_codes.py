@@ -8,7 +8,7 @@ import pytest
 from support.tables import read
 from transsmap_shared.errors import TableError
 from transsmap_shared.study import Study
-from transsmap_shared.table import read_to_predict
+from transsmap_shared.table import Table, read_to_predict
 from transsmap_shared.table.checks.missing_codes import CodeFinder
 from transsmap_shared.table.sheet import CHUNK_ROWS
 
@@ -59,6 +59,20 @@ def test_a_code_that_occurs_twice_stops_the_reading(kind, code):
     with pytest.raises(TableError, match=rf"""'x' has {code}, .* 'range' .* missing = \["{code}"\]"""):
         read(table(kind, code, code), study())
     assert len(read(table(kind, code), study())) == 101
+
+
+@pytest.mark.parametrize("derive", [{}, {"x": "x * 1"}])
+@pytest.mark.parametrize("text", [">9", "9+"])
+def test_the_number_that_a_site_gives_a_limit_is_no_code(text, derive):
+    def last(*added, **x):
+        cells = [*map(str, table("scale")["x"]), *added]
+        rows = {"x": cells, "y": np.arange(len(cells)) / 7}
+        return read(Table(rows, numbers={"x": {text: 9, "not done": 999}}, derive=derive), study(**x)).values["x"][-3:]
+
+    assert last(*[text] * 12).tolist() == [9, 9, 9]
+    np.testing.assert_equal(last(text, "9", "not done", missing=["9", "999"]), [9, np.nan, np.nan])
+    with pytest.raises(TableError, match="'x' has 999, "):
+        last(*[text, "not done"] * 12)
 
 
 @pytest.mark.parametrize(

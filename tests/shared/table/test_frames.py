@@ -153,6 +153,13 @@ def test_a_part_may_be_empty_or_have_an_empty_column():
     assert len(read(clean()[3], part=True)) == 1
 
 
+@pytest.mark.parametrize("kind", [pl.Int128, pl.Decimal(9, 2), pl.UInt8])
+@pytest.mark.parametrize(("derive", "expected"), [({}, [5, NAN, 9]), ({"x": "x - y"}, [4, NAN, 6])])
+def test_numbers_of_any_width_are_read_and_subtracted(kind, derive, expected):
+    frame = pl.DataFrame({"x": [5, None, 9], "y": [1, 2, 3]}).cast(kind)
+    np.testing.assert_equal(read(Table(frame, derive=derive), study()).values["x"], expected)
+
+
 def test_a_bad_cell_to_predict_spoils_its_own_row_only():
     cells = [1, "2.5", "1,5", Decimal("0.5"), None, "NA", True, "1,234", "<5", 10**400, [1], {"a": 1}, 11]
     (batch,) = read_to_predict({"x": cells}, study(range=[0, 10]))

@@ -1,7 +1,6 @@
 """The numeric columns, each judged as a whole: for missing codes, for a second unit, and for dates given as times."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any
 
 import numpy as np
 
@@ -19,11 +18,11 @@ _DAY_NUMBERS = 10_000  # R counts days from 1970, SAS and Stata from 1960, and a
 
 
 class Measures:
-    """Follows the columns that are the keys of `value_labels`. Within a declared range, any value is real."""
+    """Follows the columns that are the keys of `finders`. Within a declared range, any value is real."""
 
-    def __init__(self, study: Study, value_labels: Mapping[str, Mapping[Any, str] | None]) -> None:
+    def __init__(self, study: Study, finders: Mapping[str, CodeFinder]) -> None:
         self._study, self._events = study, 0
-        self._finders = {n: CodeFinder(each) for n, each in value_labels.items() if study.variables[n].range is None}
+        self._finders = {name: each for name, each in finders.items() if study.variables[name].range is None}
 
     def add(self, rows: Rows) -> None:
         """Take a chunk."""

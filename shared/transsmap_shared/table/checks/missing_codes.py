@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from transsmap_shared.arrays import Floats, Ints
-from transsmap_shared.table.cells import USUAL_MISSING, Missing, as_number
+from transsmap_shared.table.cells import USUAL_MISSING, Missing, as_number, limits_among
 from transsmap_shared.text import fold
 
 MAX_STRAYS = 20
@@ -38,9 +38,13 @@ _END_ROWS = 64
 
 
 class CodeFinder:
-    """Follows one numeric column through its chunks, in a few thousand values that keep both its ends."""
+    """Follows one numeric column through its chunks, in a few thousand values that keep both its ends.
 
-    def __init__(self, value_labels: Mapping[Any, str] | None = None) -> None:
+    `numbers` are the site's own for the column. If they read ">9" as 9, that is a real value, however many have it.
+    """
+
+    def __init__(self, value_labels: Mapping[Any, str] | None = None, numbers: Mapping[str, float] = {}) -> None:
+        self._limits = set(limits_among(numbers).values())
         self._values: Floats = np.zeros(0)
         self._rows: Ints = np.zeros((2, 0), int)  # each value's person, and its row's number
         self.first: Floats = np.zeros(0)  # unlike the kept values, these do not favour the ends
@@ -84,7 +88,7 @@ class CodeFinder:
                 finest = float((values[1:] / 2 - values[:-1] / 2).min()) * 2
                 codes.update(self._apart(values[::-1], rows[::-1], finest, 1), self._apart(-values, rows, finest, -1))
             codes -= {code for code in codes - self.labelled if _ends_like_the_rest(code, values)}
-        return sorted(codes)
+        return sorted(codes - self._limits)
 
     def _apart(self, falling: Floats, rows: Ints, finest: float, sign: int) -> list[float]:
         """The codes at one end. The distinct values are multiplied by `sign`, so that this end is the high one."""
