@@ -38,6 +38,7 @@ def validate(
     from transsmap_agent.publishing.summary import describe_cost
     from transsmap_coordinator.model.fitted import FittedModel
     from transsmap_coordinator.validation.scoring import validate as score
+    from transsmap_shared.table import for_proof
 
     model = FittedModel.load(network) if network else Member.load(config, only).fetch()
     member = Member.load(config, only, study=model.study.name)
@@ -50,10 +51,10 @@ def validate(
     with state.releasing():
         with working("Rebuilding the network model without this site"):
             trial = Trial.of(study, model, site.site, state.public_key())
-            subject = Subject.read(site, study, settings)
+            subject = Subject.read(site, study, settings, rows := for_proof(settings.table()))
             require_size(data := subject.data, site.rules, proven=True)
             if data.incomplete and not study.impute:  # a row that lacks only a predictor is scored too
-                data = site.protection(settings).load(study.with_keys(impute=True), settings.table())
+                data = site.protection(settings).load(study.with_keys(impute=True), rows)
         draw = ask(state, subject, "validation", budget.rho, trial.validates, amend=amend)
         head = f"{study.name}: a validation release for the network model {trial.validates}."
         tell("\n  ".join([head, _HOLDS.format(budget), *describe_cost(draw)]))

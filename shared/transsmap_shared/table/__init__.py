@@ -4,7 +4,7 @@ Each format opens as a `sheet.Sheet` of cells as stored; `columns.ColumnReader` 
 """
 
 from transsmap_shared.table.layout import Layout
-from transsmap_shared.table.origin import Table, TableLike, TableSettings, as_table
+from transsmap_shared.table.origin import Table, TableLike, TableSettings, as_table, for_proof
 from transsmap_shared.table.read import read_rows, read_to_predict
 from transsmap_shared.table.reading import Batch
 
@@ -15,6 +15,7 @@ __all__ = [
     "TableLike",
     "TableSettings",
     "as_table",
+    "for_proof",
     "read_rows",
     "read_to_predict",
 ]

@@ -17,6 +17,7 @@ from transsmap_shared.table.dates import LIKE_A_DATE, as_days
 from transsmap_shared.table.expressions import Evaluation, Kind, Node
 from transsmap_shared.table.header import Header
 from transsmap_shared.table.marks import Marks
+from transsmap_shared.table.numbers import Mark
 from transsmap_shared.table.origin import Table
 from transsmap_shared.table.sheet import Cells, Chunk, Coded, Sheet, as_floats, coded, holds_numbers
 
@@ -131,7 +132,10 @@ class Derivation:
 def marks_for(purpose: Purpose, table: Table, sheet: Sheet, places: Collection[int]) -> Marks:
     """A file has one decimal mark, as it has one separator. Rows in memory may come from anywhere."""
     alone = purpose == "private" or (purpose == "predict" and not sheet.hand_made)
-    return Marks(table.layout.decimal, sheet, () if alone else places, confirm_only=purpose == "predict")
+    only: dict[Mark, Mark] | None = None
+    if purpose == "predict" or table.layout.for_proof:
+        only = {".": ".", ",": "." if table.layout.for_proof and sheet.separator == "," else ","}
+    return Marks(table.layout.decimal, sheet, () if alone else places, only)
 
 
 class _Rows:

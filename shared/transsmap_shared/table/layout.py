@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from datetime import datetime
 from functools import cached_property
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -51,6 +51,7 @@ class Layout(Settings):
     derive: Annotated[dict[str, str], Field(max_length=MAX_DERIVED)] = Field(default_factory=dict)  # name -> SQL
     where: str | None = None  # SQL that is true for the rows of the study
     dates: Annotated[str, AfterValidator(_whole_date)] | None = None  # settles dates such as 01/02/2024
+    for_proof: ClassVar[bool] = False
 
     @model_validator(mode="after")
     def _check_expressions(self) -> Self:

@@ -1,6 +1,6 @@
 """Which decimal mark a number such as 1,234 or 1.234 has, when the cell alone cannot say."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 
 import polars as pl
@@ -13,14 +13,14 @@ class Marks:
     """Settles a cell by the declared mark, and by the columns at `places`: 0,5 or 1.234,5 shows a decimal comma.
 
     With no places, each cell is read on its own, and a point is a decimal point unless declared otherwise.
-    With `confirm_only`, the other cells can confirm that its mark is a decimal mark and never make it a
-    thousands separator. The cell then has one possible value, whatever the other rows hold.
+    With `only`, the other cells can confirm the one decimal mark that this gives for a written mark, and never choose
+    the other. A cell then has one possible value, whatever the other rows hold.
     """
 
     def __init__(
-        self, declared: Mark | None, sheet: Sheet, places: Collection[int] = (), *, confirm_only: bool = False
+        self, declared: Mark | None, sheet: Sheet, places: Collection[int] = (), only: Mapping[Mark, Mark] | None = None
     ) -> None:
-        self._declared, self._sheet, self._places, self._confirm_only = declared, sheet, places, confirm_only
+        self._declared, self._sheet, self._places, self._only = declared, sheet, places, only
         self.trusts_point = declared == "." if declared else not places or sheet.separator in (None, ",")
 
     def chunks(self, also: Iterable[int] = ()) -> Iterator[Chunk]:
@@ -39,11 +39,11 @@ class Marks:
         marks = shown.get(place) or set().union(*shown.values())
         if self._declared:  # a model keeps its site's mark, and may be handed a file with the other one
             return None if marks == {written} else self._declared
-        if marks == {written}:
-            return written
         # One 1,234 among small numbers is as likely a slip of the finger as a thousand.
-        grouped = marks == {OTHER_MARK[written]} and place in large and not self._confirm_only
-        return OTHER_MARK[written] if grouped else None
+        possible = {written, OTHER_MARK[written]} if place in large else {written}
+        if self._only:
+            possible &= {self._only[written]}
+        return next((mark for mark in possible if marks == {mark}), None)
 
     @cached_property
     def _evidence(self) -> tuple[dict[int, set[Mark]], set[int]]:

@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Collection, Iterable, Mapping
+from copy import copy
 from pathlib import Path
 from typing import Annotated, Any, Protocol, Self
 
@@ -133,6 +134,17 @@ def as_table(table: TableLike | Query, layout: Layout = PLAIN) -> Table:
     made = Table(table)
     made.layout = layout
     return made
+
+
+class _ForProof(Layout):
+    for_proof = True
+
+
+def for_proof(table: TableLike) -> Table:
+    """The table as a private draw reads it. A row may stop the reading, and can never change another row's value."""
+    proven = copy(as_table(table))
+    proven.layout = _ForProof.model_construct(**dict(proven.layout))
+    return proven
 
 
 def _open_file(path: Path, wanted: Collection[str], layout: Layout) -> Sheet:

@@ -7,7 +7,7 @@ from transsmap_agent.privacy.budget import Budget
 from transsmap_shared.data.dataset import Dataset, load_dataset
 from transsmap_shared.errors import StudyError
 from transsmap_shared.study import Study
-from transsmap_shared.table import TableLike, as_table, read_rows
+from transsmap_shared.table import TableLike, as_table, for_proof, read_rows
 
 SPREAD = 0.3
 """The guess at a column's standard deviation, as a share of half its range."""
@@ -24,7 +24,7 @@ def load(study: Study, table: TableLike, budget: Budget) -> Dataset:
     """
     with_guesses(study)
     if budget.thrifty or not all(v.levels or v.range or v.role == "exposure" for v in study.variables.values()):
-        return replace(load_dataset(study, table), study=study)
+        return replace(load_dataset(study, for_proof(table)), study=study)
     ranges = {name: each.range for name, each in study.variables.items() if each.range}
     clamped = (
         replace(rows, values={**rows.values, **{name: rows.values[name].clip(*ranges[name]) for name in ranges}})

@@ -20,6 +20,7 @@ from transsmap_shared.data.figures import refusal, stopping
 from transsmap_shared.errors import DisclosureError, TableError
 from transsmap_shared.release.wire import Release
 from transsmap_shared.study import Study
+from transsmap_shared.table import Table
 from transsmap_shared.thresholds import MANY_PEOPLE
 from transsmap_shared.wording import counted
 
@@ -33,9 +34,9 @@ class Subject:
     data: Dataset
 
     @classmethod
-    def read(cls, config: SiteConfig, study: Study, settings: StudySettings) -> Self:
+    def read(cls, config: SiteConfig, study: Study, settings: StudySettings, table: Table | None = None) -> Self:
         """Read the table of one of the config's studies, and make the owner's checks on it."""
-        table = settings.table()
+        table = table or settings.table()
         data = config.protection(settings).load(study, table)
         if not settings.one_row_per_person:
             require_person(study, table)

@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from transsmap import Study
-from transsmap_agent.privacy import Budget, Curator, load
+from transsmap import Study, Table, TableError
+from transsmap_agent.privacy import DEFAULT_BUDGET, Budget, Curator, load
 from transsmap_agent.privacy import noise as noise_module
 from transsmap_agent.privacy.curator import GRID, SENSITIVITY
 from transsmap_agent.privacy.noise import Keyed, Noise, gaussian
@@ -149,3 +149,32 @@ def test_the_worst_person_moves_all_the_answers_nearly_to_the_limit_and_no_furth
 def test_the_audit_of_whole_releases_passes_and_fails_with_a_tenth_of_the_noise(fraction, holds):
     found = AUDIT["audit"](AUDIT["released"], AUDIT["study_of"]("binomial"), "binomial", 15, 30, fraction)
     assert AUDIT["holds"](found) is holds
+
+
+@pytest.mark.parametrize(
+    ("separator", "cell", "value", "other", "mark"),
+    [
+        (",", "1,100", 1100, 1.1, ","),
+        (",", "1.100", 1.1, 1100, ","),
+        (";", "1,100", 1.1, 1100, "."),
+        (";", "1.100", 1.1, 1100, ","),
+    ],
+)
+def test_no_further_row_changes_how_another_persons_number_is_read(tmp_path, separator, cell, value, other, mark):
+    figures = {"mean": 1, "sd": 1}
+    study = Study.from_dict({"name": "s", "outcome": {"column": "y", **figures}, "linear": {"x": figures}})
+
+    def first_x(ys, further, **layout):
+        rows = [(y, cell) for y in ys * 10] + further
+        pl.DataFrame(rows, ["y", "x"], orient="row").write_csv(tmp_path / "rows.csv", separator=separator)
+        try:
+            data = load(study, Table(tmp_path / "rows.csv", **layout), DEFAULT_BUDGET)
+        except TableError as error:
+            assert "decimal" in str(error)
+            return None
+        return data.collect(np.ones(data.n, bool)).values["x"][0]
+
+    rows = [[], *([(y, x)] for y in ("1", "0.5", "0,5") for x in ("1", "0.5", "0,5", "250"))]
+    found = {first_x(ys, further) for ys in (["1", "2"], ["1.5", "2.5"], ["1,5", "2,5"]) for further in rows}
+    assert found == {value, None}
+    assert first_x(["1", "2"], [], decimal=mark) == other
