@@ -36,9 +36,10 @@ class Job:
 
     def read(self) -> Dataset:
         """The usable rows, with every check that a release or a fit makes."""
-        if self.budget:
-            return Protection(budget=self.budget).load(self.study, self.table)
-        return load_dataset(self.study, self.table, labels=fold_column(self.target.folds) if self.target else ())
+        if self.target and not self.budget:
+            return load_dataset(self.study, self.table, labels=fold_column(self.target.folds))
+        exact = bool(self.site and self.site[1].exact and not self.budget)
+        return Protection(exact, self.budget).load(self.study, self.table)
 
     def account(self, data: Dataset) -> list[str]:
         """The columns and the rows that were read."""

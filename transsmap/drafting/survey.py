@@ -205,7 +205,7 @@ class Survey:
     def __init__(self, table: Table, known: Iterable[str], missing: Sequence[str] = ()) -> None:
         self._sheet = sheet = open_derived(table, known, missing)
         places = range(len(sheet.header))
-        marks = Marks(table.layout.decimal, sheet, places)
+        self.marks = marks = Marks(table.layout.decimal, sheet, places)
         first = next(marks.chunks(), None) if places else None
         if first is None:
             raise TableError(f"{table.name}: there are no rows below the header. Export the table again.")

@@ -81,6 +81,8 @@ class Mapping:
             question = f"{found.pop(name).name!r} is empty. Does this site never record it?"
             self._choose(("absent", name), question, self._absent(name))
         survey.tally([*found.values()], found.get(study.id or ""))
+        if len(marks := survey.marks.to_declare) == 1:
+            self.keys["decimal"], self._remarks["decimal"] = min(marks), "as the other numbers show"
         doubts = defaultdict(list)
         for name, column in found.items():
             if levels := matching.levels_of(study, name):

@@ -16,7 +16,7 @@ from transsmap_shared.table.columns import ColumnReader, Fault
 from transsmap_shared.table.dates import LIKE_A_DATE, as_days
 from transsmap_shared.table.expressions import Evaluation, Kind, Node
 from transsmap_shared.table.header import Header
-from transsmap_shared.table.marks import Marks
+from transsmap_shared.table.marks import Marks, under_proof
 from transsmap_shared.table.numbers import Mark
 from transsmap_shared.table.origin import Table
 from transsmap_shared.table.sheet import Cells, Chunk, Coded, Sheet, as_floats, coded, holds_numbers
@@ -132,9 +132,8 @@ class Derivation:
 def marks_for(purpose: Purpose, table: Table, sheet: Sheet, places: Collection[int]) -> Marks:
     """A file has one decimal mark, as it has one separator. Rows in memory may come from anywhere."""
     alone = purpose == "private" or (purpose == "predict" and not sheet.hand_made)
-    only: dict[Mark, Mark] | None = None
-    if purpose == "predict" or table.layout.for_proof:
-        only = {".": ".", ",": "." if table.layout.for_proof and sheet.separator == "," else ","}
+    as_written: dict[Mark, Mark] | None = {".": ".", ",": ","} if purpose == "predict" else None
+    only = under_proof(sheet) if table.layout.for_proof else as_written
     return Marks(table.layout.decimal, sheet, () if alone else places, only)
 
 

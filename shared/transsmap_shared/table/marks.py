@@ -9,6 +9,11 @@ from transsmap_shared.table.numbers import EITHER_WAY, OTHER_MARK, WRITTEN_WITH,
 from transsmap_shared.table.sheet import Chunk, Sheet, coded, holds_numbers
 
 
+def under_proof(sheet: Sheet) -> dict[Mark, Mark]:
+    """For each written mark, the only decimal mark that a private draw can take such a cell to have."""
+    return {".": ".", ",": "." if sheet.separator == "," else ","}
+
+
 class Marks:
     """Settles a cell by the declared mark, and by the columns at `places`: 0,5 or 1.234,5 shows a decimal comma.
 
@@ -22,6 +27,8 @@ class Marks:
     ) -> None:
         self._declared, self._sheet, self._places, self._only = declared, sheet, places, only
         self.trusts_point = declared == "." if declared else not places or sheet.separator in (None, ",")
+        self.to_declare: set[Mark] = set()
+        """The decimal marks that it has found for cells which a private draw would not read without `decimal`."""
 
     def chunks(self, also: Iterable[int] = ()) -> Iterator[Chunk]:
         """The sheet's rows, with the columns at `also`. The first chunk is looked at before any of it is typed."""
@@ -43,7 +50,10 @@ class Marks:
         possible = {written, OTHER_MARK[written]} if place in large else {written}
         if self._only:
             possible &= {self._only[written]}
-        return next((mark for mark in possible if marks == {mark}), None)
+        if len(marks) != 1 or not marks <= possible:
+            return None
+        self.to_declare |= marks - {under_proof(self._sheet)[written]}
+        return next(iter(marks))
 
     @cached_property
     def _evidence(self) -> tuple[dict[int, set[Mark]], set[int]]:

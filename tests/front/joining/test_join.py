@@ -16,6 +16,7 @@ import tomli_w
 import transsmap
 from support.commands import invoke
 from support.consortium import answer, with_dates
+from transsmap.checking import jobs_from
 from transsmap_agent.config import SiteConfig
 from transsmap_shared.errors import ConfigError, TranssmapWarning
 from transsmap_shared.table import read_rows
@@ -255,3 +256,20 @@ def test_a_study_without_figures_with_visits_late_entry_and_a_competing_cause():
 def test_two_columns_of_one_name_are_never_taken_unasked():
     ROWS.with_columns(AGE=pl.col("age") * 12).write_csv("rows.csv")
     assert "Which column is 'age'" in join().err
+
+
+def test_thousands_that_a_private_release_would_not_read_get_their_decimal_mark_declared():
+    keys = {"outcome": {"column": "y", "mean": 5, "sd": 1}, "linear": {"grams": {"mean": 3200, "sd": 500}}}
+    Path("study.toml").write_text(tomli_w.dumps({"name": "births", **keys}))
+    ys, grams = np.random.default_rng(0).normal([5, 3200], [1, 500], (80, 2)).T
+    swap = str.maketrans(",.", ".,")
+    lines = [f"{y:.1f};{weight:,.0f}".translate(swap) for y, weight in zip(ys, grams, strict=True)]
+    Path("export.csv").write_text("\n".join(["y;grams", *lines]))
+    assert invoke("join", "study.toml", "export.csv", "--site", "A", "--out", "site.toml").code == 0
+    config = Path("site.toml").read_text()
+    assert tomllib.loads(config)["studies"][0]["decimal"] == ","
+    assert invoke("agent", "release", "site.toml", "--out", "a.json").code == 0
+
+    Path("site.toml").write_text(config.replace("decimal =", "# decimal ="))
+    with pytest.raises(transsmap.TableError, match="Say which with decimal"):
+        jobs_from(Path("site.toml"), None)[0].read()
