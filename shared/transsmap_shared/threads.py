@@ -6,6 +6,9 @@ from functools import cache
 import scipy.linalg  # noqa: F401 - its library must be loaded before the controller looks
 from threadpoolctl import ThreadpoolController
 
+WIDE = 1000
+"""The number of columns from which a product or a factorisation is long enough for threads to pay."""
+
 
 def one_blas_thread(*, but_factorisations: bool = False) -> AbstractContextManager[object]:
     """NumPy and SciPy each bring a pool of threads, and one spins while the other works.

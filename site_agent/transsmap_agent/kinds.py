@@ -1,5 +1,6 @@
 """The three kinds of release, and the one choice between them that the API, the agent and `check` all use."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,6 +13,7 @@ from transsmap_shared.data.rules import DEFAULT_RULES, Rules
 from transsmap_shared.release.wire import Release
 from transsmap_shared.study import Study
 from transsmap_shared.table import TableLike
+from transsmap_shared.threads import WIDE, one_blas_thread
 
 Kind = Literal["private", "blurred", "exact", "validation"]
 
@@ -89,7 +91,8 @@ class Protection:
     def prepare(self, data: Dataset) -> Prepared:
         """Make every check, or raise DisclosureError. An error here costs no budget."""
         require_size(data, self.rules, proven=(proven := self.kind(data.study) == "private"))
-        found = None if proven else disclose(data, self.rules, exact=self.exact)
+        with one_blas_thread() if len(data.study.coefficients) < WIDE else nullcontext():
+            found = None if proven else disclose(data, self.rules, exact=self.exact)
         return Prepared(data, self.budget or DEFAULT_BUDGET, found)
 
 

@@ -11,10 +11,9 @@ from transsmap_coordinator.averaging.panel import Panel
 from transsmap_coordinator.averaging.weights import solve_weights
 from transsmap_coordinator.sources.trust import TARGET
 from transsmap_shared.arrays import Floats
-from transsmap_shared.threads import one_blas_thread
+from transsmap_shared.threads import WIDE, one_blas_thread
 
-_WIDE = 1000
-"""Columns, from which a factorisation is long enough for threads to pay, and is too long to repeat for each prior."""
+_MANY = 1000  # rows and shared coefficients: see `WeightedFit.again`
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ class WeightedFit:
 
     @classmethod
     def of(cls, target: Folded, panel: Panel, method: Method) -> Self:
-        with one_blas_thread(but_factorisations=target.basis.size >= _WIDE):
+        with one_blas_thread(but_factorisations=target.basis.size >= WIDE):
             return cls._among(method.shortlist(target, panel))
 
     def again(self, part: Folded, panel: Panel, method: Method) -> Self:
@@ -34,7 +33,7 @@ class WeightedFit:
         With very many rows and shared coefficients, the few numbers that set the priors are kept. They can flatter the
         fit by about a degree of freedom each, which is lost in the noise of a thousand.
         """
-        if (again := self.shortlist.again) and min(part.design.n, part.basis.p) >= _WIDE:
+        if (again := self.shortlist.again) and min(part.design.n, part.basis.p) >= _MANY:
             method = replace(method, shortlist=lambda part, _: again(part))
         return self.of(part, panel, method)
 

@@ -45,7 +45,7 @@ def test_outer_folds_that_keep_the_priors_of_a_wide_fit_give_the_verdict_of_thos
     thorough = transsmap.fit(wide, table, sources).evidence.verdict
 
     model = transsmap.fit(wide, table, sources)
-    monkeypatch.setattr(average, "_WIDE", 40)
+    monkeypatch.setattr(average, "_MANY", 40)
     monkeypatch.delattr(priors.Pilot, "of")
     quick = model.evidence.verdict
     assert quick.word == thorough.word
